@@ -1,0 +1,56 @@
+//! The names of formats and of layout conventions.
+
+use core::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A checkpoint's file format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// What `torch.save` has written since PyTorch 1.6.
+    PyTorchZip,
+    /// The stream of pickles and storages that `torch.save` wrote before that.
+    PyTorchLegacy,
+    /// The TAR archive of PyTorch before 0.1.10.
+    PyTorchTar,
+    /// What `pickle.dump` writes.
+    Pickle,
+    /// Hugging Face's safetensors.
+    Safetensors,
+    /// Burn's burnpack (.bpk).
+    Burnpack,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::PyTorchZip => "pytorch-zip",
+            Self::PyTorchLegacy => "pytorch-legacy",
+            Self::PyTorchTar => "pytorch-tar",
+            Self::Pickle => "pickle",
+            Self::Safetensors => "safetensors",
+            Self::Burnpack => "burnpack",
+        })
+    }
+}
+
+/// Whose names and layouts a checkpoint's tensors follow, whatever its format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Convention {
+    /// PyTorch's and candle's: a linear weight is `[out, in]`, and a norm has `weight` and `bias`.
+    PyTorch,
+    /// Burn's: a linear weight is `[in, out]`, and a norm has `gamma` and `beta`.
+    Burn,
+}
+
+impl fmt::Display for Convention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::PyTorch => "PyTorch",
+            Self::Burn => "Burn",
+        })
+    }
+}

@@ -1,0 +1,212 @@
+//! Burn's burnpack: a fixed header, a CBOR index, then the tensors' bytes, each at a multiple of 256.
+
+use alloc::{
+    collections::BTreeMap,
+    format,
+    string::{String, ToString},
+    vec::Vec,
+};
+
+use ciborium::Value as Cbor;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    carried::{self, Native},
+    opening::Opening,
+    ordered::Ordered,
+    ranges::{check_disjoint, tensor_at},
+};
+use crate::{
+    checkpoint::Checkpoint,
+    dtype::DType,
+    error::{Result, invalid, malformed, unsupported},
+    format::{Convention, Format},
+    id::ParamId,
+    source::Window,
+    tensor::Tensor,
+    value::Value,
+    write::{Output, check_dtypes},
+};
+
+const MAGIC: [u8; 4] = *b"NRUB";
+const VERSION: u16 = 1;
+const HEADER_LEN: u64 = 10;
+const ALIGNMENT: u64 = 256;
+
+/// The most that Burn's reader accepts.
+const INDEX_LIMIT: usize = 100 << 20;
+const TENSOR_COUNT_LIMIT: usize = 100_000;
+const TENSOR_LIMIT: u64 = 10 << 30;
+const FILE_LIMIT: u64 = 100 << 30;
+
+#[derive(Serialize, Deserialize)]
+struct Index {
+    tensors: Ordered<Entry>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    metadata: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Ordered::is_empty")]
+    scalars: Ordered<Scalar>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    dtype: Cbor,
+    shape: Vec<usize>,
+    data_offsets: (u64, u64),
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    param_id: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Scalar {
+    Int(i64),
+    UInt(u64),
+    Float(f64),
+    Bool(bool),
+}
+
+pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
+    let version = u16::from_le_bytes(file.array(4)?);
+    if version != VERSION {
+        return Err(unsupported!("this is version {version} of burnpack, and only version {VERSION} is known"));
+    }
+    let index_len = u64::from(u32::from_le_bytes(file.array(6)?));
+    let index = opening.read_index(&file.slice(HEADER_LEN, index_len)?)?;
+    // Far below the stack's depth, and far above any real index.
+    let mut index: Index = ciborium::de::from_reader_with_recursion_limit(&index[..], 32)
+        .map_err(|error| malformed!("its burnpack index can't be read: {error}"))?;
+
+    // The index is sorted by name, and the data is in the module's order.
+    index.tensors.0.sort_by_key(|(_, entry)| entry.data_offsets);
+    let data = data_section(file, HEADER_LEN + index_len, &index)?;
+    let mut checkpoint = Checkpoint::new();
+    for (name, entry) in &index.tensors.0 {
+        let tensor = tensor(&data, entry).map_err(|error| error.at_tensor(name))?;
+        opening
+            .add(&mut checkpoint, Tensor { id: entry.param_id.map(ParamId::from), ..tensor.named(name.as_str()) })?;
+    }
+    check_disjoint(index.tensors.0.iter().map(|(name, entry)| (entry.data_offsets, name.as_str())))?;
+
+    checkpoint.origin.format = Some(Format::Burnpack);
+    if !carried::unpack(&mut checkpoint, index.metadata)? {
+        checkpoint.convention = Some(Convention::Burn);
+        tie_by_id(&mut checkpoint);
+    }
+    if checkpoint.values.is_empty() && !index.scalars.is_empty() {
+        checkpoint.values = Value::Map(index.scalars.0.into_iter().map(|(key, scalar)| (key, scalar.into())).collect());
+    }
+    Ok(checkpoint)
+}
+
+fn data_section(file: &Window, index_end: u64, index: &Index) -> Result<Window> {
+    let offsets = || index.tensors.0.iter().map(|(_, entry)| entry.data_offsets);
+    let len = offsets().map(|(_, end)| end).max().unwrap_or(0);
+    // Burn 0.19 wrote no padding, under the same version number. A later file that is cut short by exactly its
+    // first padding has the same length, and gives itself away by its gaps or by what 0.19 never wrote.
+    let unpadded = file.len() - index_end == len
+        && offsets().try_fold(0, |next, (start, end)| (start == next).then_some(end)).is_some()
+        && index.scalars.is_empty()
+        && !carried::is_in(&index.metadata);
+    let start = if unpadded || len == 0 { index_end } else { index_end.next_multiple_of(ALIGNMENT) };
+    file.require(start.saturating_add(len))?;
+    file.slice(start, len)
+}
+
+fn tensor(data: &Window, entry: &Entry) -> Result<Tensor> {
+    let at = |dtype| tensor_at(data, entry.data_offsets, dtype, &entry.shape);
+    match &entry.dtype {
+        Cbor::Text(name) if name == "Flex32" => at(DType::F32),
+        Cbor::Text(name) => at(name.parse()?),
+        Cbor::Map(variant) => match variant.first().map(|(name, inner)| (name.as_text(), inner.as_text())) {
+            Some((Some("Bool"), Some("Native" | "U8"))) => at(DType::Bool),
+            Some((Some("Bool"), Some("U32"))) => at(DType::U32)?.cast(DType::Bool),
+            Some((Some("QFloat"), _)) => Err(unsupported!("quantized tensors are not supported")),
+            _ => Err(unsupported!("its element type is unknown: {variant:?}")),
+        },
+        other => Err(malformed!("its element type is {other:?}")),
+    }
+}
+
+/// Burn stores a shared parameter twice under one id. An optimizer's states share their parameter's id too, but are
+/// named after it.
+fn tie_by_id(checkpoint: &mut Checkpoint) {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for tensor in checkpoint.tensors() {
+        if let Some(id) = tensor.id.filter(|id| !tensor.name.starts_with(&format!("{id}."))) {
+            groups.entry(id).or_default().push(tensor.name.clone());
+        }
+    }
+    groups.values().filter(|names| names.len() > 1).for_each(|names| carried::tie(checkpoint, names));
+}
+
+pub(crate) fn write(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<()> {
+    check_dtypes(checkpoint, Format::Burnpack, |dtype| match dtype {
+        _ if dtype.is_packed() || dtype.is_complex() => Err(None),
+        _ if dtype.is_float() && dtype.bits() == 8 => Err(Some(DType::BF16)),
+        _ => Ok(()),
+    })?;
+    let entries = match &checkpoint.values {
+        Value::Map(entries) => &entries[..],
+        _ => &[],
+    };
+    let scalars: Vec<_> = entries.iter().filter_map(|(key, value)| Some((key.clone(), Scalar::of(value)?))).collect();
+    let native = Native { ids: true, values: !scalars.is_empty() && scalars.len() == entries.len() };
+    let metadata = carried::pack(checkpoint, native, &mut output.saved.omitted)?;
+
+    let mut end = 0u64;
+    let tensors = checkpoint.tensors().iter().map(|tensor| {
+        let start = end.next_multiple_of(ALIGNMENT);
+        end = start + tensor.byte_len();
+        let (shape, param_id) = (tensor.shape.to_vec(), tensor.id.map(u64::from));
+        (tensor.name().into(), Entry { dtype: spelling(tensor.dtype), shape, data_offsets: (start, end), param_id })
+    });
+    let index = Index { tensors: Ordered(tensors.collect()), metadata, scalars: Ordered(scalars) };
+    let mut encoded = Vec::new();
+    ciborium::into_writer(&index, &mut encoded).map_err(|error| invalid!("{error}"))?;
+    check_burn_limits(checkpoint, encoded.len(), end)?;
+
+    output.write(&[&MAGIC[..], &VERSION.to_le_bytes(), &(encoded.len() as u32).to_le_bytes()].concat())?;
+    output.write(&encoded)?;
+    output.pad_to(ALIGNMENT)?;
+    output.write_tensors(&checkpoint.tensors().iter().collect::<Vec<_>>(), ALIGNMENT)
+}
+
+fn spelling(dtype: DType) -> Cbor {
+    match dtype {
+        DType::Bool => Cbor::Map([("Bool".into(), "Native".into())].into()),
+        _ => dtype.to_string().into(),
+    }
+}
+
+fn check_burn_limits(checkpoint: &Checkpoint, index_len: usize, data_len: u64) -> Result<()> {
+    let refusal = |what| unsupported!("Burn can't open a burnpack with {what}; save it as safetensors");
+    match checkpoint.tensors().iter().find(|tensor| tensor.byte_len() > TENSOR_LIMIT) {
+        Some(tensor) => Err(refusal("a tensor of over 10 GiB").at_tensor(&tensor.name)),
+        None if checkpoint.tensors().len() > TENSOR_COUNT_LIMIT => Err(refusal("over 100,000 tensors")),
+        None if index_len > INDEX_LIMIT => Err(refusal("an index of over 100 MiB")),
+        None if data_len + index_len as u64 + 2 * ALIGNMENT > FILE_LIMIT => Err(refusal("over 100 GiB")),
+        None => Ok(()),
+    }
+}
+
+impl Scalar {
+    fn of(value: &Value) -> Option<Self> {
+        match *value {
+            Value::Bool(value) => Some(Self::Bool(value)),
+            Value::Float(value) => Some(Self::Float(value)),
+            Value::Int(value) => value.try_into().map(Self::UInt).or(value.try_into().map(Self::Int)).ok(),
+            _ => None,
+        }
+    }
+}
+
+impl From<Scalar> for Value {
+    fn from(scalar: Scalar) -> Self {
+        match scalar {
+            Scalar::Int(value) => Self::Int(value.into()),
+            Scalar::UInt(value) => Self::Int(value.into()),
+            Scalar::Float(value) => Self::Float(value),
+            Scalar::Bool(value) => Self::Bool(value),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! What a format has no field for, carried as JSON under one key of its text metadata. See docs/formats.md.
+
+use alloc::{
+    collections::BTreeMap,
+    string::{String, ToString},
+    vec::Vec,
+};
+
+use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
+
+use super::{json_value::Json, ordered::Ordered};
+use crate::{
+    checkpoint::Checkpoint,
+    error::{Result, invalid, malformed, unsupported},
+    format::Convention,
+    id::ParamId,
+    tensor::Tensor,
+    value::Value,
+    write::Omission,
+};
+
+const KEY: &str = "tensorkeep";
+const VERSION: u32 = 1;
+
+/// Reference readers refuse a header of over 100 MB, so larger values stay behind.
+const VALUES_LIMIT: usize = 32 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Carried<V> {
+    version: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    convention: Option<Convention>,
+    /// In decimal text, since JSON readers round numbers to 53 bits.
+    #[serde(default, skip_serializing_if = "Ordered::is_empty")]
+    ids: Ordered<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ties: Vec<Vec<String>>,
+    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
+    values: Option<V>,
+}
+
+/// What the format stores in fields of its own.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Native {
+    pub(super) ids: bool,
+    pub(super) values: bool,
+}
+
+/// The metadata to write for `checkpoint`. Adds what can't be carried to `omitted`.
+pub(super) fn pack(
+    checkpoint: &Checkpoint,
+    native: Native,
+    omitted: &mut Vec<Omission>,
+) -> Result<BTreeMap<String, String>> {
+    omitted.extend(unnamed_tensors(checkpoint));
+    let values = fitting(&checkpoint.values, omitted)?;
+    let with_ids = checkpoint.tensors().iter().filter(|_| !native.ids);
+    let carried = Carried {
+        version: VERSION,
+        convention: checkpoint.convention,
+        ids: Ordered(with_ids.filter_map(|tensor| Some((tensor.name().into(), tensor.id?.to_string()))).collect()),
+        ties: checkpoint.ties().into_iter().map(|names| names.into_iter().map(String::from).collect()).collect(),
+        values: Some(Json(&values)).filter(|_| !native.values && !values.is_empty()),
+    };
+    let mut metadata = checkpoint.metadata.clone();
+    metadata.insert(KEY.into(), to_json(&carried)?);
+    Ok(metadata)
+}
+
+/// The tensors in the tree of values that no name stands for either.
+fn unnamed_tensors(checkpoint: &Checkpoint) -> Vec<Omission> {
+    let mut named: Option<HashSet<_>> = None;
+    let mut omitted = Vec::new();
+    checkpoint.values.walk("", &mut |path, value| {
+        if let Value::Tensor(tensor) = value {
+            let named = named.get_or_insert_with(|| checkpoint.tensors().iter().filter_map(Tensor::identity).collect());
+            if tensor.identity().is_some_and(|identity| !named.contains(&identity)) {
+                omitted.push(Omission::UnnamedTensor(path.into()));
+            }
+        }
+    });
+    omitted
+}
+
+/// `values` without the branches that would take it past the limit.
+fn fitting(values: &Value, omitted: &mut Vec<Omission>) -> Result<Value> {
+    let mut room = VALUES_LIMIT;
+    let mut keep = |path: &str, value: &Value| {
+        let left = room.checked_sub(to_json(&(path, Json(value)))?.len());
+        room = left.unwrap_or(room);
+        omitted.extend(left.is_none().then(|| Omission::LargeValue(path.into())));
+        Ok(left.map(|_| value.clone()))
+    };
+    let Value::Map(entries) = values else { return keep("", values).map(Option::unwrap_or_default) };
+    let kept = entries.iter().map(|(key, value)| Ok(keep(key, value)?.map(|value| (key.clone(), value))));
+    kept.filter_map(Result::transpose).collect::<Result<_>>().map(Value::Map)
+}
+
+pub(super) fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| invalid!("{error}"))
+}
+
+/// Gives `checkpoint` the file's `metadata`, and whatever our key in it carries. Returns whether the key was there.
+///
+/// Names that the file no longer has are passed over: other tools copy metadata onto changed weights.
+pub(super) fn unpack(checkpoint: &mut Checkpoint, mut metadata: BTreeMap<String, String>) -> Result<bool> {
+    let json = metadata.remove(KEY);
+    checkpoint.metadata = metadata;
+    let Some(json) = json else { return Ok(false) };
+    let carried = parse(&json)?;
+
+    checkpoint.convention = carried.convention;
+    checkpoint.values = carried.values.map(|values| values.0).unwrap_or_default();
+    for (name, id) in carried.ids.0 {
+        let id = id.parse::<u64>().map_err(|_| malformed!("`{id}` is not a parameter id").at_tensor(&name))?;
+        if let Some(tensor) = checkpoint.get_mut(&name) {
+            tensor.id = Some(ParamId::from(id));
+        }
+    }
+    carried.ties.iter().for_each(|names| tie(checkpoint, names));
+    Ok(true)
+}
+
+pub(super) fn tie(checkpoint: &mut Checkpoint, names: &[impl AsRef<str>]) {
+    let Some(original) = names.iter().find_map(|name| checkpoint.get(name.as_ref())).cloned() else { return };
+    for name in names {
+        if let Some(tensor) = checkpoint.get_mut(name.as_ref()) {
+            tensor.tie_to(&original);
+        }
+    }
+}
+
+fn parse(json: &str) -> Result<Carried<Json<Value>>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let damaged = |error| malformed!("its `{KEY}` metadata can't be read: {error}");
+    let Versioned { version } = serde_json::from_str(json).map_err(damaged)?;
+    if version > VERSION {
+        return Err(unsupported!("its `{KEY}` metadata has version {version}, which needs a newer tensorkeep"));
+    }
+    let mut parser = serde_json::Deserializer::from_str(json);
+    parser.disable_recursion_limit();
+    Carried::deserialize(&mut parser).map_err(damaged)
+}
+
+/// Whether we wrote the file that has this metadata.
+pub(super) fn is_in(metadata: &BTreeMap<String, String>) -> bool {
+    metadata.contains_key(KEY)
+}

@@ -1,0 +1,16 @@
+//! One module a format: from bytes to a `Checkpoint`, and for some, back.
+
+pub(crate) mod burnpack;
+mod carried;
+pub(crate) mod detect;
+pub(crate) mod json_value;
+#[cfg(feature = "pytorch")]
+mod numpy;
+pub(crate) mod opening;
+mod ordered;
+#[cfg(feature = "pytorch")]
+pub(crate) mod pytorch;
+mod ranges;
+pub(crate) mod safetensors;
+#[cfg(feature = "pytorch")]
+mod zip;

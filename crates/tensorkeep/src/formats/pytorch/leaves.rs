@@ -1,0 +1,89 @@
+//! Python objects that are one plain value, or that serve as a dict's key.
+
+use super::{arrays, storage::class_name};
+use crate::{
+    dtype::DType,
+    error::Result,
+    limits::Budget,
+    pickle::{Id, Node, Object, Pickle},
+    tensor::Tensor,
+    value::Value,
+};
+
+/// A tuple with more members than this is no key that a person would look up by name.
+const LONGEST_KEY_TUPLE: usize = 16;
+
+/// The value of the object at `id`, unless it has members to visit.
+pub(super) fn leaf(pickle: &Pickle, id: Id, budget: &mut Budget) -> Result<Option<Value>> {
+    if let Some(text) = pickle.text(id).or_else(|| class_name(pickle, id)) {
+        return Ok(Some(Value::Text(text.into())));
+    }
+    if let Some(bytes) = pickle.bytes(id, budget)? {
+        budget.clone().spend(bytes.len())?;
+        return Ok(Some(Value::Bytes(bytes.to_vec()?)));
+    }
+    if let Some(scalar) = arrays::scalar(pickle, id, budget)? {
+        return number(scalar).map(Some);
+    }
+    Ok(match &pickle[id] {
+        Node::None => Some(Value::Null),
+        Node::Bool(value) => Some(Value::Bool(*value)),
+        Node::Int(value) => Some(Value::Int((*value).into())),
+        Node::BigInt(digits) => Some(digits.parse().map_or_else(|_| Value::Text(digits.to_string()), Value::Int)),
+        Node::Float(value) => Some(Value::Float(*value)),
+        _ => pickle.call(id).and_then(|(class, object)| as_text(pickle, class, object)).map(Value::Text),
+    })
+}
+
+fn number(scalar: Tensor) -> Result<Value> {
+    Ok(match scalar.dtype {
+        DType::Bool => Value::Bool(scalar.read()?.as_bytes() != [0]),
+        DType::U64 => Value::Int(scalar.read()?.as_slice::<u64>()?[0].into()),
+        dtype if dtype.is_int() => Value::Int(scalar.cast(DType::I64)?.read()?.as_slice::<i64>()?[0].into()),
+        _ => Value::Float(scalar.cast(DType::F64)?.read()?.as_slice()?[0]),
+    })
+}
+
+/// Paths and devices, as Python prints them.
+fn as_text(pickle: &Pickle, class: &str, object: Object<'_>) -> Option<String> {
+    let separator = match class {
+        "torch.device" => ":",
+        _ if class.starts_with("pathlib.") && class.ends_with("WindowsPath") => "\\",
+        _ if class.starts_with("pathlib.") && class.ends_with("PosixPath") => "/",
+        _ => return None,
+    };
+    let mut text = String::new();
+    for &part in object.args {
+        if !text.is_empty() && !text.ends_with(separator) {
+            text += separator;
+        }
+        text += &pickle.text(part).map(String::from).or_else(|| Some(pickle.int(part)?.to_string()))?;
+        // No path is this long, but a file could repeat one part without end.
+        (text.len() <= 1 << 16).then_some(())?;
+    }
+    Some(text)
+}
+
+/// A dict's key as Python's `str` prints it. One that has no such form, like a tensor, goes by its `position`.
+pub(super) fn key(pickle: &Pickle, id: Id, position: usize, budget: &mut Budget) -> Result<String> {
+    let mut part = |id, quote: &str| {
+        Result::<_>::Ok(match leaf(pickle, id, budget)? {
+            Some(Value::Text(text)) if quote.is_empty() => Some(text),
+            Some(Value::Text(text)) => Some([quote, &text, quote].concat()),
+            Some(Value::Bytes(bytes)) => Some(String::from_utf8_lossy(&bytes).into()),
+            Some(Value::Int(value)) => Some(value.to_string()),
+            Some(Value::Float(value)) => Some(format!("{value:?}")),
+            Some(Value::Bool(value)) => Some(if value { "True" } else { "False" }.into()),
+            Some(Value::Null) => Some("None".into()),
+            _ => None,
+        })
+    };
+    let text = match pickle.tuple(id).filter(|items| items.len() <= LONGEST_KEY_TUPLE) {
+        Some(items) => {
+            let parts: Option<Vec<_>> = items.iter().map(|&item| part(item, "'")).collect::<Result<_>>()?;
+            parts.map(|parts| format!("({}{})", parts.join(", "), if parts.len() == 1 { "," } else { "" }))
+        }
+        None => part(id, "")?,
+    };
+    Ok(text.unwrap_or_else(|| format!("#{position}")))
+}

@@ -1,0 +1,94 @@
+//! The legacy container: five pickles, then each storage as a count of elements and their bytes.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::storage::{StorageId, Storages, class_name, missing};
+use crate::{
+    error::{Result, malformed, unsupported},
+    limits::Budget,
+    pickle::{self, Id, Node, Pickle},
+    source::{Cursor, Window},
+    tensor::{Storage, Tensor},
+};
+
+const MAGIC_NUMBER: &str = "119547037146038801333356";
+const PROTOCOL: i64 = 1001;
+
+/// Whether a file that starts with this pickle is a legacy checkpoint.
+pub(super) fn is_magic_number(first: &Pickle) -> bool {
+    matches!(&first[first.root], Node::BigInt(digits) if &**digits == MAGIC_NUMBER)
+}
+
+/// The storages that follow the pickles, by key.
+#[derive(Default)]
+pub(super) struct Table(HashMap<Box<str>, Arc<Storage>>);
+
+/// Reads on from after the magic number. Returns the main pickle and its storages.
+pub(super) fn read(file: &Window, input: &mut Cursor, budget: &mut Budget) -> Result<(Pickle, Table)> {
+    let protocol = pickle::load(input, budget)?;
+    if protocol.int(protocol.root) != Some(PROTOCOL) {
+        return Err(unsupported!("it is a legacy PyTorch file of an unknown version"));
+    }
+    // The writer's byte order is of no account: this container is always little-endian.
+    let _system = pickle::load(input, budget)?;
+    let main = pickle::load(input, budget)?;
+    let keys = pickle::load(input, budget)?;
+    let table = table(file, input.position(), &main, &keys)?;
+    Ok((main, table))
+}
+
+/// Each storage's length is the count before it in the file. The pickle supplies only the size of an element.
+fn table(file: &Window, mut position: u64, main: &Pickle, keys: &Pickle) -> Result<Table> {
+    let mut declared = HashMap::new();
+    for (id, node) in main.nodes() {
+        if let (&Node::Persistent(key), None) = (node, class_name(main, id)) {
+            let storage = StorageId::parse(main, key)?;
+            declared.entry(storage.key).or_insert(storage);
+        }
+    }
+    let bad_keys = || malformed!("its list of storages doesn't match its tensors");
+    let listed = keys.items(keys.root).ok_or_else(bad_keys)?.iter();
+    let listed: Vec<_> =
+        listed.map(|&key| declared.get(keys.text(key)?)).collect::<Option<_>>().ok_or_else(bad_keys)?;
+    let byte_len = |storage: &StorageId<'_>, count: u64| count.saturating_mul(storage.dtype.width() as u64);
+
+    let mut table = Table::default();
+    for (index, storage) in listed.iter().enumerate() {
+        let stored = file
+            .array(position)
+            .and_then(|count| file.slice(position + 8, byte_len(storage, u64::from_le_bytes(count))));
+        let window = stored.or_else(|error| {
+            // The counts of the storages that are cut off are gone, but the pickle says what they should be.
+            let rest = listed[index..].iter().map(|storage| byte_len(storage, storage.count as u64).saturating_add(8));
+            file.require(rest.fold(position, u64::saturating_add)).and(Err(error))
+        })?;
+        position += 8 + window.len();
+        table.0.insert(storage.key.into(), Storage::stored(window, None));
+    }
+    Ok(table)
+}
+
+impl Storages for Table {
+    fn resolve(&mut self, pickle: &Pickle, key: Id) -> Result<Tensor> {
+        // A plain pickle has an empty table, and may have persistent ids of any form.
+        if let Some(key) = pickle.text(key) {
+            return Err(missing(key));
+        }
+        let id = StorageId::parse(pickle, key)?;
+        id.over(self.0.get(id.key).cloned(), false)
+    }
+}
+
+/// A storage that was pickled outside `torch.save`, and so is a whole legacy file of its own.
+pub(super) fn embedded_storage(file: &Window, budget: &mut Budget) -> Result<Tensor> {
+    let mut input = Cursor::new(file.clone());
+    if is_magic_number(&pickle::load(&mut input, budget)?) {
+        let (main, mut table) = read(file, &mut input, budget)?;
+        if let Node::Persistent(key) = main[main.root] {
+            return table.resolve(&main, key);
+        }
+    }
+    Err(malformed!("a pickled storage is not well formed"))
+}

@@ -1,0 +1,15 @@
+//! PyTorch's files. Each container finds the main pickle and the storages; `tensors` and `walk` do the rest.
+
+mod archive;
+mod arrays;
+mod dtypes;
+mod leaves;
+mod legacy;
+mod members;
+mod storage;
+mod stream;
+mod tar;
+mod tensors;
+mod walk;
+
+pub(crate) use self::{archive::read_zip, stream::read_stream, tar::read_tar};

@@ -1,0 +1,28 @@
+//! A file that starts with a pickle: a legacy checkpoint, or just that pickle.
+
+use super::{legacy, walk};
+use crate::{
+    checkpoint::Checkpoint,
+    error::{Error, Result, unsupported},
+    format::Format,
+    formats::opening::Opening,
+    limits::budget,
+    pickle,
+    source::{Cursor, Window},
+};
+
+pub(crate) fn read_stream(file: &Window, opening: &Opening) -> Result<Checkpoint> {
+    let (mut input, mut budget) = (Cursor::new(file.clone()), budget!(opening.limits, index_bytes));
+    let first = pickle::load(&mut input, &mut budget)?;
+    let ((main, mut table), format) = match legacy::is_magic_number(&first) {
+        true => (legacy::read(file, &mut input, &mut budget)?, Format::PyTorchLegacy),
+        false if input.remaining() > 0 => return Err(more_follows(input.remaining())),
+        false => ((first, legacy::Table::default()), Format::Pickle),
+    };
+    walk::checkpoint(&main, &mut table, format, file.len(), opening, budget)
+}
+
+/// Opening the first pickle alone would silently lose the rest.
+fn more_follows(bytes: u64) -> Error {
+    unsupported!("{bytes} bytes follow its first pickle; save everything as one object")
+}

@@ -1,0 +1,131 @@
+//! The TAR container of PyTorch before 0.1.10, with the members `storages`, `tensors` and `pickle`.
+
+use std::io;
+
+use hashbrown::HashMap;
+
+use super::{
+    storage::{Storages, elements, missing, storage_dtype},
+    tensors::strided,
+    walk,
+};
+use crate::{
+    checkpoint::Checkpoint,
+    error::{Error, ErrorKind, Result, malformed},
+    format::Format,
+    formats::opening::Opening,
+    limits::{Budget, budget},
+    pickle::{self, Id, Pickle},
+    shape::MAX_RANK,
+    source::{Cursor, Window},
+    tensor::{Storage, Tensor},
+};
+
+const MEMBERS: [&str; 3] = ["storages", "tensors", "pickle"];
+
+pub(crate) fn read_tar(file: &Window, opening: &Opening) -> Result<Checkpoint> {
+    let [mut storages, mut tensors, mut main] = members(file)?.map(Cursor::new);
+    let mut budget = budget!(opening.limits, index_bytes);
+    let mut objects = Objects::default();
+    objects.read_storages(&mut storages, &mut budget)?;
+    objects.read_tensors(&mut tensors, &mut budget)?;
+    let main = pickle::load(&mut main, &mut budget)?;
+    walk::checkpoint(&main, &mut objects, Format::PyTorchTar, file.len(), opening, budget)
+}
+
+fn members(file: &Window) -> Result<[Window; 3]> {
+    let damaged = |error: io::Error| {
+        error.downcast::<Error>().unwrap_or_else(|cause| match file.len().is_multiple_of(512) {
+            true => malformed!("its TAR headers can't be read: {cause}"),
+            false => ErrorKind::Truncated { missing: None }.into(),
+        })
+    };
+    let (mut found, mut is_checkpoint) = ([None, None, None], false);
+    let mut archive = tar::Archive::new(Cursor::new(file.clone()));
+    // Raw, since extended headers hold only times here, and the crate would read any size of them into memory.
+    for entry in archive.entries_with_seek().map_err(damaged)?.raw(true) {
+        let entry = entry.map_err(damaged)?;
+        file.require(entry.raw_file_position().saturating_add(entry.size()))?;
+        let name = entry.path_bytes();
+        is_checkpoint |= *name == *b"sys_info";
+        if let Some(index) = MEMBERS.iter().position(|member| member.as_bytes() == &*name) {
+            found[index] = Some(file.slice(entry.raw_file_position(), entry.size())?);
+        }
+    }
+    match found {
+        [Some(storages), Some(tensors), Some(main)] => Ok([storages, tensors, main]),
+        _ if is_checkpoint => Err(ErrorKind::Truncated { missing: None }.into()),
+        _ => {
+            Err(ErrorKind::NotACheckpoint { looks_like: Some("a TAR archive of other files; unpack it first") }.into())
+        }
+    }
+}
+
+/// Storages and tensors by key, which is the address that each had in the writer.
+#[derive(Default)]
+struct Objects(HashMap<i64, Tensor>);
+
+impl Objects {
+    fn read_storages(&mut self, input: &mut Cursor, budget: &mut Budget) -> Result<()> {
+        for _ in 0..count(input, budget)? {
+            let header = pickle::load(input, budget)?;
+            let [key, _device, class] = fields(&header, header.root)?;
+            let dtype = storage_dtype(header.global(class).ok_or_else(bad_table)?)?;
+            let count = u64::from_le_bytes(input.array()?);
+            let storage = Storage::stored(input.skip(count.saturating_mul(dtype.width() as u64))?, None);
+            self.0.insert(header.int(key).ok_or_else(bad_table)?, elements(storage, dtype, 0, count as usize)?);
+        }
+        let parts = pickle::load(input, budget)?;
+        for &part in parts.items(parts.root).ok_or_else(bad_table)? {
+            let [key, whole, first, count] = fields(&parts, part)?;
+            let (first, count) = parts.size(first).zip(parts.size(count)).ok_or_else(bad_table)?;
+            let whole = self.get(parts.int(whole).ok_or_else(bad_table)?)?;
+            let part = strided(whole, whole.dtype, first, [count].into(), &[1])?;
+            self.0.insert(parts.int(key).ok_or_else(bad_table)?, part);
+        }
+        Ok(())
+    }
+
+    fn read_tensors(&mut self, input: &mut Cursor, budget: &mut Budget) -> Result<()> {
+        for _ in 0..count(input, budget)? {
+            let header = pickle::load(input, budget)?;
+            let [key, storage, _class] = fields(&header, header.root)?;
+            // The rank is four bytes, followed by four that mean nothing.
+            let rank = Some(u64::from_le_bytes(input.array()?) as u32 as usize).filter(|&rank| rank <= MAX_RANK);
+            let rank = rank.ok_or_else(bad_table)?;
+            let numbers =
+                (0..2 * rank + 1).map(|_| input.array().map(u64::from_le_bytes)).collect::<Result<Vec<_>>>()?;
+            // There were no scalars yet: a tensor without axes is an empty one.
+            let shape = if rank == 0 { [0].into() } else { numbers[..rank].iter().map(|&len| len as usize).collect() };
+            let strides = if rank == 0 { &[1] } else { &numbers[rank..2 * rank] };
+            let storage = self.get(header.int(storage).ok_or_else(bad_table)?)?;
+            let tensor = strided(storage, storage.dtype, numbers[2 * rank], shape, strides)?;
+            self.0.insert(header.int(key).ok_or_else(bad_table)?, tensor);
+        }
+        Ok(())
+    }
+
+    fn get(&self, key: i64) -> Result<&Tensor> {
+        self.0.get(&key).ok_or_else(|| missing(&key.to_string()))
+    }
+}
+
+impl Storages for Objects {
+    fn resolve(&mut self, pickle: &Pickle, key: Id) -> Result<Tensor> {
+        let key = pickle.int(key).or_else(|| pickle.text(key)?.parse().ok());
+        self.get(key.ok_or_else(bad_table)?).cloned()
+    }
+}
+
+fn count(input: &mut Cursor, budget: &mut Budget) -> Result<u64> {
+    let count = pickle::load(input, budget)?;
+    count.size(count.root).ok_or_else(bad_table)
+}
+
+fn fields<const N: usize>(pickle: &Pickle, id: Id) -> Result<[Id; N]> {
+    pickle.tuple(id).and_then(|fields| fields.try_into().ok()).ok_or_else(bad_table)
+}
+
+fn bad_table() -> Error {
+    malformed!("its table of storages and tensors is not well formed")
+}

@@ -1,0 +1,182 @@
+//! The calls by which a pickle asks PyTorch to rebuild a tensor, turned into descriptions.
+
+use hashbrown::HashMap;
+
+use super::{
+    arrays, dtypes, legacy,
+    storage::{Storages, class_name},
+};
+use crate::{
+    dtype::DType,
+    error::{Error, ErrorKind, Result, malformed, unsupported},
+    limits::Budget,
+    pickle::{Id, Node, Object, Pickle},
+    shape,
+    tensor::{Body, Step, Tensor},
+};
+
+/// A parameter wraps a subclass that wraps a tensor that wraps a storage. Many more is a cycle.
+const MOST_WRAPPERS: usize = 16;
+
+pub(super) struct Rebuilder<'a> {
+    pub(super) pickle: &'a Pickle,
+    pub(super) budget: Budget,
+    storages: &'a mut dyn Storages,
+    /// Data that lies in the pickle itself, kept so that two references to it stay tied.
+    inline: HashMap<Id, Tensor>,
+    wrappers: usize,
+}
+
+impl<'a> Rebuilder<'a> {
+    pub(super) fn new(pickle: &'a Pickle, storages: &'a mut dyn Storages, budget: Budget) -> Self {
+        Self { pickle, budget, storages, inline: HashMap::new(), wrappers: 0 }
+    }
+
+    /// The tensor that the object at `id` stands for, if it stands for one.
+    pub(super) fn tensor(&mut self, id: Id) -> Result<Option<Tensor>> {
+        let pickle = self.pickle;
+        if let (&Node::Persistent(key), None) = (&pickle[id], class_name(pickle, id)) {
+            return self.storages.resolve(pickle, key).map(Some);
+        }
+        let Some((function, object)) = pickle.call(id) else { return Ok(None) };
+        if let Some(known) = self.inline.get(&id) {
+            return Ok(Some(known.clone()));
+        }
+        let inline = match (function, object.args) {
+            ("torch.storage._load_from_bytes", &[bytes]) => {
+                let file = pickle.bytes(bytes, &mut self.budget)?.ok_or_else(|| bad_call(function))?;
+                Some(legacy::embedded_storage(&file, &mut self.budget)?)
+            }
+            _ if function.starts_with("torch.") => return self.nested(|this| this.call(function, object)),
+            _ => arrays::array(pickle, id, &mut self.budget)?,
+        };
+        self.inline.extend(inline.clone().map(|tensor| (id, tensor)));
+        Ok(inline)
+    }
+
+    fn nested(&mut self, inner: impl FnOnce(&mut Self) -> Result<Option<Tensor>>) -> Result<Option<Tensor>> {
+        if self.wrappers == MOST_WRAPPERS {
+            return Err(malformed!("a tensor is made from itself"));
+        }
+        self.wrappers += 1;
+        let tensor = inner(self);
+        self.wrappers -= 1;
+        tensor
+    }
+
+    fn call(&mut self, function: &str, object: Object<'a>) -> Result<Option<Tensor>> {
+        let pickle = self.pickle;
+        let state = object.contents.state.and_then(|state| pickle.tuple(state)).unwrap_or_default();
+        let name = function.rsplit('.').next().unwrap_or(function);
+        let tensor = match (name, object.args) {
+            ("_rebuild_tensor", &[storage, offset, shape, strides]) => {
+                self.view([storage, offset, shape, strides], None)?
+            }
+            ("_rebuild_tensor_v2", &[storage, offset, shape, strides, _grad, _hooks, ref flags @ ..]) => {
+                let tensor = self.view([storage, offset, shape, strides], None)?;
+                self.flagged(tensor, flags)
+            }
+            ("_rebuild_tensor_v3", &[storage, offset, shape, strides, _grad, _hooks, dtype, ref flags @ ..]) => {
+                let tensor = self.view([storage, offset, shape, strides], Some(self.dtype(dtype)?))?;
+                self.flagged(tensor, flags)
+            }
+            ("_rebuild_parameter" | "_rebuild_parameter_with_state" | "Parameter" | "Variable", &[data, ..]) => {
+                return self.tensor(data);
+            }
+            // Before 0.1.7 the data is in the state, followed by a gradient.
+            ("Parameter" | "Variable", []) => return state.first().map_or(Ok(None), |&data| self.tensor(data)),
+            ("_rebuild_from_type" | "_rebuild_from_type_v2", &[inner, _class, args, _state]) => {
+                let (inner, args) = pickle.global(inner).zip(pickle.tuple(args)).ok_or_else(|| bad_call(function))?;
+                return self.nested(|this| this.call(inner, Object { args, ..object }));
+            }
+            ("_rebuild_meta_tensor_no_storage", &[dtype, shape, ..]) => {
+                let dtype = self.dtype(dtype)?;
+                let shape = unpacked_shape(dtype, pickle.sizes(shape).ok_or_else(|| bad_call(function))?);
+                shape::byte_len(dtype, &shape)?;
+                Tensor::new(dtype, shape, Body::Unreadable(ErrorKind::NoData.into()))
+            }
+            // Devices without storages save a copy, which may be in a type that NumPy has.
+            (
+                "_rebuild_device_tensor_from_numpy"
+                | "_rebuild_device_tensor_from_cpu_tensor"
+                | "_rebuild_xla_tensor"
+                | "_rebuild_mlc_tensor",
+                &[data, dtype, ..],
+            ) => self.tensor(data)?.ok_or_else(|| bad_call(function))?.cast(self.dtype(dtype)?)?,
+            ("_rebuild_sparse_tensor" | "_rebuild_sparse_csr_tensor", _) => {
+                return Err(unsupported!("sparse tensors are not supported; save them with `to_dense()`"));
+            }
+            ("_rebuild_qtensor", _) => {
+                return Err(unsupported!("quantized tensors are not supported; save them with `dequantize()`"));
+            }
+            ("_rebuild_tensor" | "_rebuild_tensor_v2" | "_rebuild_tensor_v3", _) => return Err(bad_call(function)),
+            // In 0.1, a tensor is an instance of a class such as `torch.FloatTensor`.
+            _ => match (dtypes::by_class(function, "Tensor"), state) {
+                (Some(_), &[storage, offset, shape, strides]) => self.view([storage, offset, shape, strides], None)?,
+                _ => return Ok(None),
+            },
+        };
+        Ok(Some(tensor))
+    }
+
+    fn dtype(&self, id: Id) -> Result<DType> {
+        let name = self.pickle.global(id).unwrap_or_default();
+        dtypes::by_name(name).ok_or_else(|| unsupported!("the element type `{name}` is unknown"))
+    }
+
+    fn view(&mut self, [storage, offset, shape, strides]: [Id; 4], dtype: Option<DType>) -> Result<Tensor> {
+        let bad = || malformed!("a tensor's storage, offset, shape or strides are not well formed");
+        let storage = self.tensor(storage)?.ok_or_else(bad)?;
+        let (shape, strides) = self.pickle.sizes(shape).zip(self.pickle.sizes(strides)).ok_or_else(bad)?;
+        strided(&storage, dtype.unwrap_or(storage.dtype), self.pickle.size(offset).ok_or_else(bad)?, shape, &strides)
+    }
+
+    /// Applies the conjugation and negation that PyTorch had put off.
+    fn flagged(&self, tensor: Tensor, flags: &[Id]) -> Tensor {
+        let is_set =
+            |flag| flags.first().and_then(|&flags| self.pickle.int(self.pickle.entry(flags, flag)?)) == Some(1);
+        let steps = [("conj", Step::Conjugate), ("neg", Step::Negate)];
+        steps.into_iter().filter(|&(flag, _)| is_set(flag)).fold(tensor, |tensor, (_, step)| tensor.then(step))
+    }
+}
+
+/// A view of `storage`, a tensor of one axis, whose offset and strides count elements of `dtype`.
+pub(super) fn strided(
+    storage: &Tensor,
+    dtype: DType,
+    first: u64,
+    shape: Box<[usize]>,
+    strides: &[u64],
+) -> Result<Tensor> {
+    let whole = match &storage.body {
+        Body::View(whole)
+            if strides.len() == shape.len() && whole.steps.iter().all(|&step| step == Step::SwapBytes) =>
+        {
+            whole
+        }
+        _ => return Err(malformed!("a tensor's shape, strides and storage don't go together")),
+    };
+    let unit = if dtype.is_packed() { DType::U8 } else { dtype };
+    let bytes = |elements: u64| elements.saturating_mul(unit.width() as u64);
+    let (offset, strides) = (whole.offset.saturating_add(bytes(first)), strides.iter().map(|&stride| bytes(stride)));
+    let view = Tensor::view(whole.storage.clone(), unit, shape, offset, strides.collect())?;
+    let view = whole.steps.iter().fold(view, |view, &step| view.then(step));
+    if !dtype.is_packed() {
+        return Ok(view);
+    }
+    let shape = unpacked_shape(dtype, view.shape.clone());
+    shape::byte_len(dtype, &shape).map(|_| Tensor::new(dtype, shape, Body::Packed(view.into())))
+}
+
+/// PyTorch's last axis counts the bytes of a packed type, and ours counts values.
+fn unpacked_shape(dtype: DType, shape: Box<[usize]>) -> Box<[usize]> {
+    match shape.split_last() {
+        _ if !dtype.is_packed() => shape,
+        Some((last, outer)) => [outer, &[last.saturating_mul(2)]].concat().into(),
+        None => [2].into(),
+    }
+}
+
+fn bad_call(function: &str) -> Error {
+    malformed!("the arguments of `{function}` are not well formed")
+}

@@ -1,0 +1,152 @@
+//! From a pickle's graph of objects to named tensors and a tree of values.
+
+use super::{
+    leaves,
+    members::{Key, Member, Members},
+    storage::Storages,
+    tensors::Rebuilder,
+};
+use crate::{
+    checkpoint::Checkpoint,
+    error::Result,
+    format::{Convention, Format},
+    formats::opening::Opening,
+    limits::{Budget, budget},
+    pickle::{Id, Pickle},
+    tensor::Tensor,
+    value::Value,
+};
+
+/// The name of a tensor that is the whole checkpoint.
+const ROOT_TENSOR: &str = "tensor";
+
+/// The checkpoint that `pickle` describes, whose storages come to `stored` bytes.
+pub(super) fn checkpoint(
+    pickle: &Pickle,
+    storages: &mut dyn Storages,
+    format: Format,
+    stored: u64,
+    opening: &Opening,
+    budget: Budget,
+) -> Result<Checkpoint> {
+    let mut walk = Walk {
+        rebuilder: Rebuilder::new(pickle, storages, budget),
+        opening,
+        checkpoint: Checkpoint::new(),
+        unnamed: Vec::new(),
+        path: String::new(),
+        ancestors: Vec::new(),
+        seen: vec![false; pickle.len()],
+        repeated: budget!(opening.limits, repeated_bytes),
+    };
+    let values = walk.visit(pickle.root, true)?.unwrap_or_default();
+    let mut checkpoint = walk.checkpoint;
+    opening.check_expansion(checkpoint.tensors().iter().chain(&walk.unnamed), stored)?;
+
+    let mut classes: Vec<_> = pickle.globals().collect();
+    classes.sort_unstable();
+    classes.dedup();
+    let from_pytorch = format != Format::Pickle || classes.iter().any(|class| class.starts_with("torch."));
+    checkpoint.convention = from_pytorch.then_some(Convention::PyTorch);
+    checkpoint.values = values;
+    checkpoint.origin.format = Some(format);
+    checkpoint.origin.python_classes = classes.into_iter().map(String::from).collect();
+    Ok(checkpoint)
+}
+
+struct Walk<'a> {
+    rebuilder: Rebuilder<'a>,
+    opening: &'a Opening,
+    checkpoint: Checkpoint,
+    unnamed: Vec<Tensor>,
+    path: String,
+    ancestors: Vec<Id>,
+    seen: Vec<bool>,
+    repeated: Budget,
+}
+
+impl Walk<'_> {
+    /// The object's value, or `None` if nothing is left of it once its tensors have their names.
+    fn visit(&mut self, id: Id, named: bool) -> Result<Option<Value>> {
+        let again = std::mem::replace(&mut self.seen[id.index()], true);
+        let name = if self.ancestors.is_empty() { ROOT_TENSOR } else { &self.path };
+        if let Some(tensor) = self.rebuilder.tensor(id).map_err(|error| error.at_tensor(name))? {
+            return self.place(tensor.named(name), named, again);
+        }
+        if let Some(leaf) = leaves::leaf(self.rebuilder.pickle, id, &mut self.rebuilder.budget)? {
+            // Picklers share every small number and repeated word, so only what is long counts as a repeat.
+            let len = match &leaf {
+                Value::Text(text) => text.len(),
+                Value::Bytes(bytes) => bytes.len(),
+                _ => 0,
+            };
+            self.spend(len, again && len > size_of::<Value>())?;
+            return Ok(Some(leaf));
+        }
+        if self.ancestors.contains(&id) {
+            return Ok(Some(Value::Null));
+        }
+        self.opening.limits.check_nesting(self.ancestors.len() + 1)?;
+        self.ancestors.push(id);
+        let value = self.visit_members(id, named, again);
+        self.ancestors.pop();
+        value
+    }
+
+    fn place(&mut self, tensor: Tensor, named: bool, again: bool) -> Result<Option<Value>> {
+        self.spend(2 * size_of::<Tensor>() + tensor.name.len() + 16 * tensor.shape.len(), again)?;
+        if named {
+            return self.opening.add(&mut self.checkpoint, tensor).map(|()| None);
+        }
+        self.unnamed.push(tensor.clone());
+        Ok(Some(Value::Tensor(tensor)))
+    }
+
+    fn visit_members(&mut self, id: Id, named: bool, again: bool) -> Result<Option<Value>> {
+        let members = Members::of(self.rebuilder.pickle, id);
+        // Modules point at each other from plain attributes, and following every path would never end.
+        if members.is_module && again && !named {
+            return Ok(Some(Value::Null));
+        }
+        self.spend(size_of::<Value>() * (1 + members.list.len()) + members.class.map_or(0, str::len), again)?;
+        let mut children = Vec::new();
+        let mut only_tensors = !members.list.is_empty();
+        for (position, member) in members.list.iter().enumerate() {
+            let key = self.key(member, position, again)?;
+            let parent_len = self.path.len();
+            self.path.extend([if self.ancestors.len() > 1 { "." } else { "" }, &key]);
+            let child = self.visit(member.value, named && member.named)?;
+            self.path.truncate(parent_len);
+            only_tensors &= child.is_none();
+            if child.is_some() || !members.keyed {
+                children.push((key, child.unwrap_or_default()));
+            }
+        }
+        Ok((!only_tensors).then(|| assemble(&members, children)))
+    }
+
+    fn key(&mut self, member: &Member<'_>, position: usize, again: bool) -> Result<String> {
+        let key = match member.key {
+            Key::Index(index) => return Ok(index.to_string()),
+            Key::Text(text) => text.into(),
+            Key::Object(id) => leaves::key(self.rebuilder.pickle, id, position, &mut self.rebuilder.budget)?,
+        };
+        self.spend(key.len(), again).map(|()| key)
+    }
+
+    fn spend(&mut self, bytes: usize, repeated: bool) -> Result<()> {
+        self.repeated.spend(if repeated { bytes as u64 } else { 0 })?;
+        self.rebuilder.budget.spend(bytes as u64)
+    }
+}
+
+fn assemble(members: &Members<'_>, children: Vec<(String, Value)>) -> Value {
+    let content = match members.keyed {
+        true => Value::Map(children),
+        false => Value::List(children.into_iter().map(|(_, child)| child).collect()),
+    };
+    match members.class {
+        Some(class) => Value::Object { class: class.into(), content: content.into() },
+        None => content,
+    }
+}

@@ -1,0 +1,122 @@
+//! safetensors: the length of a JSON header, the header, then the tensors' bytes with no gaps.
+
+use alloc::{
+    collections::BTreeMap,
+    string::{String, ToString},
+    vec::Vec,
+};
+use core::cmp::Reverse;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{
+    carried::{self, Native},
+    opening::Opening,
+    ordered::Ordered,
+    ranges::{check_disjoint, tensor_at},
+};
+use crate::{
+    checkpoint::Checkpoint,
+    dtype::DType,
+    error::{Result, malformed, unsupported},
+    format::{Convention, Format},
+    source::Window,
+    tensor::Tensor,
+    write::{Output, check_dtypes},
+};
+
+const METADATA: &str = "__metadata__";
+/// The largest header that the reference reader accepts.
+const HEADER_LIMIT: usize = 100_000_000;
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    dtype: String,
+    shape: Vec<usize>,
+    data_offsets: (u64, u64),
+}
+
+pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
+    let header_len = u64::from_le_bytes(file.array(0)?);
+    let header = opening.read_index(&file.slice(8, header_len)?)?;
+    let damaged = |error| malformed!("its safetensors header can't be read: {error}");
+    let header: Ordered<&RawValue> = serde_json::from_slice(&header).map_err(damaged)?;
+
+    let mut metadata = None;
+    let mut entries = Vec::with_capacity(header.0.len());
+    for (name, json) in header.0 {
+        if name == METADATA {
+            metadata = serde_json::from_str::<Option<BTreeMap<String, String>>>(json.get()).map_err(damaged)?;
+        } else {
+            let entry: Entry = serde_json::from_str(json.get()).map_err(|error| damaged(error).at_tensor(&name))?;
+            entries.push((name, entry));
+        }
+    }
+
+    let data_len = entries.iter().map(|(_, entry)| entry.data_offsets.1).max().unwrap_or(0);
+    file.require((8 + header_len).saturating_add(data_len))?;
+    let data = file.slice(8 + header_len, data_len)?;
+    let mut checkpoint = Checkpoint::new();
+    for (name, entry) in &entries {
+        let tensor = entry.dtype.parse().and_then(|dtype| tensor_at(&data, entry.data_offsets, dtype, &entry.shape));
+        opening.add(&mut checkpoint, tensor.map_err(|error| error.at_tensor(name))?.named(name.as_str()))?;
+    }
+    check_disjoint(entries.iter().map(|(name, entry)| (entry.data_offsets, name.as_str())))?;
+
+    checkpoint.origin.format = Some(Format::Safetensors);
+    carried::unpack(&mut checkpoint, metadata.unwrap_or_default())?;
+    let is_pytorch = checkpoint.metadata.get("format").is_some_and(|format| format == "pt");
+    checkpoint.convention = checkpoint.convention.or(is_pytorch.then_some(Convention::PyTorch));
+    Ok(checkpoint)
+}
+
+pub(crate) fn write(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<()> {
+    check_dtypes(checkpoint, Format::Safetensors, |dtype| match dtype {
+        DType::C32 | DType::C128 => Err(Some(DType::C64)),
+        _ => Ok(()),
+    })?;
+    if checkpoint.contains(METADATA) {
+        return Err(unsupported!("safetensors keeps this name for itself; rename the tensor").at_tensor(METADATA));
+    }
+    let mut metadata = carried::pack(checkpoint, Native::default(), &mut output.saved.omitted)?;
+    if checkpoint.convention == Some(Convention::PyTorch) {
+        // `transformers` looks for it.
+        metadata.insert("format".into(), "pt".into());
+    }
+
+    // Gaps aren't allowed, so the widest types go first to keep every tensor aligned.
+    let tensors = checkpoint.tensors();
+    let mut order: Vec<usize> = (0..tensors.len()).collect();
+    order.sort_by_key(|&index| Reverse(tensors[index].dtype.width()));
+    let (mut offsets, mut end) = (alloc::vec![(0, 0); tensors.len()], 0);
+    for &index in &order {
+        offsets[index] = (end, end + tensors[index].byte_len());
+        end = offsets[index].1;
+    }
+
+    let mut header = header(&metadata, tensors, &offsets)?.into_bytes();
+    header.resize(header.len().next_multiple_of(8), b' ');
+    if header.len() > HEADER_LIMIT {
+        return Err(unsupported!(
+            "the header would pass the 100 MB that safetensors allows; save fewer tensors a file"
+        ));
+    }
+    output.write(&(header.len() as u64).to_le_bytes())?;
+    output.write(&header)?;
+    output.write_tensors(&order.iter().map(|&index| &tensors[index]).collect::<Vec<_>>(), 1)
+}
+
+fn header(metadata: &BTreeMap<String, String>, tensors: &[Tensor], offsets: &[(u64, u64)]) -> Result<String> {
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Field<'a> {
+        Metadata(&'a BTreeMap<String, String>),
+        Tensor(Entry),
+    }
+    let entries = tensors.iter().zip(offsets).map(|(tensor, &data_offsets)| {
+        let entry = Entry { dtype: tensor.dtype.to_string(), shape: tensor.shape.to_vec(), data_offsets };
+        (tensor.name().into(), Field::Tensor(entry))
+    });
+    carried::to_json(&Ordered([(METADATA.into(), Field::Metadata(metadata))].into_iter().chain(entries).collect()))
+}

@@ -1,0 +1,14 @@
+//! The inner loops. They see bytes and strides, and nothing of files or tensors.
+
+mod cast;
+mod elementwise;
+mod float8;
+mod number;
+mod region;
+mod strided;
+#[cfg(all(feature = "std", target_arch = "x86_64"))]
+mod x86;
+
+pub(crate) use cast::cast;
+pub(crate) use elementwise::{conjugate, negate, swap_bytes};
+pub(crate) use region::Region;

@@ -1,0 +1,131 @@
+//! Copying between two strided layouts.
+#![allow(unsafe_code)]
+
+use alloc::vec::Vec;
+use core::{array, ptr};
+
+const TILE: usize = 8;
+
+type Tile<const WIDTH: usize> = [[[u8; WIDTH]; TILE]; TILE];
+
+/// One axis of a copy, with its strides in bytes on both sides.
+#[derive(Clone, Copy)]
+pub(super) struct Axis {
+    pub(super) len: usize,
+    pub(super) from: usize,
+    pub(super) to: usize,
+}
+
+const UNIT: Axis = Axis { len: 1, from: 0, to: 0 };
+
+/// Copies elements of `width` bytes.
+///
+/// # Safety
+///
+/// Every element that the axes reach must be readable from `from` and writable from `to`, and the two sides must not
+/// overlap. The other functions in this file ask the same.
+pub(super) unsafe fn copy(from: *const u8, to: *mut u8, axes: impl Iterator<Item = Axis>, width: usize) {
+    let mut axes = merged(axes);
+    if axes.iter().any(|axis| axis.len == 0) {
+        return;
+    }
+    let inner = axes.pop().unwrap_or(UNIT);
+    let across = axes.iter().position(|axis| axis.to == width && inner.from == width).map(|axis| axes.remove(axis));
+    let plane = |from: *const u8, to: *mut u8| {
+        // SAFETY: `each` passes the corner of one line or plane of the caller's elements.
+        unsafe {
+            match width {
+                _ if inner.from == width && inner.to == width => ptr::copy_nonoverlapping(from, to, inner.len * width),
+                1 => copy_plane::<1>(from, to, across, inner),
+                2 => copy_plane::<2>(from, to, across, inner),
+                4 => copy_plane::<4>(from, to, across, inner),
+                8 => copy_plane::<8>(from, to, across, inner),
+                _ => each(from, to, &[across.unwrap_or(UNIT), inner], &|from, to| from.copy_to(to, width)),
+            }
+        }
+    };
+    each(from, to, &axes, &plane);
+}
+
+/// Drops axes of one element, and joins neighbours that run on in both layouts.
+fn merged(axes: impl Iterator<Item = Axis>) -> Vec<Axis> {
+    let mut merged: Vec<Axis> = Vec::new();
+    for axis in axes.filter(|axis| axis.len != 1) {
+        match merged.last_mut() {
+            Some(outer) if outer.from == axis.from * axis.len && outer.to == axis.to * axis.len => {
+                *outer = Axis { len: outer.len * axis.len, ..axis };
+            }
+            _ => merged.push(axis),
+        }
+    }
+    merged
+}
+
+fn each(from: *const u8, to: *mut u8, axes: &[Axis], visit: &impl Fn(*const u8, *mut u8)) {
+    let Some((axis, inner)) = axes.split_first() else { return visit(from, to) };
+    for index in 0..axis.len {
+        each(from.wrapping_add(index * axis.from), to.wrapping_add(index * axis.to), inner, visit);
+    }
+}
+
+/// `rows`, if given, is contiguous in the output while `columns` is contiguous in the input.
+unsafe fn copy_plane<const WIDTH: usize>(from: *const u8, to: *mut u8, rows: Option<Axis>, columns: Axis) {
+    // SAFETY: each call gets the caller's elements, and AVX2 is used only once detected.
+    unsafe {
+        let Some(rows) = rows else { return copy_elements::<WIDTH>(from, to, columns, UNIT) };
+        #[cfg(all(feature = "std", target_arch = "x86_64"))]
+        if let (4, Some(avx2)) = (WIDTH, super::x86::Avx2::detect()) {
+            return avx2.run(|| transpose(from, to, rows, columns, |tile| super::x86::transpose_8x8(tile)));
+        }
+        transpose(from, to, rows, columns, |tile: Tile<WIDTH>| array::from_fn(|i| array::from_fn(|j| tile[j][i])));
+    }
+}
+
+#[inline(always)]
+unsafe fn copy_elements<const WIDTH: usize>(from: *const u8, to: *mut u8, inner: Axis, outer: Axis) {
+    for i in 0..outer.len {
+        for j in 0..inner.len {
+            // SAFETY: element (i, j) is one of the caller's.
+            unsafe {
+                let (from, to) = (from.add(i * outer.from + j * inner.from), to.add(i * outer.to + j * inner.to));
+                ptr::copy_nonoverlapping(from, to, WIDTH);
+            }
+        }
+    }
+}
+
+/// Finishes eight output lines before starting the next, since the input is in cache and the output is not.
+#[inline(always)]
+unsafe fn transpose<const WIDTH: usize>(
+    from: *const u8,
+    to: *mut u8,
+    rows: Axis,
+    columns: Axis,
+    flip: impl Fn(Tile<WIDTH>) -> Tile<WIDTH>,
+) {
+    let corner = |row: usize, column: usize| {
+        (from.wrapping_add(row * rows.from + column * WIDTH), to.wrapping_add(column * columns.to + row * WIDTH))
+    };
+    let (tiled_rows, tiled_columns) = (rows.len / TILE * TILE, columns.len / TILE * TILE);
+    // SAFETY: the whole tiles, the rows below them and the columns beside them are the caller's elements.
+    unsafe {
+        for column in (0..tiled_columns).step_by(TILE) {
+            for row in (0..tiled_rows).step_by(TILE) {
+                let (from, to) = corner(row, column);
+                let tile = flip(array::from_fn(|i| from.add(i * rows.from).cast::<[[u8; WIDTH]; TILE]>().read()));
+                for (i, line) in tile.into_iter().enumerate() {
+                    to.add(i * columns.to).cast::<[[u8; WIDTH]; TILE]>().write(line);
+                }
+            }
+            let (from, to) = corner(tiled_rows, column);
+            copy_elements::<WIDTH>(
+                from,
+                to,
+                Axis { len: rows.len - tiled_rows, ..rows },
+                Axis { len: TILE, ..columns },
+            );
+        }
+        let (from, to) = corner(0, tiled_columns);
+        copy_elements::<WIDTH>(from, to, rows, Axis { len: columns.len - tiled_columns, ..columns });
+    }
+}

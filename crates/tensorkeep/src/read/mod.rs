@@ -1,0 +1,10 @@
+//! The reader: turns tensors' descriptions into bytes, in blocks that fit the cache, on every core.
+
+mod fill;
+mod owned;
+mod stream;
+mod tally;
+
+pub(crate) use owned::{Ownership, read_many};
+pub(crate) use stream::{Chunk, stream};
+pub(crate) use tally::Coverage;

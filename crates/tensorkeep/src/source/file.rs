@@ -1,0 +1,83 @@
+//! A file, read through the handle that opened it.
+
+use std::{fs::File, io, path::Path, time::SystemTime};
+
+use super::contract::Source;
+use crate::error::{Error, ErrorKind, Result, unsupported};
+
+pub(crate) struct FileSource {
+    file: File,
+    name: String,
+    opened: Stamp,
+}
+
+/// What a write in place changes, and a rename or deletion of the path does not.
+#[derive(PartialEq)]
+struct Stamp {
+    len: u64,
+    modified: Option<SystemTime>,
+}
+
+impl Stamp {
+    fn of(file: &File) -> io::Result<Self> {
+        file.metadata().map(|metadata| Self { len: metadata.len(), modified: metadata.modified().ok() })
+    }
+}
+
+impl FileSource {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let open = || {
+            // Asked first, because opening a pipe waits for its writer.
+            if !path.metadata()?.is_file() {
+                return Err(unsupported!("this is not a regular file; a checkpoint must be readable at any offset"));
+            }
+            let file = File::open(path)?;
+            Ok(Self { opened: Stamp::of(&file)?, file, name: name.clone() })
+        };
+        open().map_err(|error: Error| error.in_file(Some(&name)))
+    }
+}
+
+impl Source for FileSource {
+    fn size(&self) -> u64 {
+        self.opened.len
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let read = read_exact_at(&self.file, offset, buffer);
+        // Checked afterwards, so that it also covers a write that raced with the read.
+        match Stamp::of(&self.file)? == self.opened {
+            true => Ok(read?),
+            false => Err(ErrorKind::Changed.into()),
+        }
+    }
+
+    fn name(&self) -> Option<&str> {
+        Some(&self.name)
+    }
+}
+
+#[cfg(unix)]
+fn read_exact_at(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, buffer, offset)
+}
+
+#[cfg(windows)]
+fn read_exact_at(file: &File, mut offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
+    while !buffer.is_empty() {
+        let read = std::os::windows::fs::FileExt::seek_read(file, buffer, offset)?;
+        if read == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        (offset, buffer) = (offset + read as u64, &mut buffer[read..]);
+    }
+    Ok(())
+}
+
+/// The remaining targets, such as WASI, have one thread, so the handle's position is ours alone.
+#[cfg(not(any(unix, windows)))]
+fn read_exact_at(mut file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
+    io::Read::read_exact(&mut file, buffer)
+}

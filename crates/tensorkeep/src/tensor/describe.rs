@@ -1,0 +1,240 @@
+//! The parts of a tensor's description, and the checks that make it sound.
+
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
+use core::fmt;
+
+use crate::{
+    data::TensorData,
+    dtype::DType,
+    error::{Error, ErrorKind, Result},
+    id::ParamId,
+    shape,
+    source::Window,
+};
+
+/// A tensor whose name, type and shape are known, and whose values are read only when asked for.
+///
+/// It is cheap to clone, and keeps its file open.
+#[derive(Clone)]
+pub struct Tensor {
+    pub(crate) name: Arc<str>,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Box<[usize]>,
+    pub(crate) id: Option<ParamId>,
+    pub(crate) body: Body,
+}
+
+#[derive(Clone)]
+pub(crate) enum Body {
+    View(View),
+    /// Elements narrower than a byte: the inner tensor's `U8` values are their bytes.
+    Packed(Arc<Tensor>),
+    /// Listed, but an error to read.
+    Unreadable(Error),
+}
+
+/// Element `i` lies at `offset + Σ i[axis] * strides[axis]` in the storage, as a `stored` value that `steps` convert.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) offset: u64,
+    pub(crate) strides: Box<[u64]>,
+    pub(crate) stored: DType,
+    pub(crate) steps: Vec<Step>,
+}
+
+/// A conversion of each element on its own.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Step {
+    SwapBytes,
+    Conjugate,
+    Negate,
+    Cast(DType),
+}
+
+/// A run of bytes that tensors view.
+pub(crate) struct Storage {
+    pub(crate) content: Content,
+    /// A storage of which the file says that this one is a copy. It makes their tensors tied, but is never read
+    /// instead: another tool may have changed one and kept the claim.
+    pub(crate) twin: Option<Arc<Storage>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Content {
+    Stored { window: Window, crc: Option<u32> },
+    Memory(TensorData),
+}
+
+impl Storage {
+    pub(crate) fn stored(window: Window, crc: Option<u32>) -> Arc<Self> {
+        Self::new(Content::Stored { window, crc })
+    }
+
+    pub(crate) fn new(content: Content) -> Arc<Self> {
+        Arc::new(Self { content, twin: None })
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        match &self.content {
+            Content::Stored { window, .. } => window.len(),
+            Content::Memory(data) => data.as_bytes().len() as u64,
+        }
+    }
+}
+
+/// Equal for tensors that are tied: the same elements of the same storage, converted alike.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Identity<'a> {
+    storage: usize,
+    offset: u64,
+    strides: &'a [u64],
+    steps: &'a [Step],
+    dtype: DType,
+    shape: &'a [usize],
+}
+
+impl Tensor {
+    /// A view whose offset and strides count bytes. Fails unless it lies inside the storage.
+    pub(crate) fn view(
+        storage: Arc<Storage>,
+        dtype: DType,
+        shape: Box<[usize]>,
+        offset: u64,
+        strides: Box<[u64]>,
+    ) -> Result<Self> {
+        let (offset, strides) = match shape::byte_len(dtype, &shape)? {
+            // PyTorch lets a tensor without elements point anywhere.
+            0 => (0, shape::row_major(&shape, dtype.width())),
+            _ => (offset, strides),
+        };
+        let (needed, available) = (offset.saturating_add(shape::span(&shape, &strides, dtype.width())), storage.len());
+        if needed > available {
+            return Err(ErrorKind::ShortStorage { needed, available }.into());
+        }
+        Ok(Self::new(dtype, shape, Body::View(View { storage, offset, strides, stored: dtype, steps: Vec::new() })))
+    }
+
+    /// Row-major values from the start of the storage.
+    pub(crate) fn dense(storage: Arc<Storage>, dtype: DType, shape: Box<[usize]>) -> Result<Self> {
+        let (needed, available) = (shape::byte_len(dtype, &shape)? as u64, storage.len());
+        match needed <= available {
+            true => Ok(Self::whole(storage, dtype, shape)),
+            false => Err(ErrorKind::ShortStorage { needed, available }.into()),
+        }
+    }
+
+    fn whole(storage: Arc<Storage>, dtype: DType, shape: Box<[usize]>) -> Self {
+        let body = if dtype.is_packed() {
+            let bytes = shape.iter().product::<usize>() * dtype.bits() / 8;
+            Body::Packed(Self::whole(storage, DType::U8, [bytes].into()).into())
+        } else {
+            let strides = shape::row_major(&shape, dtype.width());
+            Body::View(View { storage, offset: 0, strides, stored: dtype, steps: Vec::new() })
+        };
+        Self::new(dtype, shape, body)
+    }
+
+    /// The shape must have passed [`shape::byte_len`].
+    pub(crate) fn new(dtype: DType, shape: Box<[usize]>, body: Body) -> Self {
+        Self { name: Arc::default(), dtype, shape, id: None, body }
+    }
+
+    /// Its name in the checkpoint.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The type of the values that reading gives.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The length of each axis; empty for a scalar.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The id of the parameter that it was saved from.
+    pub fn id(&self) -> Option<ParamId> {
+        self.id
+    }
+
+    /// The same tensor with a parameter id.
+    #[must_use]
+    pub fn with_id(self, id: ParamId) -> Self {
+        Self { id: Some(id), ..self }
+    }
+
+    /// The number of elements.
+    pub fn element_count(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The size of the values that reading gives.
+    pub fn byte_len(&self) -> u64 {
+        self.element_count() as u64 * self.dtype.bits() as u64 / 8
+    }
+
+    /// Whether it has values to read. A meta tensor doesn't.
+    pub fn has_data(&self) -> bool {
+        self.check_readable().is_ok()
+    }
+
+    pub(crate) fn check_readable(&self) -> Result<()> {
+        match &self.unpacked().body {
+            Body::Unreadable(error) => Err(error.clone().at_tensor(&self.name)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The tensor of whole-byte elements that has this one's bytes.
+    pub(crate) fn unpacked(&self) -> &Self {
+        match &self.body {
+            Body::Packed(bytes) => bytes,
+            _ => self,
+        }
+    }
+
+    /// None for a tensor that can't be tied to another.
+    pub(crate) fn identity(&self) -> Option<Identity<'_>> {
+        self.identify(|storage| storage.twin.as_ref().unwrap_or(storage))
+    }
+
+    /// Like [`identity`](Self::identity), but takes no file's word that two storages are copies.
+    pub(crate) fn exact_identity(&self) -> Option<Identity<'_>> {
+        self.identify(|storage| storage)
+    }
+
+    fn identify(&self, original: fn(&Arc<Storage>) -> &Arc<Storage>) -> Option<Identity<'_>> {
+        let Body::View(view) = &self.unpacked().body else { return None };
+        (self.element_count() > 0).then(|| Identity {
+            storage: Arc::as_ptr(original(&view.storage)).addr(),
+            offset: view.offset,
+            strides: &view.strides,
+            steps: &view.steps,
+            dtype: self.dtype,
+            shape: &self.shape,
+        })
+    }
+}
+
+impl From<TensorData> for Tensor {
+    fn from(data: TensorData) -> Self {
+        let (dtype, shape) = (data.dtype(), data.shape().into());
+        Self::whole(Storage::new(Content::Memory(data)), dtype, shape)
+    }
+}
+
+/// Equal when tied. To compare values, read them.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.dtype == other.dtype && self.shape == other.shape && self.identity() == other.identity()
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({:?} {} {:?})", self.name, self.dtype, self.shape)
+    }
+}

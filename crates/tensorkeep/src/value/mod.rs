@@ -1,0 +1,6 @@
+//! Everything in a checkpoint that is not a named tensor.
+
+mod de;
+mod tree;
+
+pub use tree::Value;

@@ -1,0 +1,128 @@
+//! A file being written from front to back.
+
+use alloc::{string::String, vec::Vec};
+use core::fmt;
+
+use crate::{
+    checkpoint::Checkpoint,
+    dtype::DType,
+    error::{ErrorKind, Result, unsupported},
+    format::Format,
+    read::{self, Chunk},
+    tensor::Tensor,
+    text::Escaped,
+};
+
+/// What a save did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Saved {
+    /// The size of the result.
+    pub bytes: u64,
+    /// What the format couldn't carry. Named tensors are never among them.
+    pub omitted: Vec<Omission>,
+    /// How many finite values a cast put out of its type's range.
+    pub overflows: u64,
+}
+
+/// Something in a checkpoint's tree of values that a save left behind, by its path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Omission {
+    /// A tensor without a name. To keep it, [`insert`](Checkpoint::insert) it under one.
+    UnnamedTensor(String),
+    /// A value too large for a header.
+    LargeValue(String),
+}
+
+impl fmt::Display for Omission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnnamedTensor(path) => write!(f, "`{}`, a tensor that `state_dict()` leaves out", Escaped(path)),
+            Self::LargeValue(path) => write!(f, "`{}`, a value too large for the header", Escaped(path)),
+        }
+    }
+}
+
+/// How far a save has got, in bytes of tensor data.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The bytes written so far.
+    pub done: u64,
+    /// The bytes to write in all.
+    pub total: u64,
+}
+
+/// Where bytes go.
+pub(crate) trait Sink {
+    fn append(&mut self, bytes: &[u8]) -> Result<()>;
+}
+
+impl Sink for Vec<u8> {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.try_reserve(bytes.len()).map_err(|_| ErrorKind::OutOfMemory { bytes: self.len() + bytes.len() })?;
+        self.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
+pub(crate) struct Output<'a> {
+    sink: &'a mut dyn Sink,
+    report: &'a dyn Fn(Progress),
+    progress: Progress,
+    pub(crate) saved: Saved,
+}
+
+impl<'a> Output<'a> {
+    pub(crate) fn new(sink: &'a mut dyn Sink, checkpoint: &Checkpoint, report: &'a dyn Fn(Progress)) -> Self {
+        let total = checkpoint.tensors().iter().map(Tensor::byte_len).sum();
+        Self { sink, report, progress: Progress { done: 0, total }, saved: Saved::default() }
+    }
+
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.saved.bytes += bytes.len() as u64;
+        self.sink.append(bytes)
+    }
+
+    /// Writes zeros up to the next multiple of `alignment`, which is at most 256.
+    pub(crate) fn pad_to(&mut self, alignment: u64) -> Result<()> {
+        self.write(&[0; 256][..(self.saved.bytes.next_multiple_of(alignment) - self.saved.bytes) as usize])
+    }
+
+    /// Streams the tensors' values, each from a multiple of `alignment`.
+    pub(crate) fn write_tensors(&mut self, tensors: &[&Tensor], alignment: u64) -> Result<()> {
+        self.saved.overflows += read::stream(tensors, |Chunk { start, bytes, .. }| {
+            if start == 0 {
+                self.pad_to(alignment)?;
+            }
+            self.write(bytes)?;
+            self.progress.done += bytes.len() as u64;
+            (self.report)(self.progress);
+            Result::<()>::Ok(())
+        })?;
+        Ok(())
+    }
+}
+
+/// Refuses, before anything is written, a tensor that has no data or whose type the format lacks. For such a type,
+/// `holds` gives the one to cast to, if there is one.
+pub(crate) fn check_dtypes(
+    checkpoint: &Checkpoint,
+    format: Format,
+    holds: impl Fn(DType) -> Result<(), Option<DType>>,
+) -> Result<()> {
+    checkpoint.tensors().iter().try_for_each(|tensor| {
+        tensor.check_readable().map_err(|error| checkpoint.blame(error))?;
+        let dtype = tensor.dtype;
+        holds(dtype).map_err(|instead| {
+            match instead {
+                Some(cast) => unsupported!("{format} can't hold {dtype} values; cast them to {cast}"),
+                None => {
+                    unsupported!("{format} can't hold {dtype} values; leave the tensor out, or choose another format")
+                }
+            }
+            .at_tensor(&tensor.name)
+        })
+    })
+}
