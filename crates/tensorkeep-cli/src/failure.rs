@@ -1,0 +1,26 @@
+//! Why a command stopped.
+
+use std::{io, process::ExitCode};
+
+use crate::terminal;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error(transparent)]
+    Library(#[from] tensorkeep::Error),
+    #[error("can't write to standard output: {0}")]
+    Output(#[from] io::Error),
+}
+
+pub(crate) type Outcome<T = ExitCode> = Result<T, Failure>;
+
+impl Failure {
+    pub(crate) fn report(self) -> ExitCode {
+        // The reader, such as `head`, has all that it wants.
+        if matches!(&self, Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        terminal::error(self);
+        ExitCode::from(2)
+    }
+}

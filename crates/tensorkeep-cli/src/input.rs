@@ -1,0 +1,47 @@
+//! The flags that say how to open a checkpoint.
+
+use std::path::Path;
+
+use tensorkeep::{Checkpoint, Limits, OpenOptions, Result};
+
+type Field = fn(&mut Limits) -> &mut u64;
+
+const LIMITS: [(&str, Field); 6] = [
+    ("index_bytes", |limits| &mut limits.index_bytes),
+    ("tensors", |limits| &mut limits.tensors),
+    ("nesting", |limits| &mut limits.nesting),
+    ("decompressed_bytes", |limits| &mut limits.decompressed_bytes),
+    ("expanded_bytes", |limits| &mut limits.expanded_bytes),
+    ("repeated_bytes", |limits| &mut limits.repeated_bytes),
+];
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading")]
+pub(crate) struct Reading {
+    /// Change a limit that a refusal named, as in `index_bytes=4GiB`
+    #[arg(long = "limit", value_name = "NAME=N", value_parser = parse_limit)]
+    limits: Vec<(Field, u64)>,
+
+    /// Read data even if it fails its checksum
+    #[arg(long)]
+    no_checksums: bool,
+}
+
+impl Reading {
+    pub(crate) fn options(&self) -> OpenOptions {
+        let mut limits = Limits::default();
+        self.limits.iter().for_each(|(field, value)| *field(&mut limits) = *value);
+        OpenOptions::new().limits(limits).checksums(!self.no_checksums)
+    }
+
+    pub(crate) fn open(&self, path: &Path) -> Result<Checkpoint> {
+        self.options().open(path)
+    }
+}
+
+fn parse_limit(setting: &str) -> Result<(Field, u64), String> {
+    let (name, value) = setting.split_once('=').ok_or("expected NAME=N")?;
+    let known = LIMITS.iter().find(|(known, _)| *known == name.replace('-', "_"));
+    let (_, field) = known.ok_or_else(|| format!("the limits are {}", LIMITS.map(|(name, _)| name).join(", ")))?;
+    Ok((*field, parse_size::parse_size(value).map_err(|error| error.to_string())?))
+}

@@ -1,0 +1,53 @@
+//! The listing for scripts. Its fields are a promise: add to them, and change none.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use tensorkeep::{__private::Json, Checkpoint, Convention, Value};
+
+use super::measure::Row;
+
+#[derive(Serialize)]
+pub(super) struct Listing<'a> {
+    format: Option<String>,
+    convention: Option<Convention>,
+    tensors: Vec<Entry<'a>>,
+    ties: Vec<Vec<&'a str>>,
+    values: Json<&'a Value>,
+    metadata: &'a BTreeMap<String, String>,
+    python_classes: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    name: &'a str,
+    dtype: String,
+    shape: &'a [usize],
+    bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sha256: &'a Option<Option<String>>,
+}
+
+impl<'a> Listing<'a> {
+    pub(super) fn new(checkpoint: &'a Checkpoint, rows: &'a [Row<'a>]) -> Self {
+        let entries = rows.iter().map(|Row { tensor, sha256 }| Entry {
+            name: tensor.name(),
+            dtype: tensor.dtype().to_string(),
+            shape: tensor.shape(),
+            bytes: tensor.byte_len(),
+            id: tensor.id().map(|id| id.to_string()),
+            sha256,
+        });
+        Self {
+            format: checkpoint.format().map(|format| format.to_string()),
+            convention: checkpoint.convention(),
+            tensors: entries.collect(),
+            ties: checkpoint.ties(),
+            values: Json(checkpoint.values()),
+            metadata: checkpoint.metadata(),
+            python_classes: checkpoint.python_classes(),
+        }
+    }
+}

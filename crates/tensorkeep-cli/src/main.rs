@@ -1,0 +1,37 @@
+//! The `tensorkeep` command: a thin layer over the library's public API.
+
+mod convert;
+mod failure;
+mod input;
+mod inspect;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::failure::Failure;
+
+/// Inspect and convert model checkpoints, without Python and without running anything in them.
+#[derive(Parser)]
+#[command(name = "tensorkeep", version, after_help = "Any error exits with status 2.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List a checkpoint's tensors and other values
+    Inspect(inspect::Args),
+    /// Stream a checkpoint into another format
+    Convert(convert::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Inspect(args) => inspect::run(&args),
+        Command::Convert(args) => convert::run(&args),
+    };
+    outcome.unwrap_or_else(Failure::report)
+}

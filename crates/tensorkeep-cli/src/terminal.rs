@@ -1,0 +1,57 @@
+//! Writing for a person or a script. Colour and progress appear on a terminal only.
+
+use std::{
+    fmt::Display,
+    io::{self, BufWriter, Write},
+};
+
+use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+use tensorkeep::__private::steers_terminal;
+
+pub(crate) const HEADING: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
+pub(crate) const TYPE: Style = AnsiColor::Cyan.on_default();
+
+pub(crate) fn stdout() -> impl Write {
+    BufWriter::new(anstream::stdout().lock())
+}
+
+/// A line on standard error. If that is closed there is nobody left to tell.
+pub(crate) fn say(message: impl Display) {
+    let _ = writeln!(anstream::stderr(), "{message}");
+}
+
+pub(crate) fn warning(message: impl Display) {
+    labelled("warning", AnsiColor::Yellow, message);
+}
+
+pub(crate) fn error(message: impl Display) {
+    labelled("error", AnsiColor::Red, message);
+}
+
+fn labelled(label: &str, color: AnsiColor, message: impl Display) {
+    let style = color.on_default().bold();
+    say(format_args!("{style}{label}:{style:#} {message}"));
+}
+
+/// A bar that counts bytes, and leaves nothing behind.
+pub(crate) fn progress_bar(total: u64) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{wide_bar} {binary_bytes}/{binary_total_bytes} {binary_bytes_per_sec} {eta}");
+    ProgressBar::new(total).with_style(style.expect("the template is valid")).with_finish(ProgressFinish::AndClear)
+}
+
+/// One line of JSON. Characters that JSON allows but a terminal would obey are escaped too.
+pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
+    let mut out = stdout();
+    for piece in serde_json::to_string(value)?.split_inclusive(steers_terminal) {
+        match piece.char_indices().next_back().filter(|&(_, last)| steers_terminal(last)) {
+            Some((end, last)) => write!(out, "{}\\u{:04x}", &piece[..end], u32::from(last))?,
+            None => out.write_all(piece.as_bytes())?,
+        }
+    }
+    writeln!(out)?;
+    out.flush()
+}
