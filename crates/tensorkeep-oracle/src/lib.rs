@@ -1,0 +1,1 @@
+//! Tests of tensorkeep against the real Burn crates. They are all in `tests/`.
