@@ -16,7 +16,7 @@ pub struct Limits {
     pub index_bytes: u64,
     /// The number of tensors. 5 million.
     pub tensors: u64,
-    /// How deep containers may nest. 100; it counts as 300 at most, which fits any thread's stack.
+    /// How deep containers may nest. 100; it counts as 200 at most, which fits a default thread stack.
     pub nesting: u64,
     /// The total that compressed data may unpack to. 256 GiB.
     pub decompressed_bytes: u64,
@@ -40,7 +40,7 @@ impl Default for Limits {
 }
 
 /// The deepest recursion that any walk over values makes, whatever [`Limits::nesting`] says.
-pub(crate) const NESTING_CEILING: u64 = 300;
+pub(crate) const NESTING_CEILING: u64 = 200;
 
 impl Limits {
     pub(crate) fn check_nesting(&self, depth: usize) -> Result<()> {
