@@ -1,0 +1,21 @@
+import argparse
+import tempfile
+from pathlib import Path
+
+from interop_checks import gpt2
+from interop_checks.command import Command
+
+CHECKS = {"gpt2": gpt2.run}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="interop")
+    parser.add_argument("binary", type=Path, help="the tensorkeep command")
+    parser.add_argument("checks", nargs="*", help=f"any of {', '.join(CHECKS)}; all by default")
+    arguments = parser.parse_args()
+    for name in arguments.checks or CHECKS:
+        with tempfile.TemporaryDirectory() as scratch:
+            CHECKS[name](Command(arguments.binary), Path(scratch))
+
+
+main()
