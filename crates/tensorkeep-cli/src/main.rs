@@ -1,9 +1,11 @@
 //! The `tensorkeep` command: a thin layer over the library's public API.
 
+mod account;
 mod convert;
 mod failure;
 mod input;
 mod inspect;
+mod rules;
 mod terminal;
 
 use std::process::ExitCode;
@@ -25,7 +27,7 @@ enum Command {
     /// List a checkpoint's tensors and other values
     Inspect(inspect::Args),
     /// Stream a checkpoint into another format
-    Convert(convert::Args),
+    Convert(Box<convert::Args>),
 }
 
 fn main() -> ExitCode {

@@ -6,6 +6,7 @@ use core::fmt;
 use hashbrown::{HashMap, hash_map::Entry};
 
 use crate::{
+    changes::Changes,
     data::TensorData,
     error::{Error, ErrorKind, Result},
     format::{Convention, Format},
@@ -39,6 +40,7 @@ pub struct Checkpoint {
     pub(crate) metadata: BTreeMap<String, String>,
     pub(crate) convention: Option<Convention>,
     pub(crate) origin: Origin,
+    pub(crate) changes: Arc<Changes>,
 }
 
 /// What is known of the file that a checkpoint was opened from.
@@ -159,6 +161,17 @@ impl Checkpoint {
     /// The Python classes and functions that the file names, sorted. None of them is ever run.
     pub fn python_classes(&self) -> &[String] {
         &self.origin.python_classes
+    }
+
+    /// What the rules that made this checkpoint did. It is empty for one that no rules made.
+    pub fn changes(&self) -> &Changes {
+        &self.changes
+    }
+
+    /// The same values, metadata and origin, with no tensors.
+    pub(crate) fn emptied(&self) -> Self {
+        let (values, metadata, origin) = (self.values.clone(), self.metadata.clone(), self.origin.clone());
+        Self { values, metadata, origin, convention: self.convention, ..Self::default() }
     }
 
     /// Reads every tensor on every core, and checks every checksum that covers one.

@@ -108,6 +108,26 @@ pub enum ErrorKind {
     #[error("two tensors have this same name, and one would hide the other")]
     DuplicateName,
 
+    /// Rules gave two tensors one name.
+    #[error("the rules give this name to both `{first}` and `{second}`; make the rename narrower, or drop one")]
+    #[non_exhaustive]
+    NameClash {
+        /// The first tensor's name before the rules.
+        first: String,
+        /// The second tensor's name before the rules.
+        second: String,
+    },
+
+    /// A rule is not well formed, or doesn't fit a tensor that it matches.
+    #[error("{}{problem}", .line.map(|line| alloc::format!("line {line}: ")).unwrap_or_default())]
+    #[non_exhaustive]
+    Rule {
+        /// The line in the rules file, counted from 1.
+        line: Option<usize>,
+        /// What is wrong.
+        problem: String,
+    },
+
     /// No tensor or value has the name asked for.
     #[error("nothing is named `{name}`{}", match .nearest.as_slice() {
         [] => String::new(),

@@ -13,11 +13,13 @@
 //!
 //! # Features
 //!
-//! All are on by default.
+//! All but `ndarray` are on by default.
 //!
-//! - `std`: files, threads and memory maps. Without it the crate is `no_std` with `alloc`, and reads and writes
-//!   safetensors and burnpack as bytes.
+//! - `std`: files, threads and memory maps. Without it the crate is `no_std` with `alloc`, and still has modules,
+//!   records and rules, and safetensors and burnpack as bytes.
 //! - `pytorch`: PyTorch's containers and plain pickles.
+//! - `toml`: rules files.
+//! - `ndarray`: `ndarray` arrays as parameters.
 #![cfg_attr(not(feature = "std"), no_std)]
 // Helpers that only some formats use are checked in the build that has every format.
 #![cfg_attr(not(feature = "pytorch"), allow(dead_code, unused_imports, unused_macros))]
@@ -28,20 +30,26 @@ extern crate alloc;
 compile_error!("tensorkeep hands out little-endian values as they are, so it needs a little-endian processor");
 
 mod buffer;
+mod changes;
 mod checkpoint;
 mod data;
 mod dtype;
 mod error;
+mod fold;
 mod format;
 mod formats;
 mod id;
 mod kernels;
+mod layer;
 mod limits;
+mod module;
 mod open;
 mod parallel;
 #[cfg(feature = "pytorch")]
 mod pickle;
+mod plan;
 mod read;
+mod rules;
 mod save;
 mod shape;
 mod source;
@@ -51,18 +59,24 @@ mod value;
 mod write;
 
 pub use half::{bf16, f16};
+pub use tensorkeep_derive::Module;
 
 #[cfg(feature = "std")]
 pub use crate::source::MappedFile;
 pub use crate::{
+    changes::{Change, Changes},
     checkpoint::Checkpoint,
     data::{Element, TensorData},
     dtype::DType,
     error::{Error, ErrorKind, Result},
     format::{Convention, Format},
     id::ParamId,
+    layer::LayerKind,
     limits::Limits,
+    module::{Module, ModuleMapper, ModuleRecord, ModuleVisitor, Param, Parameter, Place, Walk},
     open::OpenOptions,
+    plan::{DTypePolicy, Mismatch, ParamGroup, RecordError, Report},
+    rules::{Cast, Pattern, Rules},
     save::SaveOptions,
     source::Source,
     tensor::Tensor,
@@ -74,7 +88,10 @@ pub use crate::{
 #[doc(hidden)]
 pub mod __private {
     pub use crate::{
+        fold::{Folded, fold},
         formats::json_value::Json,
+        module::Recorder,
+        plan::{LoadOptions, Plan, Slot},
         text::{Count, Escaped, steers_terminal},
     };
 }

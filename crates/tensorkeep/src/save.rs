@@ -26,7 +26,7 @@ impl Checkpoint {
     /// The bytes that saving in `format` would write.
     pub fn to_bytes(&self, format: Format) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        SaveOptions::new().write(self, format, &mut bytes).map(|_| bytes)
+        SaveOptions::new().write(self, format, Some(&mut bytes)).map(|_| bytes)
     }
 }
 
@@ -75,16 +75,28 @@ impl SaveOptions {
         self.save_file(checkpoint, path).map_err(|error| error.in_file(Some(&path.to_string_lossy())))
     }
 
+    /// Makes every check that [`save`](Self::save) makes before it reads a tensor, and writes nothing.
+    #[cfg(feature = "std")]
+    pub fn dry_run(&self, checkpoint: &Checkpoint, path: impl AsRef<Path>) -> Result<Saved> {
+        let path = path.as_ref();
+        let rehearse = || {
+            let format = self.format.map_or_else(|| format_for(path), Ok)?;
+            crate::write::AtomicFile::check(path, self.overwrite)?;
+            self.write(checkpoint, format, None)
+        };
+        rehearse().map_err(|error| error.in_file(Some(&path.to_string_lossy())))
+    }
+
     #[cfg(feature = "std")]
     fn save_file(&self, checkpoint: &Checkpoint, path: &Path) -> Result<Saved> {
         let format = self.format.map_or_else(|| format_for(path), Ok)?;
         let mut file = crate::write::AtomicFile::create(path, self.overwrite)?;
-        let saved = self.write(checkpoint, format, &mut file)?;
+        let saved = self.write(checkpoint, format, Some(&mut file))?;
         file.commit().map(|()| saved)
     }
 
-    fn write(&self, checkpoint: &Checkpoint, format: Format, sink: &mut dyn Sink) -> Result<Saved> {
-        let mut output = Output::new(sink, checkpoint, &*self.progress);
+    fn write(&self, checkpoint: &Checkpoint, format: Format, sink: Option<&mut dyn Sink>) -> Result<Saved> {
+        let mut output = Output::new(sink.map(|sink| sink as _), checkpoint, &*self.progress);
         match format {
             Format::Safetensors => safetensors::write(checkpoint, &mut output)?,
             Format::Burnpack => burnpack::write(checkpoint, &mut output)?,
@@ -102,7 +114,7 @@ impl fmt::Debug for SaveOptions {
 }
 
 #[cfg(feature = "std")]
-fn format_for(path: &Path) -> Result<Format> {
+pub(crate) fn format_for(path: &Path) -> Result<Format> {
     match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("safetensors") => Ok(Format::Safetensors),
         Some("bpk") => Ok(Format::Burnpack),

@@ -56,6 +56,11 @@ pub(crate) fn span(shape: &[usize], strides: &[u64], width: usize) -> u64 {
     reaches.fold(width as u64, u64::saturating_add)
 }
 
+/// How many bytes in the element at `index` lies.
+pub(crate) fn offset(index: &[usize], strides: &[u64]) -> u64 {
+    index.iter().zip(strides).map(|(&index, stride)| index as u64 * stride).sum()
+}
+
 /// The per-axis `values` with their axes in the given `order`.
 pub(crate) fn permuted<T: Copy>(values: &[T], order: &[usize]) -> Box<[T]> {
     order.iter().map(|&axis| values[axis]).collect()

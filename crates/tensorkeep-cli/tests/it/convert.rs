@@ -43,3 +43,46 @@ fn a_failed_conversion_leaves_nothing_behind() {
     assert_eq!(folder.files(), ["spirals.pt"]);
     folder.run("convert spirals.pt out.safetensors --no-checksums").succeeds();
 }
+
+#[test]
+fn flags_and_a_rules_file_apply_and_every_tensor_is_accounted_for() {
+    let folder = Folder::new();
+    fs::write(
+        folder.path("r.toml"),
+        "version = 1\nrules = [{ rename = { from = '^fc.2', to = 'head' } }, { drop = 'x' }]",
+    )
+    .unwrap();
+    let line = "convert spirals.pt out.bpk --cast f16 --rules r.toml --subtree state_dict --drop *.0.* --rename layers fc --transpose *";
+    let dry = folder.run(&format!("{line} --dry-run")).succeeds();
+    assert!(
+        dry.stdout.contains("state_dict.layers.2.weight -> head.weight: F16 [24, 2], renamed, cast, reshaped"),
+        "{}",
+        dry.stdout
+    );
+    assert!(dry.stdout.contains("state_dict.layers.0.bias: dropped"));
+    assert_eq!(folder.files(), ["r.toml", "spirals.pt"]);
+
+    let real = folder.run(line).succeeds().stderr;
+    assert!(real.contains("the rule drop(\"x\") matched nothing"), "{real}");
+    assert!(real.ends_with("4 tensors (4 renamed, 4 cast, 2 reshaped), 2 dropped\n"), "{real}");
+    assert_eq!(dry.stderr.replace("would write", "wrote"), real);
+    assert_eq!(Checkpoint::open(folder.path("out.bpk")).unwrap().tensor("head.weight").unwrap().shape(), [24, 2]);
+}
+
+#[test]
+fn overflows_and_bad_rules_are_told() {
+    let folder = Folder::new();
+    folder.save("in.safetensors", &[("a", &[1e9, 1.0]), ("b", &[2.0])]);
+    assert!(
+        folder
+            .run("convert in.safetensors half.bpk --cast f16")
+            .succeeds()
+            .stderr
+            .contains("1 finite value overflowed")
+    );
+    folder.run("convert in.safetensors out.bpk --rename a b").fails_with("both `a` and `b`");
+    folder.run("convert in.safetensors out.bpk --subtree nope").fails_with("leave no tensors");
+    folder.run("convert in.safetensors out.bpk --cast f8_e5m2 --dry-run").fails_with("--cast F8_E5M2=BF16");
+    fs::write(folder.path("r.toml"), "version = 1\nrules = [\n{ kep = '*' }]").unwrap();
+    folder.run("convert in.safetensors out.bpk --rules r.toml").fails_with("r.toml: line 3: ");
+}

@@ -9,7 +9,8 @@ const TILE: usize = 1024;
 /// Casts between types of whole bytes, both real or both complex. Returns how many finite values overflowed.
 pub(crate) fn cast(from: DType, to: DType, input: &[u8], output: &mut [u8]) -> u64 {
     let (from, to) = (from.component(), to.component());
-    if !(from.is_float() && to.is_float()) {
+    // Going through `f32` would round an `f64` twice.
+    if !(from.is_float() && to.is_float()) || (from == F64 && to != F32) {
         return number::cast(from, to, input, output);
     }
     if from == F32 || to == F32 {

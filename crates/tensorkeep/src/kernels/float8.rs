@@ -1,4 +1,4 @@
-//! The 8-bit floats, rounded and overflowing exactly as in PyTorch.
+//! The 8-bit floats, rounded and overflowing exactly as in PyTorch 2.16: `E4M3` saturates, and the others don't.
 
 use crate::dtype::DType;
 
@@ -16,7 +16,7 @@ pub(super) struct Float8 {
     unsigned_zero: bool,
 }
 
-const E4M3: Float8 = Float8 { mantissa_bits: 3, bias: 7, largest: 0x7e, overflow: 0x7f, unsigned_zero: false };
+const E4M3: Float8 = Float8 { mantissa_bits: 3, bias: 7, largest: 0x7e, overflow: 0x7e, unsigned_zero: false };
 const E5M2: Float8 = Float8 { mantissa_bits: 2, bias: 15, largest: 0x7b, overflow: 0x7c, unsigned_zero: false };
 const E4M3_FNUZ: Float8 = Float8 { mantissa_bits: 3, bias: 8, largest: 0x7f, overflow: SIGN, unsigned_zero: true };
 const E5M2_FNUZ: Float8 = Float8 { mantissa_bits: 2, bias: 16, largest: 0x7f, overflow: SIGN, unsigned_zero: true };

@@ -1,5 +1,7 @@
 //! Casting one element at a time. This defines what every cast means; the faster loops must agree with it.
 
+use core::cmp::Ordering;
+
 use half::{bf16, f16};
 
 use super::float8;
@@ -39,10 +41,11 @@ impl Number {
     /// Returns whether a finite value was out of range.
     #[inline(always)]
     fn store(self, dtype: DType, output: &mut [u8]) -> bool {
-        // PyTorch reaches every narrower float through `f32`, rounding twice.
+        // PyTorch rounds a float once, and an integer twice: to `f32` first.
         let (single, double) = match self {
             Self::Int(value) => (value as f32, value as f64),
-            Self::Float(value) => (value as f32, value),
+            Self::Float(value) if dtype == DType::F32 => (value as f32, value),
+            Self::Float(value) => (round_to_odd(value), value),
         };
         let (bits, out_of_range) = match dtype {
             DType::Bool => ((double != 0.0).into(), false),
@@ -71,5 +74,15 @@ impl Number {
             Self::Float(value) => (value as i128, (value as i128).clamp(min, max)),
         };
         (kept as u64, !(min..=max).contains(&exact))
+    }
+}
+
+/// An `f32` whose last bit records whether anything was cut off, so that rounding it again is like rounding once.
+fn round_to_odd(double: f64) -> f32 {
+    let single = double as f32;
+    match f64::from(single).abs().partial_cmp(&double.abs()) {
+        Some(Ordering::Greater) => f32::from_bits((single.to_bits() - 1) | 1),
+        Some(Ordering::Less) => f32::from_bits(single.to_bits() | 1),
+        _ => single,
     }
 }

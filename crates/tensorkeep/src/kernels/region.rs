@@ -56,6 +56,14 @@ impl<'a> Region<'a> {
         (self, rest)
     }
 
+    /// The box of `shape` elements that starts at `corner`.
+    pub(crate) fn window(&mut self, corner: &[usize], shape: &[usize]) -> Region<'_> {
+        assert!(corner.len() == self.shape.len() && shape.len() == self.shape.len());
+        assert!((0..shape.len()).all(|axis| corner[axis].saturating_add(shape[axis]) <= self.shape[axis]));
+        let start = self.start.wrapping_add(shape::offset(corner, &self.strides) as usize);
+        Region { start, shape: shape.into(), strides: self.strides.clone(), ..*self }
+    }
+
     /// The elements as a slice, if they lie in order with no gaps.
     pub(crate) fn as_slice(&mut self) -> Option<&mut [u8]> {
         let len = self.element_count() * self.width;

@@ -9,7 +9,7 @@ use crate::{
     error::Result,
     kernels::{self, Region},
     parallel, shape,
-    tensor::{Body, Content, Step, Tensor, View},
+    tensor::{Body, Content, Step, Tensor, Tile, View},
 };
 
 /// Bytes handled at a time: they stay in a core's own cache from the read to the last conversion.
@@ -77,14 +77,22 @@ impl Worker {
         Ok(())
     }
 
-    fn fill(&mut self, tensor: &Tensor, name: &Arc<str>, region: Region<'_>) -> Result<()> {
+    fn fill(&mut self, tensor: &Tensor, name: &Arc<str>, mut region: Region<'_>) -> Result<()> {
         match &tensor.body {
+            Body::Tiles(tiles) => tiles
+                .iter()
+                .try_for_each(|Tile { corner, tensor }| self.fill(tensor, name, region.window(corner, &tensor.shape))),
             Body::View(view) => self.fill_view(view, tensor.dtype, name, region),
             Body::Packed(_) | Body::Unreadable(_) => tensor.check_readable(),
         }
     }
 
-    fn fill_view(&mut self, view: &View, dtype: DType, name: &Arc<str>, region: Region<'_>) -> Result<()> {
+    fn fill_view(&mut self, view: &View, dtype: DType, name: &Arc<str>, mut region: Region<'_>) -> Result<()> {
+        let is_plain = view.steps.is_empty() && shape::is_dense(region.shape(), &view.strides, dtype.width());
+        if let (Content::Values(inner), true, Some(output)) = (&view.storage.content, is_plain, region.as_slice()) {
+            // Left whole, so that the inner tensor is divided in its own storage's order.
+            return self.fill_range(inner, name, view.offset, output);
+        }
         let mut order: Vec<usize> = (0..view.strides.len()).collect();
         // Stride 0 wraps round to sort outermost, where repeating is a plain copy.
         order.sort_by_key(|&axis| Reverse(view.strides[axis].wrapping_sub(1)));
@@ -192,6 +200,7 @@ impl Worker {
     fn read(&mut self, pass: &Pass<'_>, offset: u64, output: &mut [u8]) -> Result<()> {
         match &pass.view.storage.content {
             Content::Stored { window, .. } => window.read_at(offset, output),
+            Content::Values(tensor) => self.fill_range(tensor, pass.name, offset, output),
             Content::Memory(data) => {
                 output.copy_from_slice(&data.as_bytes()[offset as usize..][..output.len()]);
                 Ok(())

@@ -11,7 +11,7 @@ use crate::{
     buffer,
     error::{Error, Result},
     parallel,
-    tensor::{Body, Tensor},
+    tensor::{Body, Content, Tensor},
 };
 
 const BATCH: u64 = 4 << 20;
@@ -96,7 +96,12 @@ impl Batch {
 }
 
 fn is_transposed(tensor: &Tensor) -> bool {
-    let Body::View(view) = &tensor.body else { return false };
+    let view = match &tensor.body {
+        Body::View(view) => view,
+        Body::Tiles(tiles) => return tiles.iter().any(|tile| is_transposed(&tile.tensor)),
+        _ => return false,
+    };
     let strides = view.strides.iter().zip(&tensor.shape).filter(|&(&stride, &len)| len > 1 && stride > 0);
     !strides.is_sorted_by(|outer, inner| outer.0 >= inner.0)
+        || matches!(&view.storage.content, Content::Values(inner) if is_transposed(inner))
 }

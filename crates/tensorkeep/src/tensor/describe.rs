@@ -29,8 +29,17 @@ pub(crate) enum Body {
     View(View),
     /// Elements narrower than a byte: the inner tensor's `U8` values are their bytes.
     Packed(Arc<Tensor>),
+    /// Other tensors, which cover this one exactly.
+    Tiles(Arc<[Tile]>),
     /// Listed, but an error to read.
     Unreadable(Error),
+}
+
+#[derive(Clone)]
+pub(crate) struct Tile {
+    /// Where its first element lies in the whole.
+    pub(crate) corner: Box<[usize]>,
+    pub(crate) tensor: Tensor,
 }
 
 /// Element `i` lies at `offset + Σ i[axis] * strides[axis]` in the storage, as a `stored` value that `steps` convert.
@@ -62,8 +71,13 @@ pub(crate) struct Storage {
 
 #[derive(Clone)]
 pub(crate) enum Content {
-    Stored { window: Window, crc: Option<u32> },
+    Stored {
+        window: Window,
+        crc: Option<u32>,
+    },
     Memory(TensorData),
+    /// Another tensor's row-major values, for a reshape that strides can't express.
+    Values(Tensor),
 }
 
 impl Storage {
@@ -79,6 +93,7 @@ impl Storage {
         match &self.content {
             Content::Stored { window, .. } => window.len(),
             Content::Memory(data) => data.as_bytes().len() as u64,
+            Content::Values(tensor) => tensor.byte_len(),
         }
     }
 }
@@ -124,7 +139,7 @@ impl Tensor {
         }
     }
 
-    fn whole(storage: Arc<Storage>, dtype: DType, shape: Box<[usize]>) -> Self {
+    pub(super) fn whole(storage: Arc<Storage>, dtype: DType, shape: Box<[usize]>) -> Self {
         let body = if dtype.is_packed() {
             let bytes = shape.iter().product::<usize>() * dtype.bits() / 8;
             Body::Packed(Self::whole(storage, DType::U8, [bytes].into()).into())
@@ -207,15 +222,15 @@ impl Tensor {
     }
 
     fn identify(&self, original: fn(&Arc<Storage>) -> &Arc<Storage>) -> Option<Identity<'_>> {
-        let Body::View(view) = &self.unpacked().body else { return None };
-        (self.element_count() > 0).then(|| Identity {
-            storage: Arc::as_ptr(original(&view.storage)).addr(),
-            offset: view.offset,
-            strides: &view.strides,
-            steps: &view.steps,
-            dtype: self.dtype,
-            shape: &self.shape,
-        })
+        let (storage, offset, strides, steps) = match &self.unpacked().body {
+            _ if self.element_count() == 0 => return None,
+            Body::View(view) => {
+                (Arc::as_ptr(original(&view.storage)).addr(), view.offset, &*view.strides, &*view.steps)
+            }
+            Body::Tiles(tiles) => (Arc::as_ptr(tiles).addr(), 0, &[][..], &[][..]),
+            _ => return None,
+        };
+        Some(Identity { storage, offset, strides, steps, dtype: self.dtype, shape: &self.shape })
     }
 }
 
@@ -226,7 +241,7 @@ impl From<TensorData> for Tensor {
     }
 }
 
-/// Equal when tied. To compare values, read them.
+/// Equal when tied, or alike and without values. To compare values, read them.
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
         self.dtype == other.dtype && self.shape == other.shape && self.identity() == other.identity()

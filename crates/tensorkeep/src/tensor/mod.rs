@@ -4,4 +4,4 @@ mod describe;
 mod ops;
 
 pub use describe::Tensor;
-pub(crate) use describe::{Body, Content, Step, Storage, View};
+pub(crate) use describe::{Body, Content, Step, Storage, Tile, View};

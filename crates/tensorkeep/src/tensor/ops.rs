@@ -1,8 +1,9 @@
 //! New descriptions from old ones. Nothing here reads.
 
-use alloc::sync::Arc;
+use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
+use core::ops::Range;
 
-use super::describe::{Body, Step, Storage, Tensor};
+use super::describe::{Body, Content, Step, Storage, Tensor, Tile};
 use crate::{
     dtype::DType,
     error::{Result, invalid, unsupported},
@@ -19,8 +20,12 @@ impl Tensor {
         if let Step::Cast(dtype) = step {
             self.dtype = dtype;
         }
-        if let Body::View(view) = &mut self.body {
-            view.steps.push(step);
+        match &mut self.body {
+            Body::View(view) => view.steps.push(step),
+            Body::Tiles(tiles) => {
+                *tiles = tiles.iter().cloned().map(|tile| Tile { tensor: tile.tensor.then(step), ..tile }).collect();
+            }
+            Body::Packed(_) | Body::Unreadable(_) => {}
         }
         self
     }
@@ -40,10 +45,27 @@ impl Tensor {
     /// The box of `shape` elements that starts at `corner`, which must lie inside a tensor of whole-byte elements.
     pub(crate) fn window(&self, corner: &[usize], shape: &[usize]) -> Self {
         let mut window = Self { shape: shape.into(), ..self.clone() };
-        if let Body::View(view) = &mut window.body {
-            view.offset += corner.iter().zip(&view.strides).map(|(&index, stride)| index as u64 * stride).sum::<u64>();
+        match &mut window.body {
+            Body::View(view) if !shape.contains(&0) => view.offset += shape::offset(corner, &view.strides),
+            Body::Tiles(tiles) => *tiles = tiles.iter().filter_map(|tile| tile.window(corner, shape)).collect(),
+            _ => {}
         }
         window
+    }
+
+    pub(crate) fn slice(&self, axis: usize, range: Range<usize>) -> Result<Self> {
+        self.check_whole_bytes()?;
+        if range.start > range.end || range.end > self.axis_len(axis)? {
+            return Err(invalid!("{range:?} is outside axis {axis} of {:?}", self.shape).at_tensor(&self.name));
+        }
+        let (mut corner, mut shape) = (vec![0; self.shape.len()], self.shape.clone());
+        (corner[axis], shape[axis]) = (range.start, range.len());
+        Ok(self.window(&corner, &shape))
+    }
+
+    pub(crate) fn axis_len(&self, axis: usize) -> Result<usize> {
+        let len = self.shape.get(axis).copied();
+        len.ok_or_else(|| invalid!("the shape {:?} has no axis {axis}", self.shape).at_tensor(&self.name))
     }
 
     /// Axis `i` of the result is axis `order[i]` of this tensor.
@@ -54,10 +76,64 @@ impl Tensor {
         }
         self.check_whole_bytes()?;
         self.shape = shape::permuted(&self.shape, order);
-        if let Body::View(view) = &mut self.body {
-            view.strides = shape::permuted(&view.strides, order);
+        match &mut self.body {
+            Body::View(view) => view.strides = shape::permuted(&view.strides, order),
+            Body::Tiles(tiles) => {
+                let permute = |Tile { corner, tensor }: &Tile| {
+                    Ok(Tile { corner: shape::permuted(corner, order), tensor: tensor.clone().permute(order)? })
+                };
+                *tiles = tiles.iter().map(permute).collect::<Result<_>>()?;
+            }
+            Body::Packed(_) | Body::Unreadable(_) => {}
         }
         Ok(self)
+    }
+
+    /// The same row-major values in another shape.
+    pub(crate) fn reshape(mut self, shape: Box<[usize]>) -> Result<Self> {
+        if shape::byte_len(self.dtype, &shape).ok().map(|len| len as u64) != Some(self.byte_len()) {
+            return Err(invalid!("{:?} can't be reshaped to {shape:?}", self.shape).at_tensor(&self.name));
+        }
+        match &mut self.body {
+            Body::View(view) if shape::is_dense(&self.shape, &view.strides, view.stored.width()) => {
+                view.strides = shape::row_major(&shape, view.stored.width());
+            }
+            Body::View(_) | Body::Tiles(_) => {
+                self.body = Self::whole(Storage::new(Content::Values(self.clone())), self.dtype, shape.clone()).body;
+            }
+            Body::Packed(_) | Body::Unreadable(_) => {}
+        }
+        Ok(Self { shape, ..self })
+    }
+
+    /// One tensor of `parts`, end to end along `axis`.
+    pub(crate) fn join(parts: &[Self], axis: usize) -> Result<Self> {
+        let first = parts.first().ok_or_else(|| invalid!("there is nothing to join"))?;
+        let (mut shape, mut tiles) = (first.shape.clone(), Vec::new());
+        let mut corner: Box<[usize]> = vec![0; shape.len()].into();
+        for part in parts {
+            part.check_whole_bytes()?;
+            let (len, _) = (part.axis_len(axis)?, first.axis_len(axis)?);
+            shape[axis] = len;
+            if part.dtype != first.dtype || part.shape != shape {
+                let (this, other) = ((part.dtype, &part.shape), (&first.name, first.dtype, &first.shape));
+                let misfit =
+                    invalid!("{} {:?} can't be joined to `{}`, {} {:?}", this.0, this.1, other.0, other.1, other.2);
+                return Err(misfit.at_tensor(&part.name));
+            }
+            tiles.push(Tile { corner: corner.clone(), tensor: part.clone() });
+            corner[axis] = corner[axis].saturating_add(len);
+        }
+        shape[axis] = corner[axis];
+        Self::tiled(first.dtype, shape, tiles)
+    }
+
+    /// The tiles must be of this type, and cover the shape exactly.
+    pub(crate) fn tiled(dtype: DType, shape: Box<[usize]>, mut tiles: Vec<Tile>) -> Result<Self> {
+        shape::byte_len(dtype, &shape)?;
+        tiles.retain(|tile| tile.tensor.element_count() > 0);
+        let unreadable = tiles.iter().find_map(|tile| tile.tensor.check_readable().err());
+        Ok(Self::new(dtype, shape, unreadable.map_or_else(|| Body::Tiles(tiles.into()), Body::Unreadable)))
     }
 
     fn check_whole_bytes(&self) -> Result<()> {
@@ -81,5 +157,20 @@ impl Tensor {
             let twin = original.storage.twin.as_ref().unwrap_or(&original.storage).clone();
             view.storage = Arc::new(Storage { content: view.storage.content.clone(), twin: Some(twin) });
         }
+    }
+}
+
+impl Tile {
+    /// The part of this tile that lies in a box, placed relative to the box.
+    fn window(&self, corner: &[usize], shape: &[usize]) -> Option<Self> {
+        let (mut inside_tile, mut inside_box, mut extent) = (Vec::new(), Vec::new(), Vec::new());
+        for (axis, (&tile_start, &box_start)) in self.corner.iter().zip(corner).enumerate() {
+            let start = tile_start.max(box_start);
+            let end = (tile_start + self.tensor.shape[axis]).min(box_start + shape[axis]);
+            extent.push(end.checked_sub(start).filter(|&len| len > 0)?);
+            inside_tile.push(start - tile_start);
+            inside_box.push(start - box_start);
+        }
+        Some(Self { corner: inside_box.into(), tensor: self.tensor.window(&inside_tile, &extent) })
     }
 }

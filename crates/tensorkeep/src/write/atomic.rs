@@ -20,20 +20,25 @@ pub(crate) struct AtomicFile {
 }
 
 impl AtomicFile {
-    pub(crate) fn create(path: &Path, overwrite: bool) -> Result<Self> {
+    /// Refuses a path that must not be replaced.
+    pub(crate) fn check(path: &Path, overwrite: bool) -> Result<()> {
         if !overwrite && path.symlink_metadata().is_ok() {
             return Err(ErrorKind::AlreadyExists.into());
         }
-        let replaced = path.metadata().ok();
-        if replaced.as_ref().is_some_and(|replaced| !replaced.is_file()) {
-            return Err(invalid!("it exists, and is not a regular file"));
+        match path.metadata() {
+            Ok(replaced) if !replaced.is_file() => Err(invalid!("it exists, and is not a regular file")),
+            _ => Ok(()),
         }
+    }
+
+    pub(crate) fn create(path: &Path, overwrite: bool) -> Result<Self> {
+        Self::check(path, overwrite)?;
         // Created like any other file, so that the umask decides its permissions.
         let create = |path: &Path| File::create_new(path);
         let temporary: NamedTempFile =
             tempfile::Builder::new().prefix(".tensorkeep-").suffix(".tmp").make_in(folder_of(path), create)?;
         let (file, temporary) = temporary.into_parts();
-        if let Some(replaced) = replaced {
+        if let Ok(replaced) = path.metadata() {
             file.set_permissions(replaced.permissions())?;
         }
         Ok(Self { file: BufWriter::with_capacity(256 << 10, file), temporary, path: path.into(), overwrite })

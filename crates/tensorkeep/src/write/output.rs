@@ -68,21 +68,22 @@ impl Sink for Vec<u8> {
 }
 
 pub(crate) struct Output<'a> {
-    sink: &'a mut dyn Sink,
+    /// None in a dry run, which only counts.
+    sink: Option<&'a mut dyn Sink>,
     report: &'a dyn Fn(Progress),
     progress: Progress,
     pub(crate) saved: Saved,
 }
 
 impl<'a> Output<'a> {
-    pub(crate) fn new(sink: &'a mut dyn Sink, checkpoint: &Checkpoint, report: &'a dyn Fn(Progress)) -> Self {
+    pub(crate) fn new(sink: Option<&'a mut dyn Sink>, checkpoint: &Checkpoint, report: &'a dyn Fn(Progress)) -> Self {
         let total = checkpoint.tensors().iter().map(Tensor::byte_len).sum();
         Self { sink, report, progress: Progress { done: 0, total }, saved: Saved::default() }
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.saved.bytes += bytes.len() as u64;
-        self.sink.append(bytes)
+        self.sink.as_mut().map_or(Ok(()), |sink| sink.append(bytes))
     }
 
     /// Writes zeros up to the next multiple of `alignment`, which is at most 256.
@@ -92,6 +93,11 @@ impl<'a> Output<'a> {
 
     /// Streams the tensors' values, each from a multiple of `alignment`.
     pub(crate) fn write_tensors(&mut self, tensors: &[&Tensor], alignment: u64) -> Result<()> {
+        if self.sink.is_none() {
+            let after = |end: u64, tensor: &&Tensor| end.next_multiple_of(alignment) + tensor.byte_len();
+            self.saved.bytes = tensors.iter().fold(self.saved.bytes, after);
+            return Ok(());
+        }
         self.saved.overflows += read::stream(tensors, |Chunk { start, bytes, .. }| {
             if start == 0 {
                 self.pad_to(alignment)?;
@@ -117,7 +123,9 @@ pub(crate) fn check_dtypes(
         let dtype = tensor.dtype;
         holds(dtype).map_err(|instead| {
             match instead {
-                Some(cast) => unsupported!("{format} can't hold {dtype} values; cast them to {cast}"),
+                Some(cast) => unsupported!(
+                    "{format} can't hold {dtype} values; cast them to {cast}, as `--cast {dtype}={cast}` does"
+                ),
                 None => {
                     unsupported!("{format} can't hold {dtype} values; leave the tensor out, or choose another format")
                 }

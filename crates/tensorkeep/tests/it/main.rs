@@ -2,9 +2,15 @@
 #![cfg(feature = "pytorch")]
 
 mod bad_input;
+mod casts;
 mod conformance;
 mod laziness;
 mod limits;
+mod modules;
+mod records;
+mod reports;
+mod rules;
+mod rules_file;
 mod saving;
 mod stored_metadata;
 mod support;

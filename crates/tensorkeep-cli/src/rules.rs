@@ -1,0 +1,78 @@
+//! The flags that make rules.
+
+use std::path::PathBuf;
+
+use tensorkeep::{Cast, DType, Result, Rules};
+
+/// They apply in the order of these fields, whatever their order on the command line.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Rules, applied in this order")]
+pub(crate) struct RuleFlags {
+    /// Keep the tensors under PATH, such as `state_dict`, and take it off their names
+    #[arg(long, value_name = "PATH")]
+    subtree: Option<String>,
+
+    /// Take PREFIX off the names that start with it
+    #[arg(long, value_name = "PREFIX")]
+    strip_prefix: Vec<String>,
+
+    /// Keep only the tensors that match one of these globs
+    #[arg(long, value_name = "GLOB")]
+    keep: Vec<String>,
+
+    /// Leave out the tensors that match
+    #[arg(long, value_name = "GLOB")]
+    drop: Vec<String>,
+
+    /// Replace each match of a regex in the names; `$1` is its first group
+    #[arg(long, num_args = 2, value_names = ["REGEX", "TO"])]
+    rename: Vec<String>,
+
+    /// Put PREFIX before every name
+    #[arg(long, value_name = "PREFIX")]
+    add_prefix: Option<String>,
+
+    /// Transpose the matrices that match
+    #[arg(long, value_name = "GLOB")]
+    transpose: Vec<String>,
+
+    /// Apply the rules in a TOML file
+    #[arg(long, value_name = "FILE")]
+    rules: Vec<PathBuf>,
+
+    /// Cast every float tensor, as in `bf16`, or the tensors of one type, as in `i64=i32`
+    #[arg(long, value_name = "[FROM=]TO", value_parser = parse_cast)]
+    cast: Vec<Cast>,
+
+    /// Leave normalization layers out of the cast
+    #[arg(long, requires = "cast")]
+    spare_norms: bool,
+}
+
+impl RuleFlags {
+    pub(crate) fn rules(&self) -> Result<Rules> {
+        let mut rules = self.subtree.iter().fold(Rules::new(), Rules::subtree);
+        rules = self.strip_prefix.iter().fold(rules, Rules::strip_prefix);
+        rules = match &self.keep[..] {
+            [] => rules,
+            [glob] => rules.keep(glob.as_str()),
+            globs => rules.keep(format!("{{{}}}", globs.join(","))),
+        };
+        rules = self.drop.iter().cloned().fold(rules, Rules::drop);
+        rules = self.rename.as_chunks().0.iter().fold(rules, |rules, [from, to]| rules.rename(from, to));
+        rules = self.add_prefix.iter().fold(rules, Rules::add_prefix);
+        rules = self.transpose.iter().cloned().fold(rules, Rules::transpose);
+        for file in &self.rules {
+            rules = rules.then(Rules::load(file)?);
+        }
+        let casts = self.cast.iter().cloned().map(|cast| if self.spare_norms { cast.spare_norms() } else { cast });
+        Ok(casts.fold(rules, Rules::cast))
+    }
+}
+
+fn parse_cast(text: &str) -> Result<Cast> {
+    Ok(match text.split_once('=') {
+        Some((from, to)) => Cast::to(to.parse()?).only_from(from.parse()?),
+        None => Cast::to(text.parse::<DType>()?).floats_only(),
+    })
+}

@@ -1,0 +1,242 @@
+//! What each rule does.
+
+use alloc::{
+    boxed::Box,
+    format,
+    string::{String, ToString},
+    vec,
+    vec::Vec,
+};
+use core::mem;
+
+use hashbrown::HashMap;
+
+use super::{
+    builder::Rules,
+    names::{Rewrite, renumbered},
+    pattern::Pattern,
+    rule::Rule,
+};
+use crate::{
+    changes::{Change, Changes},
+    checkpoint::Checkpoint,
+    error::{Error, ErrorKind, Result, invalid},
+    tensor::Tensor,
+};
+
+impl Checkpoint {
+    /// The checkpoint that `rules` make of this one. Nothing is read: they become part of the one pass that reads.
+    ///
+    /// A bad pattern, a rule that doesn't fit a tensor that it matches, and two tensors with one name are errors. A
+    /// rule that matches nothing is not, and is listed in [`changes`](Self::changes) and in the report of a load.
+    pub fn apply(&self, rules: &Rules) -> Result<Self> {
+        let item =
+            |(index, tensor): (usize, &Tensor)| Item { tensor: tensor.clone(), sources: vec![index], reshaped: false };
+        let mut items = Items(self.tensors().iter().enumerate().map(item).collect());
+        let mut idle_rules = self.changes.idle_rules.clone();
+        for rule in &rules.0 {
+            if !items.apply(rule).map_err(|error| in_rule(&error, rule, None))? {
+                idle_rules.push(rule.to_string());
+            }
+        }
+
+        let old = self.tensors();
+        let mut result = self.emptied();
+        let mut changes = Changes { idle_rules, ..Changes::default() };
+        let mut kept = vec![false; old.len()];
+        for Item { tensor, sources, reshaped } in items.0 {
+            sources.iter().for_each(|&source| kept[source] = true);
+            let cast = sources.iter().any(|&source| old[source].dtype != tensor.dtype);
+            let sources = sources.iter().map(|&source| old[source].name().into()).collect();
+            let change = Change { name: tensor.name().into(), sources, cast, reshaped };
+            result.push(tensor).map_err(|_| clash(&changes.tensors, &change))?;
+            changes.tensors.push(change);
+        }
+        changes.dropped =
+            old.iter().zip(kept).filter(|(_, kept)| !kept).map(|(tensor, _)| tensor.name().into()).collect();
+        result.changes = changes.into();
+        Ok(result)
+    }
+}
+
+fn in_rule(error: &Error, rule: &Rule, line: Option<usize>) -> Error {
+    let problem = format!("in the rule `{rule}`: {}", error.kind());
+    Error::from(ErrorKind::Rule { line, problem }).at_tensor(error.tensor().unwrap_or_default())
+}
+
+/// Finds what is wrong with a rule whatever the tensors are, such as a bad pattern.
+pub(super) fn check(rule: &Rule, line: usize) -> Result<()> {
+    Items(Vec::new()).apply(rule).map(drop).map_err(|error| in_rule(&error, rule, Some(line)))
+}
+
+fn clash(earlier: &[Change], later: &Change) -> Error {
+    let first = earlier.iter().find(|change| change.name == later.name).unwrap_or(later);
+    let [first, second] = [first, later].map(|change| change.sources.join(" + "));
+    Error::from(ErrorKind::NameClash { first, second }).at_tensor(&later.name)
+}
+
+/// A tensor on its way through the rules.
+#[derive(Clone)]
+struct Item {
+    tensor: Tensor,
+    /// The places in the old checkpoint of the tensors that it was made from.
+    sources: Vec<usize>,
+    reshaped: bool,
+}
+
+struct Items(Vec<Item>);
+
+/// Each method returns whether its rule matched anything.
+impl Items {
+    fn apply(&mut self, rule: &Rule) -> Result<bool> {
+        match rule {
+            Rule::Subtree(path) => {
+                let prefix = format!("{}.", path.trim_end_matches('.'));
+                self.0.retain(|item| item.tensor.name.starts_with(&prefix));
+                Ok(self.rename(|name| name.strip_prefix(&prefix).map(String::from)))
+            }
+            Rule::Keep(pattern) => self.select(pattern, true),
+            Rule::Drop(pattern) => self.select(pattern, false),
+            Rule::StripPrefix(prefix) => Ok(self.rename(|name| name.strip_prefix(prefix).map(String::from))),
+            Rule::AddPrefix(prefix) => Ok(self.rename(|name| Some(format!("{prefix}{name}")))),
+            Rule::Rename { from, to } => Rewrite::new(from, to).map(|rewrite| self.rename(|name| rewrite.apply(name))),
+            Rule::Renumber(lists) => {
+                let names: Vec<_> = self.0.iter().map(|item| item.tensor.name()).collect();
+                let mut names = renumbered(&names, &lists.compile()?).into_iter();
+                Ok(self.rename(|_| names.next().flatten()))
+            }
+            Rule::Cast(cast) => {
+                let taken = cast.select(self.0.iter().map(|item| &item.tensor))?;
+                for (item, _) in self.0.iter_mut().zip(&taken).filter(|(_, taken)| **taken) {
+                    item.tensor = item.tensor.clone().cast(cast.to)?;
+                }
+                Ok(taken.contains(&true))
+            }
+            Rule::Transpose(pattern) => {
+                self.rearrange(pattern, |tensor| (tensor.shape.len() == 2).then(|| tensor.clone().permute(&[1, 0])))
+            }
+            Rule::Permute { matching, axes } => self.rearrange(matching, |tensor| Some(tensor.clone().permute(axes))),
+            Rule::Reshape { matching, shape } => {
+                resolve_shape(shape, 0)?;
+                let reshape = |tensor: &Tensor| tensor.clone().reshape(resolve_shape(shape, tensor.element_count())?);
+                self.rearrange(matching, |tensor| Some(reshape(tensor)))
+            }
+            &Rule::Slice { ref matching, axis, start, end } => {
+                let slice = |tensor: &Tensor| tensor.slice(axis, start..end.map_or_else(|| tensor.axis_len(axis), Ok)?);
+                self.rearrange(matching, |tensor| Some(slice(tensor)))
+            }
+            Rule::Split { from, axis, to, sizes } => self.split(from, *axis, to, sizes.as_deref()),
+            Rule::Join { from, axis, to } => self.join(from, *axis, to),
+            Rule::Tie { name, to } => Ok(self.tie(name, to)),
+        }
+    }
+
+    fn select(&mut self, pattern: &Pattern, keep: bool) -> Result<bool> {
+        let (matcher, before) = (pattern.compile()?, self.0.len());
+        self.0.retain(|item| matcher.matches(item.tensor.name()) == keep);
+        Ok(if keep { !self.0.is_empty() } else { self.0.len() < before })
+    }
+
+    fn rename(&mut self, mut new_name: impl FnMut(&str) -> Option<String>) -> bool {
+        let mut matched = false;
+        for Item { tensor, .. } in &mut self.0 {
+            if let Some(name) = new_name(&tensor.name) {
+                (tensor.name, matched) = (name.into(), true);
+            }
+        }
+        matched
+    }
+
+    fn rearrange(&mut self, pattern: &Pattern, change: impl Fn(&Tensor) -> Option<Result<Tensor>>) -> Result<bool> {
+        let (matcher, mut matched) = (pattern.compile()?, false);
+        for item in self.0.iter_mut().filter(|item| matcher.matches(item.tensor.name())) {
+            if let Some(tensor) = change(&item.tensor) {
+                (item.tensor, item.reshaped, matched) = (tensor?, true, true);
+            }
+        }
+        Ok(matched)
+    }
+
+    fn split(&mut self, from: &str, axis: usize, to: &[String], sizes: Option<&[usize]>) -> Result<bool> {
+        if to.is_empty() || sizes.is_some_and(|sizes| sizes.len() != to.len()) {
+            return Err(invalid!("it needs at least one new name, and as many sizes as names"));
+        }
+        let rewrites = to.iter().map(|to| Rewrite::new(from, to)).collect::<Result<Vec<_>>>()?;
+        let mut matched = false;
+        for item in mem::take(&mut self.0) {
+            let whole = &item.tensor;
+            let Some(names) = rewrites.iter().map(|rewrite| rewrite.apply(&whole.name)).collect::<Option<Vec<_>>>()
+            else {
+                self.0.push(item);
+                continue;
+            };
+            let len = whole.axis_len(axis)?;
+            let sizes = sizes.map_or_else(|| vec![len / to.len(); to.len()], Vec::from);
+            if sizes.iter().try_fold(0usize, |sum, &size| sum.checked_add(size)) != Some(len) {
+                return Err(invalid!("parts of {sizes:?} don't add up to axis {axis} of {:?}", whole.shape)
+                    .at_tensor(&whole.name));
+            }
+            let mut start = 0;
+            for (name, size) in names.into_iter().zip(sizes) {
+                let tensor = Tensor { id: None, ..whole.slice(axis, start..start + size)?.named(name) };
+                self.0.push(Item { tensor, sources: item.sources.clone(), reshaped: true });
+                start += size;
+            }
+            matched = true;
+        }
+        Ok(matched)
+    }
+
+    fn join(&mut self, from: &[String], axis: usize, to: &str) -> Result<bool> {
+        let rewrites = from.iter().map(|from| Rewrite::new(from, to)).collect::<Result<Vec<_>>>()?;
+        // Each joined tensor takes the place of the first of its parts.
+        let mut groups: Vec<(usize, String, Vec<Option<Item>>)> = Vec::new();
+        let mut group_of = HashMap::new();
+        for item in mem::take(&mut self.0) {
+            let found =
+                rewrites.iter().enumerate().find_map(|(part, rewrite)| Some((part, rewrite.apply(&item.tensor.name)?)));
+            let Some((part, name)) = found else {
+                self.0.push(item);
+                continue;
+            };
+            let group = *group_of.entry(name.clone()).or_insert(groups.len());
+            if group == groups.len() {
+                groups.push((self.0.len(), name, vec![None; from.len()]));
+                self.0.push(item.clone());
+            }
+            if let Some(other) = groups[group].2[part].replace(item) {
+                return Err(
+                    invalid!("another tensor takes its place in `{}`", groups[group].1).at_tensor(&other.tensor.name)
+                );
+            }
+        }
+        for (place, name, parts) in &groups {
+            let present = parts.iter().zip(from).map(|(part, regex)| {
+                part.as_ref().ok_or_else(|| invalid!("none of its parts matches `{regex}`").at_tensor(name))
+            });
+            let parts = present.collect::<Result<Vec<_>>>()?;
+            let tensor = Tensor::join(&parts.iter().map(|part| part.tensor.clone()).collect::<Vec<_>>(), axis)?;
+            let sources = parts.iter().flat_map(|part| part.sources.iter().copied()).collect();
+            self.0[*place] = Item { tensor: tensor.named(name.as_str()), sources, reshaped: true };
+        }
+        Ok(!groups.is_empty())
+    }
+
+    fn tie(&mut self, name: &str, to: &str) -> bool {
+        let find = |name| self.0.iter().find(|item| item.tensor.name() == name);
+        let Some(original) = find(to).cloned() else { return false };
+        if find(name).is_none() {
+            self.0.push(Item { tensor: original.tensor.named(name), ..original });
+        }
+        true
+    }
+}
+
+/// `shape` with its -1, if it has one, made the length that gives `count` elements.
+fn resolve_shape(shape: &[isize], count: usize) -> Result<Box<[usize]>> {
+    if shape.iter().any(|&len| len < -1) || shape.iter().filter(|&&len| len == -1).count() > 1 {
+        return Err(invalid!("a shape may have one -1, and no other negative length"));
+    }
+    let known = shape.iter().fold(1usize, |product, len| product.saturating_mul(len.unsigned_abs()));
+    Ok(shape.iter().map(|&len| usize::try_from(len).unwrap_or(count.checked_div(known).unwrap_or(0))).collect())
+}

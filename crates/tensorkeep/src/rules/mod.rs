@@ -1,0 +1,15 @@
+//! From one checkpoint to another: select, rename, cast and rearrange, without reading anything.
+
+mod apply;
+mod builder;
+mod cast;
+#[cfg(feature = "toml")]
+mod file;
+mod names;
+mod pattern;
+mod rule;
+
+pub use builder::Rules;
+pub use cast::Cast;
+pub(crate) use pattern::Matcher;
+pub use pattern::Pattern;

@@ -1,0 +1,92 @@
+//! One rule, as data. Its serde form is version 1 of the rules file.
+
+use alloc::{format, string::String, vec::Vec};
+use core::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    cast::Cast,
+    pattern::{Literal, Pattern},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(super) enum Rule {
+    Subtree(String),
+    Keep(Pattern),
+    Drop(Pattern),
+    StripPrefix(String),
+    AddPrefix(String),
+    Rename {
+        from: String,
+        to: String,
+    },
+    Renumber(Pattern),
+    Cast(Cast),
+    Transpose(Pattern),
+    Permute {
+        matching: Pattern,
+        axes: Vec<usize>,
+    },
+    Reshape {
+        matching: Pattern,
+        shape: Vec<isize>,
+    },
+    Slice {
+        matching: Pattern,
+        axis: usize,
+        #[serde(default)]
+        start: usize,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        end: Option<usize>,
+    },
+    Split {
+        from: String,
+        axis: usize,
+        to: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        sizes: Option<Vec<usize>>,
+    },
+    Join {
+        from: Vec<String>,
+        axis: usize,
+        to: String,
+    },
+    Tie {
+        name: String,
+        to: String,
+    },
+}
+
+/// As the call on `Rules` that makes it.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Subtree(path) => write!(f, "subtree({path:?})"),
+            Self::Keep(pattern) => write!(f, "keep({pattern})"),
+            Self::Drop(pattern) => write!(f, "drop({pattern})"),
+            Self::StripPrefix(prefix) => write!(f, "strip_prefix({prefix:?})"),
+            Self::AddPrefix(prefix) => write!(f, "add_prefix({prefix:?})"),
+            Self::Rename { from, to } => write!(f, "rename({}, {to:?})", Literal(from)),
+            Self::Renumber(pattern) => write!(f, "renumber({pattern})"),
+            Self::Cast(cast) => write!(f, "cast({cast})"),
+            Self::Transpose(pattern) => write!(f, "transpose({pattern})"),
+            Self::Permute { matching, axes } => write!(f, "permute({matching}, {axes:?})"),
+            Self::Reshape { matching, shape } => write!(f, "reshape({matching}, {shape:?})"),
+            Self::Slice { matching, axis, start, end: None } => write!(f, "slice({matching}, {axis}, {start}..)"),
+            Self::Slice { matching, axis, start, end: Some(end) } => {
+                write!(f, "slice({matching}, {axis}, {start}..{end})")
+            }
+            Self::Split { from, axis, to, sizes: None } => write!(f, "split({}, {axis}, {to:?})", Literal(from)),
+            Self::Split { from, axis, to, sizes: Some(sizes) } => {
+                write!(f, "split_sized({}, {axis}, {:?})", Literal(from), to.iter().zip(sizes).collect::<Vec<_>>())
+            }
+            Self::Join { from, axis, to } => {
+                let from: Vec<_> = from.iter().map(|regex| format!("{}", Literal(regex))).collect();
+                write!(f, "join([{}], {axis}, {to:?})", from.join(", "))
+            }
+            Self::Tie { name, to } => write!(f, "tie({name:?}, {to:?})"),
+        }
+    }
+}
