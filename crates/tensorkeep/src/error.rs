@@ -142,7 +142,7 @@ pub enum ErrorKind {
     },
 
     /// The tensor was saved from PyTorch's meta device.
-    #[error("it is a meta tensor, saved with a shape but no data; leave it out")]
+    #[error("it is a meta tensor, saved with a shape but no data; leave it out, as `--drop` does")]
     NoData,
 
     /// The file was written to after it was opened.

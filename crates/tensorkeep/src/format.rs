@@ -14,12 +14,26 @@ pub enum Format {
     PyTorchLegacy,
     /// The TAR archive of PyTorch before 0.1.10.
     PyTorchTar,
+    /// What `torch.jit.save` writes.
+    TorchScript,
+    /// A folder that `torch.distributed.checkpoint` wrote.
+    PyTorchDistributed,
     /// What `pickle.dump` writes.
     Pickle,
     /// Hugging Face's safetensors.
     Safetensors,
     /// Burn's burnpack (.bpk).
     Burnpack,
+    /// A MessagePack or JSON record of Burn up to 0.21.
+    BurnRecord,
+    /// A folder of shards with an index, as `transformers` writes. It is written with safetensors shards.
+    Sharded,
+    /// One NumPy array (.npy).
+    Npy,
+    /// A zip of NumPy arrays (.npz).
+    Npz,
+    /// llama.cpp's GGUF.
+    Gguf,
 }
 
 impl fmt::Display for Format {
@@ -28,6 +42,13 @@ impl fmt::Display for Format {
             Self::PyTorchZip => "pytorch-zip",
             Self::PyTorchLegacy => "pytorch-legacy",
             Self::PyTorchTar => "pytorch-tar",
+            Self::TorchScript => "torchscript",
+            Self::PyTorchDistributed => "pytorch-distributed",
+            Self::BurnRecord => "burn-record",
+            Self::Sharded => "sharded",
+            Self::Npy => "npy",
+            Self::Npz => "npz",
+            Self::Gguf => "gguf",
             Self::Pickle => "pickle",
             Self::Safetensors => "safetensors",
             Self::Burnpack => "burnpack",

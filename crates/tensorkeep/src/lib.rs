@@ -17,12 +17,18 @@
 //!
 //! - `std`: files, threads and memory maps. Without it the crate is `no_std` with `alloc`, and still has modules,
 //!   records and rules, and safetensors and burnpack as bytes.
-//! - `pytorch`: PyTorch's containers and plain pickles.
+//! - `pytorch`: PyTorch's files and distributed checkpoints, and plain pickles.
+//! - `numpy`, `gguf`: those formats.
+//! - `burn-records`: the .mpk and .json records of Burn up to 0.21.
+//! - `archives`: gzip around any format. The formats that come in zip files turn it on.
 //! - `toml`: rules files.
 //! - `ndarray`: `ndarray` arrays as parameters.
 #![cfg_attr(not(feature = "std"), no_std)]
 // Helpers that only some formats use are checked in the build that has every format.
-#![cfg_attr(not(feature = "pytorch"), allow(dead_code, unused_imports, unused_macros))]
+#![cfg_attr(
+    not(all(feature = "burn-records", feature = "gguf", feature = "numpy", feature = "pytorch")),
+    allow(dead_code, unused_imports, unused_macros)
+)]
 
 extern crate alloc;
 
@@ -79,7 +85,7 @@ pub use crate::{
     rules::{Cast, Pattern, Rules},
     save::SaveOptions,
     source::Source,
-    tensor::Tensor,
+    tensor::{Encoding, Tensor},
     value::Value,
     write::{Omission, Progress, Saved},
 };

@@ -10,7 +10,7 @@ use crate::{
     checkpoint::Checkpoint,
     error::Result,
     formats::{
-        burnpack,
+        burn::burnpack,
         detect::{Container, detect},
         opening::Opening,
         safetensors,
@@ -91,6 +91,10 @@ fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     match detect(file)? {
         Container::Safetensors => safetensors::read(file, opening),
         Container::Burnpack => burnpack::read(file, opening),
+        #[cfg(feature = "burn-records")]
+        Container::BurnRecord => crate::formats::burn::record::read(file, opening),
+        #[cfg(feature = "gguf")]
+        Container::Gguf => crate::formats::gguf::read(file, opening),
         #[cfg(feature = "pytorch")]
         Container::Zip => pytorch::read_zip(file, opening),
         #[cfg(feature = "pytorch")]

@@ -9,7 +9,7 @@ use crate::{
     checkpoint::Checkpoint,
     error::{Result, unsupported},
     format::Format,
-    formats::{burnpack, safetensors},
+    formats::{burn::burnpack, safetensors},
     write::{Output, Progress, Saved, Sink},
 };
 

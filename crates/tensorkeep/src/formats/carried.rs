@@ -42,13 +42,13 @@ struct Carried<V> {
 
 /// What the format stores in fields of its own.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Native {
-    pub(super) ids: bool,
-    pub(super) values: bool,
+pub(crate) struct Native {
+    pub(crate) ids: bool,
+    pub(crate) values: bool,
 }
 
 /// The metadata to write for `checkpoint`. Adds what can't be carried to `omitted`.
-pub(super) fn pack(
+pub(crate) fn pack(
     checkpoint: &Checkpoint,
     native: Native,
     omitted: &mut Vec<Omission>,
@@ -97,14 +97,14 @@ fn fitting(values: &Value, omitted: &mut Vec<Omission>) -> Result<Value> {
     kept.filter_map(Result::transpose).collect::<Result<_>>().map(Value::Map)
 }
 
-pub(super) fn to_json(value: &impl Serialize) -> Result<String> {
+pub(crate) fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|error| invalid!("{error}"))
 }
 
 /// Gives `checkpoint` the file's `metadata`, and whatever our key in it carries. Returns whether the key was there.
 ///
 /// Names that the file no longer has are passed over: other tools copy metadata onto changed weights.
-pub(super) fn unpack(checkpoint: &mut Checkpoint, mut metadata: BTreeMap<String, String>) -> Result<bool> {
+pub(crate) fn unpack(checkpoint: &mut Checkpoint, mut metadata: BTreeMap<String, String>) -> Result<bool> {
     let json = metadata.remove(KEY);
     checkpoint.metadata = metadata;
     let Some(json) = json else { return Ok(false) };
@@ -122,7 +122,7 @@ pub(super) fn unpack(checkpoint: &mut Checkpoint, mut metadata: BTreeMap<String,
     Ok(true)
 }
 
-pub(super) fn tie(checkpoint: &mut Checkpoint, names: &[impl AsRef<str>]) {
+pub(crate) fn tie(checkpoint: &mut Checkpoint, names: &[impl AsRef<str>]) {
     let Some(original) = names.iter().find_map(|name| checkpoint.get(name.as_ref())).cloned() else { return };
     for name in names {
         if let Some(tensor) = checkpoint.get_mut(name.as_ref()) {
@@ -147,6 +147,6 @@ fn parse(json: &str) -> Result<Carried<Json<Value>>> {
 }
 
 /// Whether we wrote the file that has this metadata.
-pub(super) fn is_in(metadata: &BTreeMap<String, String>) -> bool {
+pub(crate) fn is_in(metadata: &BTreeMap<String, String>) -> bool {
     metadata.contains_key(KEY)
 }

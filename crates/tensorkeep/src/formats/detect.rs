@@ -1,5 +1,6 @@
 //! Telling what a file is from its first bytes.
 
+use super::burn::signature;
 use crate::{
     error::{ErrorKind, Result},
     source::Window,
@@ -13,6 +14,8 @@ const HEAD: u64 = 512;
 pub(crate) enum Container {
     Safetensors,
     Burnpack,
+    BurnRecord,
+    Gguf,
     Zip,
     Tar,
     /// One pickle, or the several of a legacy PyTorch file.
@@ -22,7 +25,6 @@ pub(crate) enum Container {
 const OTHER_KINDS: &[(usize, &[u8], &str)] = &[
     (0, b"\x1f\x8b", "a gzip file; unpack it first"),
     (0, b"\x93NUMPY", "a NumPy .npy array"),
-    (0, b"GGUF", "a GGUF file"),
     (0, b"\x89HDF\r\n", "an HDF5 file, as Keras saves; export the weights to safetensors"),
     (4, b"TFL3", "a TensorFlow Lite model"),
     (0, b"7z\xbc\xaf", "a 7-Zip archive; unpack it first"),
@@ -52,6 +54,8 @@ fn container(head: &[u8]) -> Option<Container> {
         // First, since the length of its header can look like the start of anything else.
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Container::Safetensors,
         [b'N', b'R', b'U', b'B', ..] => Container::Burnpack,
+        [b'G', b'G', b'U', b'F', ..] => Container::Gguf,
+        _ if signature::is_record(head) => Container::BurnRecord,
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Container::Zip,
         _ if has(head, 257, b"ustar") => Container::Tar,
         [0x80, 2..=5, ..] => Container::Pickle,
@@ -81,6 +85,13 @@ fn refusal(head: &[u8]) -> ErrorKind {
     let looks_like = match (known, text) {
         _ if head.is_empty() => return ErrorKind::Empty,
         _ if text.starts_with(b"version https://git-lfs") => return ErrorKind::LfsPointer,
+        _ if signature::is_bincode(head) => {
+            return ErrorKind::Unsupported(
+                "this is a Burn record in bincode, which has no names or shapes of its own; load it with the Burn \
+                 version and model that saved it, and save it again with `NamedMpkFileRecorder`"
+                    .into(),
+            );
+        }
         (Some(&(.., kind)), _) => Some(kind),
         (_, [b'<', ..]) if is_text => return ErrorKind::WebPage,
         (_, [b'{' | b'[', ..]) if is_text => Some("JSON text"),

@@ -1,8 +1,10 @@
 //! One module a format: from bytes to a `Checkpoint`, and for some, back.
 
-pub(crate) mod burnpack;
+pub(crate) mod burn;
 mod carried;
 pub(crate) mod detect;
+#[cfg(feature = "gguf")]
+pub(crate) mod gguf;
 pub(crate) mod json_value;
 #[cfg(feature = "pytorch")]
 mod numpy;

@@ -33,9 +33,11 @@ impl Opening {
         checkpoint.push(tensor)
     }
 
-    /// Refuses tensors that are far larger than the `stored` bytes that they come from.
+    /// Refuses tensors that are far larger than the `stored` bytes that they come from. An encoding
+    /// bounds its own expansion.
     pub(crate) fn check_expansion<'a>(&self, tensors: impl IntoIterator<Item = &'a Tensor>, stored: u64) -> Result<()> {
-        let sizes = tensors.into_iter().filter(|tensor| tensor.has_data()).map(Tensor::byte_len);
+        let sizes =
+            tensors.into_iter().filter(|tensor| tensor.has_data() && tensor.encoding().is_none()).map(Tensor::byte_len);
         let excess = sizes.fold(0, u64::saturating_add).saturating_sub(stored.saturating_mul(FREE_EXPANSION));
         budget!(self.limits, expanded_bytes).spend(excess)
     }

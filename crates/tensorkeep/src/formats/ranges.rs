@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// A row-major tensor that must fill its range of `data` exactly.
-pub(super) fn tensor_at(data: &Window, (start, end): (u64, u64), dtype: DType, shape: &[usize]) -> Result<Tensor> {
+pub(crate) fn tensor_at(data: &Window, (start, end): (u64, u64), dtype: DType, shape: &[usize]) -> Result<Tensor> {
     let needed = shape::byte_len(dtype, shape)? as u64;
     if end.checked_sub(start) != Some(needed) {
         return Err(malformed!("{dtype} {shape:?} needs {needed} bytes, but lies at {start}..{end}"));
@@ -19,7 +19,7 @@ pub(super) fn tensor_at(data: &Window, (start, end): (u64, u64), dtype: DType, s
     Tensor::dense(Storage::stored(data.slice(start, needed)?, None), dtype, shape.into())
 }
 
-pub(super) fn check_disjoint<'a>(ranges: impl Iterator<Item = ((u64, u64), &'a str)>) -> Result<()> {
+pub(crate) fn check_disjoint<'a>(ranges: impl Iterator<Item = ((u64, u64), &'a str)>) -> Result<()> {
     let mut ranges: Vec<_> = ranges.filter(|((start, end), _)| start < end).collect();
     ranges.sort_unstable();
     match ranges.windows(2).find(|pair| pair[0].0.1 > pair[1].0.0) {

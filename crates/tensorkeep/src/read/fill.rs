@@ -6,10 +6,10 @@ use core::{cmp::Reverse, mem};
 use super::tally::Tally;
 use crate::{
     dtype::DType,
-    error::Result,
+    error::{Result, malformed},
     kernels::{self, Region},
     parallel, shape,
-    tensor::{Body, Content, Step, Tensor, Tile, View},
+    tensor::{Body, Content, Parts, Step, Tensor, Tile, View},
 };
 
 /// Bytes handled at a time: they stay in a core's own cache from the read to the last conversion.
@@ -201,11 +201,30 @@ impl Worker {
         match &pass.view.storage.content {
             Content::Stored { window, .. } => window.read_at(offset, output),
             Content::Values(tensor) => self.fill_range(tensor, pass.name, offset, output),
+            Content::Decoded(encoding) => {
+                let mut parts = PartReader { worker: self, parts: encoding.parts(), name: pass.name };
+                let first = offset / pass.view.stored.width() as u64;
+                encoding.decoder.iter().try_for_each(|decoder| decoder.decode(&mut parts, first, output))
+            }
             Content::Memory(data) => {
                 output.copy_from_slice(&data.as_bytes()[offset as usize..][..output.len()]);
                 Ok(())
             }
         }
+    }
+}
+
+struct PartReader<'a> {
+    worker: &'a mut Worker,
+    parts: &'a [Tensor],
+    name: &'a Arc<str>,
+}
+
+impl Parts for PartReader<'_> {
+    fn read(&mut self, part: usize, start: u64, output: &mut [u8]) -> Result<()> {
+        let part = self.parts.get(part).filter(|part| start.saturating_add(output.len() as u64) <= part.byte_len());
+        let part = part.ok_or_else(|| malformed!("its encoding needs more data than it has"))?;
+        self.worker.fill_range(part.unpacked(), self.name, start, output)
     }
 }
 

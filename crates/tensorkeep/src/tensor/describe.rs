@@ -1,12 +1,13 @@
 //! The parts of a tensor's description, and the checks that make it sound.
 
-use alloc::{boxed::Box, sync::Arc, vec::Vec};
+use alloc::{boxed::Box, string::String, sync::Arc, vec::Vec};
 use core::fmt;
 
+use super::decoder::Decoder;
 use crate::{
     data::TensorData,
     dtype::DType,
-    error::{Error, ErrorKind, Result},
+    error::{Error, ErrorKind, Result, unsupported},
     id::ParamId,
     shape,
     source::Window,
@@ -78,6 +79,41 @@ pub(crate) enum Content {
     Memory(TensorData),
     /// Another tensor's row-major values, for a reshape that strides can't express.
     Values(Tensor),
+    /// The row-major values that an encoding stands for.
+    Decoded(Arc<Encoding>),
+}
+
+/// How a quantized or sparse tensor is stored. Reading the tensor itself gives its dense, dequantized values.
+pub struct Encoding {
+    name: String,
+    parts: Vec<Tensor>,
+    /// None for a kind that can only be listed.
+    pub(crate) decoder: Option<Box<dyn Decoder>>,
+    shape: Box<[usize]>,
+    decoded_len: u64,
+}
+
+impl Encoding {
+    /// A short name for people, such as `Q4_K` or `sparse CSR`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The raw tensors, such as `codes` and `scales`, as the file has them whatever rules were applied since.
+    pub fn parts(&self) -> &[Tensor] {
+        &self.parts
+    }
+
+    /// The size of all the parts.
+    pub fn stored_bytes(&self) -> u64 {
+        self.parts.iter().map(Tensor::byte_len).fold(0, u64::saturating_add)
+    }
+}
+
+impl fmt::Debug for Encoding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple(&self.name).field(&self.parts).finish()
+    }
 }
 
 impl Storage {
@@ -94,6 +130,7 @@ impl Storage {
             Content::Stored { window, .. } => window.len(),
             Content::Memory(data) => data.as_bytes().len() as u64,
             Content::Values(tensor) => tensor.byte_len(),
+            Content::Decoded(encoding) => encoding.decoded_len,
         }
     }
 }
@@ -137,6 +174,24 @@ impl Tensor {
             true => Ok(Self::whole(storage, dtype, shape)),
             false => Err(ErrorKind::ShortStorage { needed, available }.into()),
         }
+    }
+
+    /// A tensor that `decoder` computes from named `parts`. Without a decoder, it is an error to read.
+    pub(crate) fn encoded(
+        name: String,
+        parts: Vec<Self>,
+        decoder: Option<Box<dyn Decoder>>,
+        dtype: DType,
+        shape: Box<[usize]>,
+    ) -> Result<Self> {
+        let encoding = Encoding {
+            name,
+            parts,
+            decoder,
+            decoded_len: shape::byte_len(dtype, &shape)? as u64,
+            shape: shape.clone(),
+        };
+        Ok(Self::whole(Storage::new(Content::Decoded(encoding.into())), dtype, shape))
     }
 
     pub(super) fn whole(storage: Arc<Storage>, dtype: DType, shape: Box<[usize]>) -> Self {
@@ -191,7 +246,26 @@ impl Tensor {
         self.element_count() as u64 * self.dtype.bits() as u64 / 8
     }
 
-    /// Whether it has values to read. A meta tensor doesn't.
+    /// How it is stored, if it is quantized or sparse.
+    pub fn encoding(&self) -> Option<&Encoding> {
+        let Body::View(view) = &self.body else { return None };
+        match &view.storage.content {
+            Content::Decoded(encoding) => Some(encoding),
+            Content::Values(inner) => inner.encoding(),
+            _ => None,
+        }
+    }
+
+    /// Its encoding, if it is still all that the encoding stands for, in order and unconverted.
+    pub(crate) fn untouched_encoding(&self) -> Option<&Encoding> {
+        let Body::View(view) = &self.body else { return None };
+        let Content::Decoded(encoding) = &view.storage.content else { return None };
+        let is_whole =
+            self.byte_len() == encoding.decoded_len && shape::is_dense(&self.shape, &view.strides, self.dtype.width());
+        (is_whole && view.steps.is_empty() && self.shape == encoding.shape).then_some(encoding)
+    }
+
+    /// Whether it has values to read. A meta tensor doesn't, nor one in an encoding that can only be listed.
     pub fn has_data(&self) -> bool {
         self.check_readable().is_ok()
     }
@@ -199,7 +273,13 @@ impl Tensor {
     pub(crate) fn check_readable(&self) -> Result<()> {
         match &self.unpacked().body {
             Body::Unreadable(error) => Err(error.clone().at_tensor(&self.name)),
-            _ => Ok(()),
+            _ => match self.encoding() {
+                Some(Encoding { name, decoder: None, .. }) => {
+                    Err(unsupported!("its encoding {name} can't be decoded; leave it out, as `--drop` does")
+                        .at_tensor(&self.name))
+                }
+                _ => Ok(()),
+            },
         }
     }
 

@@ -1,7 +1,9 @@
 //! A tensor that has not been read: a description, as plain data, of where its elements lie.
 
+mod decoder;
 mod describe;
 mod ops;
 
-pub use describe::Tensor;
+pub(crate) use decoder::{Decoder, Parts};
 pub(crate) use describe::{Body, Content, Step, Storage, Tile, View};
+pub use describe::{Encoding, Tensor};

@@ -21,6 +21,8 @@ pub struct Saved {
     pub bytes: u64,
     /// What the format couldn't carry. Named tensors are never among them.
     pub omitted: Vec<Omission>,
+    /// The quantized or sparse tensors that were written as their dense, dequantized values.
+    pub decoded: Vec<String>,
     /// How many finite values a cast put out of its type's range.
     pub overflows: u64,
 }
@@ -93,6 +95,9 @@ impl<'a> Output<'a> {
 
     /// Streams the tensors' values, each from a multiple of `alignment`.
     pub(crate) fn write_tensors(&mut self, tensors: &[&Tensor], alignment: u64) -> Result<()> {
+        self.saved
+            .decoded
+            .extend(tensors.iter().filter(|tensor| tensor.encoding().is_some()).map(|tensor| tensor.name().into()));
         if self.sink.is_none() {
             let after = |end: u64, tensor: &&Tensor| end.next_multiple_of(alignment) + tensor.byte_len();
             self.saved.bytes = tensors.iter().fold(self.saved.bytes, after);

@@ -10,7 +10,7 @@ use alloc::{
 use ciborium::Value as Cbor;
 use serde::{Deserialize, Serialize};
 
-use super::{
+use crate::formats::{
     carried::{self, Native},
     opening::Opening,
     ordered::Ordered,
