@@ -16,13 +16,21 @@ pub(crate) struct Args {
     #[arg(value_name = "IN")]
     input: PathBuf,
 
-    /// The file to write; its extension picks the format: .safetensors or .bpk
+    /// The file to write, whose extension picks the format: .safetensors, .bpk, .pt or .npz
     #[arg(value_name = "OUT")]
     output: PathBuf,
 
     /// Replace OUT if it exists
     #[arg(short, long)]
     force: bool,
+
+    /// Make OUT a folder of safetensors shards of at most this size, such as 2GB, with an index
+    #[arg(long, value_name = "SIZE", value_parser = |size: &str| parse_size::parse_size(size))]
+    max_shard_size: Option<u64>,
+
+    /// Store tied tensors once; only tensorkeep restores their other names
+    #[arg(long)]
+    dedupe: bool,
 
     /// Print what would become of each tensor, and write nothing
     #[arg(short = 'n', long)]
@@ -49,6 +57,10 @@ pub(crate) fn run(args: &Args) -> Outcome {
 
     let saved = save(args, &checkpoint)?;
     saved.omitted.iter().for_each(|omission| terminal::warning(format_args!("not carried over: {omission}")));
+    if let Some(first) = saved.decoded.first() {
+        let count = Count(saved.decoded.len(), "quantized or sparse tensor");
+        terminal::warning(format_args!("decoded {count} to plain values, starting with `{}`", Escaped(first)));
+    }
     if saved.overflows > 0 {
         terminal::warning(format_args!("{} overflowed in the cast", Count(saved.overflows as usize, "finite value")));
     }
@@ -58,7 +70,8 @@ pub(crate) fn run(args: &Args) -> Outcome {
 }
 
 fn save(args: &Args, checkpoint: &Checkpoint) -> Outcome<Saved> {
-    let options = SaveOptions::new().overwrite(args.force);
+    let options = args.max_shard_size.into_iter().fold(SaveOptions::new(), SaveOptions::max_shard_size);
+    let options = options.overwrite(args.force).dedupe(args.dedupe);
     if args.dry_run {
         let saved = options.dry_run(checkpoint, &args.output)?;
         account::write_plan(&mut terminal::stdout(), checkpoint)?;

@@ -39,6 +39,8 @@ pub struct Checkpoint {
     pub(crate) values: Value,
     pub(crate) metadata: BTreeMap<String, String>,
     pub(crate) convention: Option<Convention>,
+    /// Names that a save leaves out, each with the name of the tensor that it is tied to.
+    pub(crate) aliases: Vec<(String, String)>,
     pub(crate) origin: Origin,
     pub(crate) changes: Arc<Changes>,
 }
@@ -49,6 +51,14 @@ pub(crate) struct Origin {
     pub(crate) file: Option<String>,
     pub(crate) format: Option<Format>,
     pub(crate) python_classes: Vec<String>,
+}
+
+impl Origin {
+    pub(crate) fn add_classes(&mut self, other: &Self) {
+        self.python_classes.extend_from_slice(&other.python_classes);
+        self.python_classes.sort_unstable();
+        self.python_classes.dedup();
+    }
 }
 
 impl Checkpoint {

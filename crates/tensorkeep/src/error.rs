@@ -104,6 +104,22 @@ pub enum ErrorKind {
         actual: u32,
     },
 
+    /// An index names a file that its folder doesn't have.
+    #[error("`{name}` is missing from the folder; download or copy it again")]
+    #[non_exhaustive]
+    MissingFile {
+        /// The file's path in the folder.
+        name: String,
+    },
+
+    /// A folder holds more than one checkpoint.
+    #[error("the folder holds several checkpoints, so name one of them: {}", Quoted(.names))]
+    #[non_exhaustive]
+    SeveralCheckpoints {
+        /// Their files' names.
+        names: Vec<String>,
+    },
+
     /// Two tensors have one name.
     #[error("two tensors have this same name, and one would hide the other")]
     DuplicateName,

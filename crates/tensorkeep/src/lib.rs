@@ -57,6 +57,8 @@ mod plan;
 mod read;
 mod rules;
 mod save;
+#[cfg(feature = "std")]
+mod save_path;
 mod shape;
 mod source;
 mod tensor;

@@ -4,23 +4,27 @@ use alloc::string::String;
 #[cfg(feature = "std")]
 use std::path::Path;
 
-#[cfg(feature = "pytorch")]
-use crate::formats::pytorch;
 use crate::{
     checkpoint::Checkpoint,
-    error::Result,
+    error::{Error, ErrorKind, Result, unsupported},
     formats::{
-        burn::burnpack,
+        self,
         detect::{Container, detect},
         opening::Opening,
-        safetensors,
     },
     limits::Limits,
     source::{Source, Window},
 };
+#[cfg(feature = "std")]
+use crate::{
+    formats::folder::{self, sharded},
+    source::{FileSource, Folder, LocalFolder},
+};
 
 impl Checkpoint {
     /// Opens a checkpoint of any format, which is told by its content. Only the index is read.
+    ///
+    /// `path` may also be a folder that holds one checkpoint, or the index of its shards.
     #[cfg(feature = "std")]
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         OpenOptions::new().open(path)
@@ -35,14 +39,8 @@ impl Checkpoint {
 }
 
 /// How to open a checkpoint, when the defaults of [`Checkpoint::from_bytes`] and its like won't do.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct OpenOptions(Opening);
-
-impl Default for OpenOptions {
-    fn default() -> Self {
-        Self(Opening { limits: Limits::default(), checksums: true })
-    }
-}
 
 impl OpenOptions {
     /// The defaults.
@@ -67,7 +65,11 @@ impl OpenOptions {
     /// Opens the checkpoint at `path`.
     #[cfg(feature = "std")]
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Checkpoint> {
-        self.open_source(crate::source::FileSource::open(path.as_ref())?)
+        let path = path.as_ref();
+        if path.is_dir() {
+            return self.open_folder(&LocalFolder::new(path)?, &path.to_string_lossy());
+        }
+        self.open_in(&Window::new(FileSource::open(path)?), &LocalFolder::new(path.parent().unwrap_or(path))?)
     }
 
     /// Opens a checkpoint that is in memory.
@@ -81,27 +83,81 @@ impl OpenOptions {
     }
 
     fn open_window(&self, file: &Window) -> Result<Checkpoint> {
-        let mut checkpoint = read(file, &self.0).map_err(|error| error.in_file(file.name()))?;
-        checkpoint.origin.file = file.name().map(String::from);
-        Ok(checkpoint)
+        named(file.name(), self.read(file))
+    }
+
+    /// Opens a file that may be the index of the shards in `folder`.
+    #[cfg(feature = "std")]
+    pub(crate) fn open_in(&self, file: &Window, folder: &dyn Folder) -> Result<Checkpoint> {
+        let has_name = |end| file.name().is_some_and(|name| name.ends_with(end));
+        let read = || match detect(file)? {
+            Container::Json if has_name(".json") && file.name().is_some_and(|name| name.contains("index")) => {
+                sharded::read(&sharded::Index::read(file, &self.0)?, folder, &self.0, &|shard| self.open_window(shard))
+            }
+            #[cfg(feature = "pytorch")]
+            Container::Pickle if has_name(folder::DISTRIBUTED) => folder::distributed::read(folder, &self.0),
+            _ => self.read(file),
+        };
+        named(file.name(), read())
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn open_folder(&self, folder: &dyn Folder, name: &str) -> Result<Checkpoint> {
+        named(Some(name), folder::read(folder, &self.0, &|file| self.open_window(file)))
+    }
+
+    fn read(&self, file: &Window) -> Result<Checkpoint> {
+        match detect(file)? {
+            #[cfg(feature = "archives")]
+            Container::Gzip => {
+                formats::gzip::unpack(file, &self.0).and_then(|inner| self.read_as(detect(&inner)?, &inner))
+            }
+            container => self.read_as(container, file),
+        }
+    }
+
+    fn read_as(&self, container: Container, file: &Window) -> Result<Checkpoint> {
+        let opening = &self.0;
+        #[cfg(feature = "numpy")]
+        let read_pickle = |file: &Window| self.read_as(Container::Pickle, file);
+        let looks_like = |kind| Err(ErrorKind::NotACheckpoint { looks_like: Some(kind) }.into());
+        match container {
+            Container::Safetensors => formats::safetensors::read(file, opening),
+            Container::Burnpack => formats::burn::burnpack::read(file, opening),
+            #[cfg(feature = "burn-records")]
+            Container::BurnRecord => formats::burn::record::read(file, opening),
+            #[cfg(feature = "gguf")]
+            Container::Gguf => formats::gguf::read(file, opening),
+            #[cfg(feature = "numpy")]
+            Container::Npy => formats::npy::read_npy(file, opening, &read_pickle),
+            #[cfg(feature = "archives")]
+            Container::Zip => match formats::zip::Archive::open(file, opening)? {
+                #[cfg(feature = "numpy")]
+                archive if formats::npy::is_npz(&archive) => formats::npy::read_npz(&archive, opening, &read_pickle),
+                #[cfg(feature = "pytorch")]
+                archive => formats::pytorch::read_zip(&archive, opening),
+                #[cfg(not(feature = "pytorch"))]
+                _ => Err(left_out(container)),
+            },
+            #[cfg(feature = "pytorch")]
+            Container::Tar => formats::pytorch::read_tar(file, opening),
+            #[cfg(feature = "pytorch")]
+            Container::Pickle => formats::pytorch::read_stream(file, opening),
+            #[cfg(feature = "archives")]
+            Container::Gzip => looks_like("gzip inside gzip; unpack it first"),
+            Container::Json => looks_like("JSON text"),
+            #[allow(unreachable_patterns, reason = "it is reached in a build without some format")]
+            _ => Err(left_out(container)),
+        }
     }
 }
 
-fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
-    match detect(file)? {
-        Container::Safetensors => safetensors::read(file, opening),
-        Container::Burnpack => burnpack::read(file, opening),
-        #[cfg(feature = "burn-records")]
-        Container::BurnRecord => crate::formats::burn::record::read(file, opening),
-        #[cfg(feature = "gguf")]
-        Container::Gguf => crate::formats::gguf::read(file, opening),
-        #[cfg(feature = "pytorch")]
-        Container::Zip => pytorch::read_zip(file, opening),
-        #[cfg(feature = "pytorch")]
-        Container::Tar => pytorch::read_tar(file, opening),
-        #[cfg(feature = "pytorch")]
-        Container::Pickle => pytorch::read_stream(file, opening),
-        #[cfg(not(feature = "pytorch"))]
-        _ => Err(crate::error::unsupported!("reading this file needs tensorkeep's `pytorch` feature")),
-    }
+fn named(name: Option<&str>, checkpoint: Result<Checkpoint>) -> Result<Checkpoint> {
+    let mut checkpoint = checkpoint.map_err(|error| error.in_file(name))?;
+    checkpoint.origin.file = name.map(String::from);
+    Ok(checkpoint)
+}
+
+fn left_out(container: Container) -> Error {
+    unsupported!("this build of tensorkeep lacks the Cargo feature that reads {container:?} files")
 }

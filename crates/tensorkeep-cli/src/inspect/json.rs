@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use tensorkeep::{__private::Json, Checkpoint, Convention, Value};
+use tensorkeep::{__private::Json, Checkpoint, Convention, Encoding, Value};
 
 use super::measure::Row;
 
@@ -27,6 +27,10 @@ struct Entry<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    encoding: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stored_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     sha256: &'a Option<Option<String>>,
 }
 
@@ -38,6 +42,8 @@ impl<'a> Listing<'a> {
             shape: tensor.shape(),
             bytes: tensor.byte_len(),
             id: tensor.id().map(|id| id.to_string()),
+            encoding: tensor.encoding().map(Encoding::name),
+            stored_bytes: tensor.encoding().map(Encoding::stored_bytes),
             sha256,
         });
         Self {

@@ -1,7 +1,8 @@
 //! What only reading the tensors can tell.
 
+use indicatif::BinaryBytes;
 use sha2::{Digest, Sha256};
-use tensorkeep::{Checkpoint, Result, Tensor};
+use tensorkeep::{Checkpoint, Encoding, Result, Tensor};
 
 use crate::terminal;
 
@@ -14,7 +15,9 @@ pub(super) struct Row<'a> {
 impl Row<'_> {
     /// What follows the tensor's size in the listing for people.
     pub(super) fn notes(&self) -> Vec<String> {
-        self.sha256.iter().flatten().cloned().collect()
+        let stored =
+            |encoding: &Encoding| format!("stored as {}, {}", encoding.name(), BinaryBytes(encoding.stored_bytes()));
+        self.tensor.encoding().map(stored).into_iter().chain(self.sha256.iter().flatten().cloned()).collect()
     }
 }
 

@@ -48,7 +48,11 @@ pub(super) fn write(out: &mut impl Write, rows: &[Row<'_>]) -> io::Result<()> {
         write!(out, "{DIM}{}{DIM:#}{}", line.branches, line.label)?;
         if let Some(row) = line.row {
             let (tensor, gap) = (row.tensor, names.saturating_sub(width(line)));
-            let size = if tensor.has_data() { BinaryBytes(tensor.byte_len()).to_string() } else { "no data".into() };
+            let size = if tensor.has_data() || tensor.encoding().is_some() {
+                BinaryBytes(tensor.byte_len()).to_string()
+            } else {
+                "no data".into()
+            };
             write!(out, "{:gap$}  {TYPE}{:types$}{TYPE:#}  {:shapes$}  {size:>10}", "", tensor.dtype(), shape(row))?;
             row.notes().iter().try_for_each(|note| write!(out, "  {DIM}{note}{DIM:#}"))?;
         }

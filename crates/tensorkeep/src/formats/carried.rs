@@ -36,6 +36,9 @@ struct Carried<V> {
     ids: Ordered<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     ties: Vec<Vec<String>>,
+    /// Names that are not stored, each with the name of the tensor that it stands for.
+    #[serde(default, skip_serializing_if = "Ordered::is_empty")]
+    aliases: Ordered<String>,
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
     values: Option<V>,
 }
@@ -61,11 +64,26 @@ pub(crate) fn pack(
         convention: checkpoint.convention,
         ids: Ordered(with_ids.filter_map(|tensor| Some((tensor.name().into(), tensor.id?.to_string()))).collect()),
         ties: checkpoint.ties().into_iter().map(|names| names.into_iter().map(String::from).collect()).collect(),
+        aliases: Ordered(checkpoint.aliases.clone()),
         values: Some(Json(&values)).filter(|_| !native.values && !values.is_empty()),
     };
     let mut metadata = checkpoint.metadata.clone();
     metadata.insert(KEY.into(), to_json(&carried)?);
     Ok(metadata)
+}
+
+/// For a format that has no metadata: names all that stays behind.
+pub(crate) fn omit_all(checkpoint: &Checkpoint, omitted: &mut Vec<Omission>) -> Result<()> {
+    if let Some((alias, _)) = checkpoint.aliases.first() {
+        return Err(unsupported!("this format has nowhere to note a tie, so it can't be deduplicated").at_tensor(alias));
+    }
+    let present = [
+        (!checkpoint.values.is_empty(), Omission::Values),
+        (!checkpoint.metadata.is_empty(), Omission::Metadata),
+        (checkpoint.tensors().iter().any(|tensor| tensor.id.is_some()), Omission::Ids),
+    ];
+    omitted.extend(present.into_iter().filter_map(|(is_present, omission)| is_present.then_some(omission)));
+    Ok(())
 }
 
 /// The tensors in the tree of values that no name stands for either.
@@ -116,6 +134,11 @@ pub(crate) fn unpack(checkpoint: &mut Checkpoint, mut metadata: BTreeMap<String,
         let id = id.parse::<u64>().map_err(|_| malformed!("`{id}` is not a parameter id").at_tensor(&name))?;
         if let Some(tensor) = checkpoint.get_mut(&name) {
             tensor.id = Some(ParamId::from(id));
+        }
+    }
+    for (alias, original) in carried.aliases.0 {
+        if let Some(tensor) = checkpoint.get(&original).filter(|_| !checkpoint.contains(&alias)).cloned() {
+            checkpoint.insert(&alias, tensor)?;
         }
     }
     carried.ties.iter().for_each(|names| tie(checkpoint, names));

@@ -10,12 +10,16 @@ use crate::{
 const HEAD: u64 = 512;
 
 /// The outermost layer of a file that we can open.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Container {
     Safetensors,
     Burnpack,
     BurnRecord,
     Gguf,
+    Npy,
+    Gzip,
+    /// Perhaps an index of shards.
+    Json,
     Zip,
     Tar,
     /// One pickle, or the several of a legacy PyTorch file.
@@ -23,8 +27,6 @@ pub(crate) enum Container {
 }
 
 const OTHER_KINDS: &[(usize, &[u8], &str)] = &[
-    (0, b"\x1f\x8b", "a gzip file; unpack it first"),
-    (0, b"\x93NUMPY", "a NumPy .npy array"),
     (0, b"\x89HDF\r\n", "an HDF5 file, as Keras saves; export the weights to safetensors"),
     (4, b"TFL3", "a TensorFlow Lite model"),
     (0, b"7z\xbc\xaf", "a 7-Zip archive; unpack it first"),
@@ -56,10 +58,13 @@ fn container(head: &[u8]) -> Option<Container> {
         [b'N', b'R', b'U', b'B', ..] => Container::Burnpack,
         [b'G', b'G', b'U', b'F', ..] => Container::Gguf,
         _ if signature::is_record(head) => Container::BurnRecord,
+        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Container::Npy,
+        [0x1f, 0x8b, ..] => Container::Gzip,
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Container::Zip,
         _ if has(head, 257, b"ustar") => Container::Tar,
         [0x80, 2..=5, ..] => Container::Pickle,
         _ if is_old_pickle(head) => Container::Pickle,
+        _ if as_text(head).is_some_and(|text| text.starts_with(b"{")) => Container::Json,
         _ => return None,
     })
 }
@@ -78,9 +83,14 @@ fn is_old_pickle(head: &[u8]) -> bool {
     }
 }
 
-fn refusal(head: &[u8]) -> ErrorKind {
+/// The bytes from the first that is not blank, if they are text.
+fn as_text(head: &[u8]) -> Option<&[u8]> {
     let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
-    let is_text = !text.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
+    (!text.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())).then_some(text)
+}
+
+fn refusal(head: &[u8]) -> ErrorKind {
+    let (text, is_text) = (as_text(head).unwrap_or(head), as_text(head).is_some());
     let known = OTHER_KINDS.iter().find(|(offset, magic, _)| has(head, *offset, magic));
     let looks_like = match (known, text) {
         _ if head.is_empty() => return ErrorKind::Empty,
@@ -94,7 +104,6 @@ fn refusal(head: &[u8]) -> ErrorKind {
         }
         (Some(&(.., kind)), _) => Some(kind),
         (_, [b'<', ..]) if is_text => return ErrorKind::WebPage,
-        (_, [b'{' | b'[', ..]) if is_text => Some("JSON text"),
         _ if is_text => Some("plain text"),
         // A protocol buffer that starts with the IR version, then the producer or the graph.
         (_, [0x08, 1..=32, 0x12 | 0x3a, ..]) => Some("an ONNX model"),

@@ -3,10 +3,16 @@
 pub(crate) mod burn;
 mod carried;
 pub(crate) mod detect;
+#[cfg(feature = "std")]
+pub(crate) mod folder;
 #[cfg(feature = "gguf")]
 pub(crate) mod gguf;
+#[cfg(feature = "archives")]
+pub(crate) mod gzip;
 pub(crate) mod json_value;
-#[cfg(feature = "pytorch")]
+#[cfg(feature = "numpy")]
+pub(crate) mod npy;
+#[cfg(feature = "archives")]
 mod numpy;
 pub(crate) mod opening;
 mod ordered;
@@ -14,5 +20,5 @@ mod ordered;
 pub(crate) mod pytorch;
 mod ranges;
 pub(crate) mod safetensors;
-#[cfg(feature = "pytorch")]
-mod zip;
+#[cfg(feature = "archives")]
+pub(crate) mod zip;

@@ -40,6 +40,10 @@ impl NumpyType {
         Some(Self { dtype, big_endian: byte_order == ">" })
     }
 
+    pub(crate) fn code(dtype: DType) -> Option<&'static str> {
+        TYPE_CODES.iter().find(|(_, known)| *known == dtype).map(|&(code, _)| code)
+    }
+
     /// An array that fills `storage`, where `order` lists its axes from the outermost to the innermost.
     pub(crate) fn array(self, storage: Arc<Storage>, shape: Box<[usize]>, order: &[usize]) -> Result<Tensor> {
         shape::byte_len(self.dtype, &shape)?;

@@ -7,17 +7,30 @@ use crate::{
     error::Result,
     limits::{Limits, budget},
     source::Window,
-    tensor::Tensor,
+    tensor::{Encoding, Tensor},
+    value::Value,
 };
 
 /// How many times over a file's tensors may view its bytes before [`Limits::expanded_bytes`] starts to count.
 const FREE_EXPANSION: u64 = 16;
+
+/// The name of a tensor that is the whole file.
+pub(crate) const ROOT_TENSOR: &str = "tensor";
 
 /// The caller's choices.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Opening {
     pub(crate) limits: Limits,
     pub(crate) checksums: bool,
+}
+
+/// Opens a file of any format that lies inside another, such as a shard.
+pub(crate) type ReadAny<'a> = &'a dyn Fn(&Window) -> Result<Checkpoint>;
+
+impl Default for Opening {
+    fn default() -> Self {
+        Self { limits: Limits::default(), checksums: true }
+    }
 }
 
 impl Opening {
@@ -33,11 +46,22 @@ impl Opening {
         checkpoint.push(tensor)
     }
 
+    /// Adds the tensors of `inner` under `name`, and returns its other values.
+    pub(crate) fn absorb(&self, checkpoint: &mut Checkpoint, name: &str, inner: Checkpoint) -> Result<Value> {
+        let is_bare = inner.tensors().len() == 1 && inner.contains(ROOT_TENSOR) && inner.values.is_empty();
+        for tensor in inner.tensors() {
+            let path = if is_bare { name.into() } else { [name, tensor.name()].join(".") };
+            self.add(checkpoint, tensor.clone().named(path))?;
+        }
+        checkpoint.origin.add_classes(&inner.origin);
+        Ok(inner.values)
+    }
+
     /// Refuses tensors that are far larger than the `stored` bytes that they come from. An encoding
     /// bounds its own expansion.
     pub(crate) fn check_expansion<'a>(&self, tensors: impl IntoIterator<Item = &'a Tensor>, stored: u64) -> Result<()> {
-        let sizes =
-            tensors.into_iter().filter(|tensor| tensor.has_data() && tensor.encoding().is_none()).map(Tensor::byte_len);
+        let size = |tensor: &Tensor| tensor.encoding().map_or(tensor.byte_len(), Encoding::stored_bytes);
+        let sizes = tensors.into_iter().filter(|tensor| tensor.has_data()).map(size);
         let excess = sizes.fold(0, u64::saturating_add).saturating_sub(stored.saturating_mul(FREE_EXPANSION));
         budget!(self.limits, expanded_bytes).spend(excess)
     }

@@ -10,5 +10,5 @@ mod strided;
 mod x86;
 
 pub(crate) use cast::cast;
-pub(crate) use elementwise::{conjugate, negate, swap_bytes};
+pub(crate) use elementwise::{add, conjugate, negate, swap_bytes};
 pub(crate) use region::Region;

@@ -42,7 +42,7 @@ impl ModuleRecord {
     /// Saves it whole or not at all: as burnpack, unless the extension names another format.
     #[cfg(feature = "std")]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), RecordError> {
-        let format = crate::save::format_for(path.as_ref()).unwrap_or(Format::Burnpack);
+        let format = crate::save_path::format_for(path.as_ref()).unwrap_or(Format::Burnpack);
         crate::save::SaveOptions::new().format(format).save(self.checkpoint()?, path)?;
         Ok(())
     }

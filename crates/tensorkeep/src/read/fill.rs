@@ -89,7 +89,12 @@ impl Worker {
 
     fn fill_view(&mut self, view: &View, dtype: DType, name: &Arc<str>, mut region: Region<'_>) -> Result<()> {
         let is_plain = view.steps.is_empty() && shape::is_dense(region.shape(), &view.strides, dtype.width());
-        if let (Content::Values(inner), true, Some(output)) = (&view.storage.content, is_plain, region.as_slice()) {
+        let inner = match &view.storage.content {
+            Content::Values(inner) => Some(inner),
+            Content::Deferred(deferred) => Some(deferred.tensor()?),
+            _ => None,
+        };
+        if let (Some(inner), true, Some(output)) = (inner, is_plain, region.as_slice()) {
             // Left whole, so that the inner tensor is divided in its own storage's order.
             return self.fill_range(inner, name, view.offset, output);
         }
@@ -206,6 +211,7 @@ impl Worker {
                 let first = offset / pass.view.stored.width() as u64;
                 encoding.decoder.iter().try_for_each(|decoder| decoder.decode(&mut parts, first, output))
             }
+            Content::Deferred(deferred) => self.fill_range(deferred.tensor()?, pass.name, offset, output),
             Content::Memory(data) => {
                 output.copy_from_slice(&data.as_bytes()[offset as usize..][..output.len()]);
                 Ok(())

@@ -1,14 +1,25 @@
 //! A file, read through the handle that opened it.
 
-use std::{fs::File, io, path::Path, time::SystemTime};
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
 
 use super::contract::Source;
 use crate::error::{Error, ErrorKind, Result, unsupported};
 
 pub(crate) struct FileSource {
-    file: File,
+    handle: Handle,
     name: String,
     opened: Stamp,
+}
+
+enum Handle {
+    Held(File),
+    /// Opened anew for each read. Replacing the path is then an error, like any other change.
+    Released(PathBuf),
 }
 
 /// What a write in place changes, and a rename or deletion of the path does not.
@@ -16,11 +27,18 @@ pub(crate) struct FileSource {
 struct Stamp {
     len: u64,
     modified: Option<SystemTime>,
+    #[cfg(unix)]
+    inode: u64,
 }
 
 impl Stamp {
     fn of(file: &File) -> io::Result<Self> {
-        file.metadata().map(|metadata| Self { len: metadata.len(), modified: metadata.modified().ok() })
+        file.metadata().map(|metadata| Self {
+            len: metadata.len(),
+            modified: metadata.modified().ok(),
+            #[cfg(unix)]
+            inode: std::os::unix::fs::MetadataExt::ino(&metadata),
+        })
     }
 }
 
@@ -32,10 +50,18 @@ impl FileSource {
             if !path.metadata()?.is_file() {
                 return Err(unsupported!("this is not a regular file; a checkpoint must be readable at any offset"));
             }
-            let file = File::open(path)?;
-            Ok(Self { opened: Stamp::of(&file)?, file, name: name.clone() })
+            Self::held(File::open(path)?, name.clone())
         };
         open().map_err(|error: Error| error.in_file(Some(&name)))
+    }
+
+    pub(crate) fn held(file: File, name: String) -> Result<Self> {
+        Ok(Self { opened: Stamp::of(&file)?, handle: Handle::Held(file), name })
+    }
+
+    /// Gives up the handle.
+    pub(super) fn released(self, path: PathBuf) -> Self {
+        Self { handle: Handle::Released(path), ..self }
     }
 }
 
@@ -45,9 +71,13 @@ impl Source for FileSource {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let read = read_exact_at(&self.file, offset, buffer);
+        let file = match &self.handle {
+            Handle::Held(file) => file,
+            Handle::Released(path) => &File::open(path)?,
+        };
+        let read = read_exact_at(file, offset, buffer);
         // Checked afterwards, so that it also covers a write that raced with the read.
-        match Stamp::of(&self.file)? == self.opened {
+        match Stamp::of(file)? == self.opened {
             true => Ok(read?),
             false => Err(ErrorKind::Changed.into()),
         }

@@ -5,6 +5,8 @@ mod contract;
 mod cursor;
 #[cfg(feature = "std")]
 mod file;
+#[cfg(feature = "std")]
+mod folder;
 #[cfg(feature = "archives")]
 mod inflate;
 #[cfg(feature = "std")]
@@ -15,6 +17,8 @@ mod window;
 pub(crate) use cursor::Cursor;
 #[cfg(feature = "std")]
 pub(crate) use file::FileSource;
+#[cfg(feature = "std")]
+pub(crate) use folder::{Folder, LocalFolder, stays_inside};
 #[cfg(feature = "archives")]
 pub(crate) use inflate::Inflated;
 #[cfg(feature = "std")]

@@ -81,6 +81,14 @@ pub(crate) enum Content {
     Values(Tensor),
     /// The row-major values that an encoding stands for.
     Decoded(Arc<Encoding>),
+    /// The row-major values of a tensor that has an index of its own.
+    Deferred(Arc<dyn Deferred>),
+}
+
+/// A tensor whose index is read only when its values are.
+pub(crate) trait Deferred: Send + Sync {
+    fn byte_len(&self) -> u64;
+    fn tensor(&self) -> Result<&Tensor>;
 }
 
 /// How a quantized or sparse tensor is stored. Reading the tensor itself gives its dense, dequantized values.
@@ -131,6 +139,7 @@ impl Storage {
             Content::Memory(data) => data.as_bytes().len() as u64,
             Content::Values(tensor) => tensor.byte_len(),
             Content::Decoded(encoding) => encoding.decoded_len,
+            Content::Deferred(deferred) => deferred.byte_len(),
         }
     }
 }
@@ -254,6 +263,12 @@ impl Tensor {
             Content::Values(inner) => inner.encoding(),
             _ => None,
         }
+    }
+
+    /// Whether any of it comes from an encoding.
+    pub(crate) fn is_decoded(&self) -> bool {
+        self.encoding().is_some()
+            || matches!(&self.body, Body::Tiles(tiles) if tiles.iter().any(|tile| tile.tensor.is_decoded()))
     }
 
     /// Its encoding, if it is still all that the encoding stands for, in order and unconverted.

@@ -89,6 +89,37 @@ impl Value {
         })
     }
 
+    /// Adds an entry to a map, or to the attributes of an object. Anything else first becomes the entry `value`.
+    pub(crate) fn push_entry(&mut self, key: &str, value: Self) {
+        match self {
+            Self::Map(entries) => entries.push((key.into(), value)),
+            Self::Object { content, .. } => content.push_entry(key, value),
+            Self::Null => *self = Self::Map([(key.into(), value)].into()),
+            other => *other = Self::Map([("value".into(), core::mem::take(other)), (key.into(), value)].into()),
+        }
+    }
+
+    /// The entry of a map, made if need be. `Null` becomes a map.
+    pub(crate) fn entry_mut(&mut self, key: &str) -> Option<&mut Self> {
+        if *self == Self::Null {
+            *self = Self::Map(Vec::new());
+        }
+        let Self::Map(entries) = self else { return None };
+        let position = entries.iter().rposition(|(known, _)| known == key).unwrap_or(entries.len());
+        entries.resize_with(entries.len().max(position + 1), || (key.into(), Self::Null));
+        Some(&mut entries[position].1)
+    }
+
+    /// The item of a list, made if need be. `Null` becomes a list.
+    pub(crate) fn item_mut(&mut self, index: usize) -> Option<&mut Self> {
+        if *self == Self::Null {
+            *self = Self::List(Vec::new());
+        }
+        let Self::List(items) = self else { return None };
+        items.resize(items.len().max(index + 1), Self::Null);
+        Some(&mut items[index])
+    }
+
     /// Visits every branch below this one, with its path.
     pub(crate) fn walk<'a>(&'a self, prefix: &str, visit: &mut impl FnMut(&str, &'a Self)) {
         let mut child = |key: &dyn core::fmt::Display, child: &'a Self| {

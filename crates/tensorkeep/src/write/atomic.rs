@@ -11,6 +11,8 @@ use tempfile::{NamedTempFile, TempPath};
 use super::output::Sink;
 use crate::error::{Error, ErrorKind, Result, invalid};
 
+pub(super) const TEMPORARY_PREFIX: &str = ".tensorkeep-";
+
 /// Bytes on their way to `path`, in a temporary file beside it that is removed unless committed.
 pub(crate) struct AtomicFile {
     file: BufWriter<File>,
@@ -36,12 +38,19 @@ impl AtomicFile {
         // Created like any other file, so that the umask decides its permissions.
         let create = |path: &Path| File::create_new(path);
         let temporary: NamedTempFile =
-            tempfile::Builder::new().prefix(".tensorkeep-").suffix(".tmp").make_in(folder_of(path), create)?;
+            tempfile::Builder::new().prefix(TEMPORARY_PREFIX).suffix(".tmp").make_in(folder_of(path), create)?;
         let (file, temporary) = temporary.into_parts();
         if let Ok(replaced) = path.metadata() {
             file.set_permissions(replaced.permissions())?;
         }
         Ok(Self { file: BufWriter::with_capacity(256 << 10, file), temporary, path: path.into(), overwrite })
+    }
+
+    /// Replaces the file at `path` with `bytes`.
+    pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+        let mut file = Self::create(path, true)?;
+        file.append(bytes)?;
+        file.commit()
     }
 
     /// Syncs the data, renames the file into place, and syncs the new name.
@@ -65,12 +74,12 @@ impl Sink for AtomicFile {
     }
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(super) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// Only Unix can open a folder to sync it, and not on every file system.
-fn sync_folder(folder: &Path) -> Result<()> {
+pub(super) fn sync_folder(folder: &Path) -> Result<()> {
     if !cfg!(unix) {
         return Ok(());
     }

@@ -3,8 +3,14 @@
 #[cfg(feature = "std")]
 mod atomic;
 mod output;
+#[cfg(feature = "std")]
+mod staging;
+mod ties;
 
 #[cfg(feature = "std")]
 pub(crate) use atomic::AtomicFile;
+pub(crate) use output::{Edge, Output, Sink, check_dtypes};
 pub use output::{Omission, Progress, Saved};
-pub(crate) use output::{Output, Sink, check_dtypes};
+#[cfg(feature = "std")]
+pub(crate) use staging::Staging;
+pub(crate) use ties::dedupe;

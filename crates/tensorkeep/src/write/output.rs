@@ -3,6 +3,8 @@
 use alloc::{string::String, vec::Vec};
 use core::fmt;
 
+use crc32fast::Hasher;
+
 use crate::{
     checkpoint::Checkpoint,
     dtype::DType,
@@ -27,20 +29,40 @@ pub struct Saved {
     pub overflows: u64,
 }
 
-/// Something in a checkpoint's tree of values that a save left behind, by its path.
+impl Saved {
+    /// Counts another file as part of this save.
+    pub(crate) fn add(&mut self, part: Self) {
+        self.bytes += part.bytes;
+        self.overflows += part.overflows;
+        self.omitted.extend(part.omitted);
+        self.decoded.extend(part.decoded);
+    }
+}
+
+/// Something that a save left behind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Omission {
-    /// A tensor without a name. To keep it, [`insert`](Checkpoint::insert) it under one.
+    /// The tensor at this path in the tree of values, which has no name.
+    /// To keep it, [`insert`](Checkpoint::insert) it under one.
     UnnamedTensor(String),
-    /// A value too large for a header.
+    /// The value at this path, which is too large for a header.
     LargeValue(String),
+    /// The whole tree of values.
+    Values,
+    /// The text metadata.
+    Metadata,
+    /// The parameter ids.
+    Ids,
 }
 
 impl fmt::Display for Omission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::UnnamedTensor(path) => write!(f, "`{}`, a tensor that `state_dict()` leaves out", Escaped(path)),
+            Self::Values => f.write_str("the values that are not tensors"),
+            Self::Metadata => f.write_str("the metadata"),
+            Self::Ids => f.write_str("the parameter ids"),
             Self::LargeValue(path) => write!(f, "`{}`, a value too large for the header", Escaped(path)),
         }
     }
@@ -69,18 +91,26 @@ impl Sink for Vec<u8> {
     }
 }
 
+/// A moment in the writing of one tensor.
+pub(crate) enum Edge {
+    Before,
+    After { crc: u32 },
+}
+
 pub(crate) struct Output<'a> {
     /// None in a dry run, which only counts.
     sink: Option<&'a mut dyn Sink>,
     report: &'a dyn Fn(Progress),
-    progress: Progress,
     pub(crate) saved: Saved,
 }
 
 impl<'a> Output<'a> {
-    pub(crate) fn new(sink: Option<&'a mut dyn Sink>, checkpoint: &Checkpoint, report: &'a dyn Fn(Progress)) -> Self {
-        let total = checkpoint.tensors().iter().map(Tensor::byte_len).sum();
-        Self { sink, report, progress: Progress { done: 0, total }, saved: Saved::default() }
+    pub(crate) fn new(sink: Option<&'a mut dyn Sink>, report: &'a dyn Fn(Progress)) -> Self {
+        Self { sink, report, saved: Saved::default() }
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.saved.bytes
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -95,21 +125,41 @@ impl<'a> Output<'a> {
 
     /// Streams the tensors' values, each from a multiple of `alignment`.
     pub(crate) fn write_tensors(&mut self, tensors: &[&Tensor], alignment: u64) -> Result<()> {
+        self.write_framed(tensors, |output, _, edge| match edge {
+            Edge::Before => output.pad_to(alignment),
+            Edge::After { .. } => Ok(()),
+        })
+    }
+
+    /// Streams the tensors' values, and lets `frame` write before and after each, given its index.
+    pub(crate) fn write_framed(
+        &mut self,
+        tensors: &[&Tensor],
+        mut frame: impl FnMut(&mut Self, usize, Edge) -> Result<()>,
+    ) -> Result<()> {
         self.saved
             .decoded
-            .extend(tensors.iter().filter(|tensor| tensor.encoding().is_some()).map(|tensor| tensor.name().into()));
+            .extend(tensors.iter().filter(|tensor| tensor.is_decoded()).map(|tensor| tensor.name().into()));
         if self.sink.is_none() {
-            let after = |end: u64, tensor: &&Tensor| end.next_multiple_of(alignment) + tensor.byte_len();
-            self.saved.bytes = tensors.iter().fold(self.saved.bytes, after);
-            return Ok(());
+            return tensors.iter().enumerate().try_for_each(|(index, tensor)| {
+                frame(self, index, Edge::Before)?;
+                self.saved.bytes += tensor.byte_len();
+                frame(self, index, Edge::After { crc: 0 })
+            });
         }
-        self.saved.overflows += read::stream(tensors, |Chunk { start, bytes, .. }| {
+        let mut progress = Progress { done: 0, total: tensors.iter().map(|tensor| tensor.byte_len()).sum() };
+        let mut crc = Hasher::new();
+        self.saved.overflows += read::stream(tensors, |Chunk { index, start, bytes }| {
             if start == 0 {
-                self.pad_to(alignment)?;
+                frame(self, index, Edge::Before)?;
             }
             self.write(bytes)?;
-            self.progress.done += bytes.len() as u64;
-            (self.report)(self.progress);
+            crc.update(bytes);
+            if start + bytes.len() as u64 == tensors[index].byte_len() {
+                frame(self, index, Edge::After { crc: core::mem::take(&mut crc).finalize() })?;
+            }
+            progress.done += bytes.len() as u64;
+            (self.report)(progress);
             Result::<()>::Ok(())
         })?;
         Ok(())

@@ -1,52 +1,81 @@
-//! The zip container: `ROOT/data.pkl`, and each storage as `ROOT/data/KEY`.
+//! The zip container: `ROOT/data.pkl`, and each storage as `ROOT/data/KEY`. TorchScript adds code and constants.
 
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
 use super::{
+    script::{self, ScriptClasses},
     storage::{StorageId, Storages},
-    walk,
+    walk::{self, Container},
 };
 use crate::{
     checkpoint::Checkpoint,
     error::{ErrorKind, Result, malformed, unsupported},
     format::Format,
-    formats::{opening::Opening, zip::Archive},
+    formats::{carried, opening::Opening, zip::Archive},
     limits::budget,
     pickle::{self, Id, Pickle},
     source::{Cursor, Window},
     tensor::{Storage, Tensor},
+    value::Value,
 };
 
-pub(crate) fn read_zip(file: &Window, opening: &Opening) -> Result<Checkpoint> {
-    let archive = Archive::open(file, opening)?;
-    let root = root_folder(&archive)?;
-    if archive.member(&format!("{root}constants.pkl"))?.is_some() {
-        return Err(unsupported!("TorchScript archives are not supported; save the module's `state_dict()`"));
-    }
-    let big_endian = match archive.read(&format!("{root}byteorder"))?.as_deref() {
+/// Our metadata, as a JSON object of texts. PyTorch ignores members that it doesn't know.
+pub(super) const CARRIED_MEMBER: &str = "tensorkeep.json";
+
+pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoint> {
+    let root = root_folder(archive)?;
+    let record = |name: &str| archive.read(&[root, name].concat());
+    let big_endian = match record("byteorder")?.as_deref() {
         None | Some(b"little") => false,
         Some(b"big") => true,
         Some(_) => return Err(malformed!("its `byteorder` record is neither `little` nor `big`")),
     };
-    let mut budget = budget!(opening.limits, index_bytes);
-    let bytes = archive.read(&format!("{root}data.pkl"))?.unwrap_or_default();
-    let pickle = pickle::load(&mut Cursor::new(Window::memory(bytes)), &mut budget)?;
+    let read = |name: &str, format, classes: &ScriptClasses| {
+        let mut budget = budget!(opening.limits, index_bytes);
+        let mut input = Cursor::new(Window::memory(record(&format!("{name}.pkl"))?.unwrap_or_default()));
+        let pickle = pickle::load(&mut input, &mut budget)?;
+        drop(input);
+        let mut storages = Members { archive, folder: format!("{root}{name}/"), big_endian, opened: HashMap::new() };
+        let container =
+            Container { storages: &mut storages, format, stored: archive.unpacked_len, classes: Some(classes) };
+        walk::checkpoint(&pickle, container, opening, budget)
+    };
 
-    let mut storages = Members { archive: &archive, root, big_endian, opened: HashMap::new() };
-    walk::checkpoint(&pickle, &mut storages, Format::PyTorchZip, archive.unpacked_len, opening, budget)
+    if archive.member(&format!("{root}constants.pkl"))?.is_none() {
+        let mut checkpoint = read("data", Format::PyTorchZip, &ScriptClasses::new())?;
+        if let Some(json) = record(CARRIED_MEMBER)? {
+            let metadata = serde_json::from_slice(&json)
+                .map_err(|error| malformed!("`{CARRIED_MEMBER}` can't be read: {error}"))?;
+            carried::unpack(&mut checkpoint, metadata)?;
+        }
+        return Ok(checkpoint);
+    }
+    let classes = script::classes(archive, root, &mut budget!(opening.limits, index_bytes))?;
+    let mut checkpoint = read("data", Format::TorchScript, &classes)?;
+    // `state_dict()` leaves these out, but a frozen module has all its weights among them.
+    let constants = read("constants", Format::TorchScript, &classes)?;
+    if !constants.tensors().is_empty() {
+        let entries = constants.tensors().iter().map(|tensor| (tensor.name().into(), Value::Tensor(tensor.clone())));
+        checkpoint.values.push_entry("CONSTANTS", Value::Map(entries.collect()));
+    }
+    Ok(checkpoint)
 }
 
 /// The folder that holds `data.pkl`, with its slash. It is named after the file as first saved.
 fn root_folder(archive: &Archive) -> Result<&str> {
-    let roots = archive.names().into_iter().filter_map(|name| name.strip_suffix("data.pkl"));
+    let names = archive.names();
+    let roots = names.iter().filter_map(|name| name.strip_suffix("data.pkl"));
     let mut roots: Vec<_> = roots.filter(|root| root.is_empty() || root.ends_with('/')).collect();
     let depth = |root: &str| root.matches('/').count();
     let shallowest = roots.iter().map(|root| depth(root)).min();
     roots.retain(|root| Some(depth(root)) == shallowest);
     match roots[..] {
         [root] => Ok(root),
+        [] if names.iter().any(|name| name.ends_with("/model.json")) => {
+            Err(unsupported!("this is TorchScript from before PyTorch 1.3; load it there and save its `state_dict()`"))
+        }
         [] => {
             Err(ErrorKind::NotACheckpoint { looks_like: Some("a zip archive of other files; unpack it first") }.into())
         }
@@ -56,7 +85,7 @@ fn root_folder(archive: &Archive) -> Result<&str> {
 
 struct Members<'a> {
     archive: &'a Archive,
-    root: &'a str,
+    folder: String,
     big_endian: bool,
     opened: HashMap<Box<str>, Option<Arc<Storage>>>,
 }
@@ -65,7 +94,7 @@ impl Storages for Members<'_> {
     fn resolve(&mut self, pickle: &Pickle, key: Id) -> Result<Tensor> {
         let id = StorageId::parse(pickle, key)?;
         if !self.opened.contains_key(id.key) {
-            let member = self.archive.member(&[self.root, "data/", id.key].concat())?;
+            let member = self.archive.member(&[&self.folder, id.key].concat())?;
             self.opened.insert(id.key.into(), member.map(|(window, crc)| Storage::stored(window, crc)));
         }
         id.over(self.opened[id.key].clone(), self.big_endian)

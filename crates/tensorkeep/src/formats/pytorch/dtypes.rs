@@ -51,3 +51,8 @@ pub(super) fn by_class(global: &str, suffix: &str) -> Option<DType> {
     let prefix = name.strip_prefix("cuda.").or(name.strip_prefix("storage.")).unwrap_or(name).strip_suffix(suffix)?;
     NAMES.iter().find(|(.., known)| *known == Some(prefix)).map(|&(dtype, ..)| dtype)
 }
+
+/// A type's name, and the prefix of its storage class if it has one.
+pub(super) fn names(dtype: DType) -> Option<(&'static str, Option<&'static str>)> {
+    NAMES.iter().find(|(known, ..)| *known == dtype).map(|&(_, name, class)| (name, class))
+}

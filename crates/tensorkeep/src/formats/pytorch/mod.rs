@@ -3,13 +3,18 @@
 mod archive;
 mod arrays;
 mod dtypes;
+mod encoded;
 mod leaves;
 mod legacy;
 mod members;
+mod quantized;
+mod script;
+mod sparse;
 mod storage;
 mod stream;
 mod tar;
 mod tensors;
 mod walk;
+mod write;
 
-pub(crate) use self::{archive::read_zip, stream::read_stream, tar::read_tar};
+pub(crate) use self::{archive::read_zip, stream::read_stream, tar::read_tar, tensors::dtype, write::write_zip};

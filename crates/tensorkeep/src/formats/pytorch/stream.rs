@@ -1,6 +1,9 @@
 //! A file that starts with a pickle: a legacy checkpoint, or just that pickle.
 
-use super::{legacy, walk};
+use super::{
+    legacy,
+    walk::{self, Container},
+};
 use crate::{
     checkpoint::Checkpoint,
     error::{Error, Result, unsupported},
@@ -19,7 +22,12 @@ pub(crate) fn read_stream(file: &Window, opening: &Opening) -> Result<Checkpoint
         false if input.remaining() > 0 => return Err(more_follows(input.remaining())),
         false => ((first, legacy::Table::default()), Format::Pickle),
     };
-    walk::checkpoint(&main, &mut table, format, file.len(), opening, budget)
+    walk::checkpoint(
+        &main,
+        Container { storages: &mut table, format, stored: file.len(), classes: None },
+        opening,
+        budget,
+    )
 }
 
 /// Opening the first pickle alone would silently lose the rest.

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use super::{
     storage::{Storages, elements, missing, storage_dtype},
     tensors::strided,
-    walk,
+    walk::{self, Container},
 };
 use crate::{
     checkpoint::Checkpoint,
@@ -30,7 +30,8 @@ pub(crate) fn read_tar(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     objects.read_storages(&mut storages, &mut budget)?;
     objects.read_tensors(&mut tensors, &mut budget)?;
     let main = pickle::load(&mut main, &mut budget)?;
-    walk::checkpoint(&main, &mut objects, Format::PyTorchTar, file.len(), opening, budget)
+    let container = Container { storages: &mut objects, format: Format::PyTorchTar, stored: file.len(), classes: None };
+    walk::checkpoint(&main, container, opening, budget)
 }
 
 fn members(file: &Window) -> Result<[Window; 3]> {

@@ -21,6 +21,8 @@ const MOST_WRAPPERS: usize = 16;
 pub(super) struct Rebuilder<'a> {
     pub(super) pickle: &'a Pickle,
     pub(super) budget: Budget,
+    /// What sparse tensors may still come to when dense.
+    pub(super) expansion: Budget,
     storages: &'a mut dyn Storages,
     /// Data that lies in the pickle itself, kept so that two references to it stay tied.
     inline: HashMap<Id, Tensor>,
@@ -28,8 +30,8 @@ pub(super) struct Rebuilder<'a> {
 }
 
 impl<'a> Rebuilder<'a> {
-    pub(super) fn new(pickle: &'a Pickle, storages: &'a mut dyn Storages, budget: Budget) -> Self {
-        Self { pickle, budget, storages, inline: HashMap::new(), wrappers: 0 }
+    pub(super) fn new(pickle: &'a Pickle, storages: &'a mut dyn Storages, budget: Budget, expansion: Budget) -> Self {
+        Self { pickle, budget, expansion, storages, inline: HashMap::new(), wrappers: 0 }
     }
 
     /// The tensor that the object at `id` stands for, if it stands for one.
@@ -77,7 +79,7 @@ impl<'a> Rebuilder<'a> {
                 self.flagged(tensor, flags)
             }
             ("_rebuild_tensor_v3", &[storage, offset, shape, strides, _grad, _hooks, dtype, ref flags @ ..]) => {
-                let tensor = self.view([storage, offset, shape, strides], Some(self.dtype(dtype)?))?;
+                let tensor = self.view([storage, offset, shape, strides], Some(self::dtype(pickle, dtype)?))?;
                 self.flagged(tensor, flags)
             }
             ("_rebuild_parameter" | "_rebuild_parameter_with_state" | "Parameter" | "Variable", &[data, ..]) => {
@@ -90,7 +92,7 @@ impl<'a> Rebuilder<'a> {
                 return self.nested(|this| this.call(inner, Object { args, ..object }));
             }
             ("_rebuild_meta_tensor_no_storage", &[dtype, shape, ..]) => {
-                let dtype = self.dtype(dtype)?;
+                let dtype = self::dtype(pickle, dtype)?;
                 let shape = unpacked_shape(dtype, pickle.sizes(shape).ok_or_else(|| bad_call(function))?);
                 shape::byte_len(dtype, &shape)?;
                 Tensor::new(dtype, shape, Body::Unreadable(ErrorKind::NoData.into()))
@@ -102,14 +104,16 @@ impl<'a> Rebuilder<'a> {
                 | "_rebuild_xla_tensor"
                 | "_rebuild_mlc_tensor",
                 &[data, dtype, ..],
-            ) => self.tensor(data)?.ok_or_else(|| bad_call(function))?.cast(self.dtype(dtype)?)?,
-            ("_rebuild_sparse_tensor" | "_rebuild_sparse_csr_tensor", _) => {
-                return Err(unsupported!("sparse tensors are not supported; save them with `to_dense()`"));
+            ) => self.tensor(data)?.ok_or_else(|| bad_call(function))?.cast(self::dtype(pickle, dtype)?)?,
+            ("_rebuild_sparse_tensor" | "_rebuild_sparse_csr_tensor", &[layout, data]) => {
+                self.sparse(function, layout, data)?
             }
-            ("_rebuild_qtensor", _) => {
-                return Err(unsupported!("quantized tensors are not supported; save them with `dequantize()`"));
+            ("_rebuild_qtensor", &[storage, offset, shape, strides, parameters, ..]) => {
+                self.quantized(function, [storage, offset, shape, strides], parameters)?
             }
-            ("_rebuild_tensor" | "_rebuild_tensor_v2" | "_rebuild_tensor_v3", _) => return Err(bad_call(function)),
+            ("_rebuild_tensor" | "_rebuild_tensor_v2" | "_rebuild_tensor_v3" | "_rebuild_qtensor", _) => {
+                return Err(bad_call(function));
+            }
             // In 0.1, a tensor is an instance of a class such as `torch.FloatTensor`.
             _ => match (dtypes::by_class(function, "Tensor"), state) {
                 (Some(_), &[storage, offset, shape, strides]) => self.view([storage, offset, shape, strides], None)?,
@@ -119,12 +123,7 @@ impl<'a> Rebuilder<'a> {
         Ok(Some(tensor))
     }
 
-    fn dtype(&self, id: Id) -> Result<DType> {
-        let name = self.pickle.global(id).unwrap_or_default();
-        dtypes::by_name(name).ok_or_else(|| unsupported!("the element type `{name}` is unknown"))
-    }
-
-    fn view(&mut self, [storage, offset, shape, strides]: [Id; 4], dtype: Option<DType>) -> Result<Tensor> {
+    pub(super) fn view(&mut self, [storage, offset, shape, strides]: [Id; 4], dtype: Option<DType>) -> Result<Tensor> {
         let bad = || malformed!("a tensor's storage, offset, shape or strides are not well formed");
         let storage = self.tensor(storage)?.ok_or_else(bad)?;
         let (shape, strides) = self.pickle.sizes(shape).zip(self.pickle.sizes(strides)).ok_or_else(bad)?;
@@ -177,6 +176,12 @@ fn unpacked_shape(dtype: DType, shape: Box<[usize]>) -> Box<[usize]> {
     }
 }
 
-fn bad_call(function: &str) -> Error {
+pub(super) fn bad_call(function: &str) -> Error {
     malformed!("the arguments of `{function}` are not well formed")
+}
+
+/// The type that a global such as `torch.float32` names.
+pub(crate) fn dtype(pickle: &Pickle, id: Id) -> Result<DType> {
+    let name = pickle.global(id).unwrap_or_default();
+    dtypes::by_name(name).ok_or_else(|| unsupported!("the element type `{name}` is unknown"))
 }

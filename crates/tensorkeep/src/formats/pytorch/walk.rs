@@ -3,6 +3,7 @@
 use super::{
     leaves,
     members::{Key, Member, Members},
+    script::{self, ScriptClasses},
     storage::Storages,
     tensors::Rebuilder,
 };
@@ -10,27 +11,33 @@ use crate::{
     checkpoint::Checkpoint,
     error::Result,
     format::{Convention, Format},
-    formats::opening::Opening,
+    formats::opening::{Opening, ROOT_TENSOR},
     limits::{Budget, budget},
     pickle::{Id, Pickle},
     tensor::Tensor,
     value::Value,
 };
 
-/// The name of a tensor that is the whole checkpoint.
-const ROOT_TENSOR: &str = "tensor";
+/// What a container knows beside its main pickle.
+pub(super) struct Container<'a> {
+    pub(super) storages: &'a mut dyn Storages,
+    pub(super) format: Format,
+    /// The size of all that it holds.
+    pub(super) stored: u64,
+    pub(super) classes: Option<&'a ScriptClasses>,
+}
 
-/// The checkpoint that `pickle` describes, whose storages come to `stored` bytes.
+/// The checkpoint that `pickle` describes.
 pub(super) fn checkpoint(
     pickle: &Pickle,
-    storages: &mut dyn Storages,
-    format: Format,
-    stored: u64,
+    container: Container<'_>,
     opening: &Opening,
     budget: Budget,
 ) -> Result<Checkpoint> {
+    let Container { storages, format, stored, classes } = container;
     let mut walk = Walk {
-        rebuilder: Rebuilder::new(pickle, storages, budget),
+        rebuilder: Rebuilder::new(pickle, storages, budget, budget!(opening.limits, expanded_bytes)),
+        classes,
         opening,
         checkpoint: Checkpoint::new(),
         unnamed: Vec::new(),
@@ -56,6 +63,7 @@ pub(super) fn checkpoint(
 
 struct Walk<'a> {
     rebuilder: Rebuilder<'a>,
+    classes: Option<&'a ScriptClasses>,
     opening: &'a Opening,
     checkpoint: Checkpoint,
     unnamed: Vec<Tensor>,
@@ -103,7 +111,9 @@ impl Walk<'_> {
     }
 
     fn visit_members(&mut self, id: Id, named: bool, again: bool) -> Result<Option<Value>> {
-        let members = Members::of(self.rebuilder.pickle, id);
+        let pickle = self.rebuilder.pickle;
+        let mut members = Members::of(pickle, script::untagged(pickle, id));
+        self.classes.iter().for_each(|classes| script::keep_to_state_dict(&mut members, pickle, classes));
         // Modules point at each other from plain attributes, and following every path would never end.
         if members.is_module && again && !named {
             return Ok(Some(Value::Null));

@@ -5,9 +5,9 @@ use std::{io, sync::OnceLock};
 use hashbrown::HashMap;
 use rawzip::{CompressionMethod, ReaderAt, ZipLocator};
 
-use super::opening::Opening;
 use crate::{
     error::{Error, ErrorKind, Result, malformed, unsupported},
+    formats::opening::Opening,
     limits::budget,
     source::{Inflated, Source, Window},
 };

@@ -1,0 +1,8 @@
+//! Checkpoints that are several files.
+
+mod choose;
+#[cfg(feature = "pytorch")]
+pub(crate) mod distributed;
+pub(crate) mod sharded;
+
+pub(crate) use choose::{DISTRIBUTED, read};

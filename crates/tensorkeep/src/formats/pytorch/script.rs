@@ -1,0 +1,58 @@
+//! TorchScript's classes. Only their source code says which attributes are parameters and buffers.
+
+use hashbrown::HashMap;
+
+use super::members::{Key, Members};
+use crate::{
+    error::Result,
+    formats::zip::Archive,
+    limits::Budget,
+    pickle::{Id, Pickle},
+};
+
+/// For each module class, the names of its parameters and then its buffers.
+pub(super) type ScriptClasses = HashMap<String, Vec<String>>;
+
+pub(super) fn classes(archive: &Archive, root: &str, budget: &mut Budget) -> Result<ScriptClasses> {
+    let mut classes = ScriptClasses::new();
+    for name in archive.names() {
+        let Some(module) = name.strip_prefix(root).and_then(|path| path.strip_prefix("code/")?.strip_suffix(".py"))
+        else {
+            continue;
+        };
+        let code = archive.read(name)?.unwrap_or_default();
+        budget.spend(code.len() as u64)?;
+        let mut current = None;
+        for line in String::from_utf8_lossy(&code).lines() {
+            if let Some(class) = line.strip_prefix("class ") {
+                let name = class.strip_suffix("(Module):").map(|class| format!("{}.{class}", module.replace('/', ".")));
+                budget.spend(name.as_ref().map_or(0, String::len) as u64)?;
+                current = name.map(|name| classes.entry(name).or_default());
+            } else if let (Some(names), Some(("  __parameters__" | "  __buffers__", list))) =
+                (&mut current, line.split_once(" = "))
+            {
+                names.extend(list.split('"').skip(1).step_by(2).map(String::from));
+            }
+        }
+    }
+    Ok(classes)
+}
+
+/// A list or dict, without the call around it by which TorchScript notes its type.
+pub(super) fn untagged(pickle: &Pickle, id: Id) -> Id {
+    let tagged = pickle.call(id).filter(|(function, _)| function.starts_with("torch.jit._pickle."));
+    tagged.and_then(|(_, call)| call.args.first().copied()).unwrap_or(id)
+}
+
+/// If these are the members of a script module, names only what its `state_dict()` names, in that order.
+pub(super) fn keep_to_state_dict(members: &mut Members<'_>, pickle: &Pickle, classes: &ScriptClasses) {
+    let Some(listed) = members.class.and_then(|class| classes.get(class)) else { return };
+    let ranks: HashMap<&str, usize> = listed.iter().map(String::as_str).zip(0..).collect();
+    let rank = |key: &Key<'_>| if let Key::Object(key) = *key { ranks.get(pickle.text(key)?).copied() } else { None };
+    for member in &mut members.list {
+        member.named = rank(&member.key).is_some()
+            || pickle.call(member.value).is_some_and(|(class, _)| classes.contains_key(class));
+    }
+    members.list.sort_by_key(|member| rank(&member.key).unwrap_or(usize::MAX));
+    members.is_module = true;
+}
