@@ -4,6 +4,8 @@
 mod bad_input;
 mod casts;
 mod conformance;
+#[cfg(feature = "gguf")]
+mod gguf;
 mod laziness;
 mod limits;
 mod modules;

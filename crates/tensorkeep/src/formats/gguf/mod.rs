@@ -1,7 +1,9 @@
-//! TODO
+//! GGUF, llama.cpp's format: typed metadata, a table of tensors, then their aligned data.
 
-use crate::{checkpoint::Checkpoint, error::Result, formats::opening::Opening, source::Window};
+mod blocks;
+mod header;
+mod quants;
+mod read;
+mod types;
 
-pub(crate) fn read(_file: &Window, _opening: &Opening) -> Result<Checkpoint> {
-    todo!()
-}
+pub(crate) use read::read;
