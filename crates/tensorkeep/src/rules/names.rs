@@ -25,6 +25,14 @@ pub(super) struct Rewrite<'a> {
 impl<'a> Rewrite<'a> {
     pub(super) fn new(pattern: &str, replacement: &'a str) -> Result<Self> {
         let regex = compile_regex(pattern)?;
+        // Python and sed spell a group so, and here it would go into the name as it stands.
+        if replacement
+            .split('\\')
+            .skip(1)
+            .any(|rest| rest.starts_with(|c: char| c.is_ascii_digit()) || rest.starts_with("g<"))
+        {
+            return Err(invalid!("in a replacement, a group is written `${{1}}`, with no backslash"));
+        }
         // The `regex` crate puts nothing for an unknown group, and reads `$1_x` as the group `1_x`.
         for reference in replacement.split("$$").flat_map(|text| text.split('$').skip(1)) {
             let reference = reference.trim_start_matches('{');

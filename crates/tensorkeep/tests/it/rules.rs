@@ -156,3 +156,10 @@ proptest! {
 fn a_chain_over_many_blocks_agrees_with_ndarray() {
     check_chain(&[1201, 1003], &[(0, 1), (3, 2501), (4, 0), (2, 1), (3, 3000)]);
 }
+
+#[test]
+fn a_group_in_pythons_spelling_is_refused() {
+    for replacement in [r"layers.\1", r"layers.\g<1>"] {
+        assert_says(Checkpoint::new().apply(&Rules::new().rename(r"h\.(\d+)", replacement)), "written `${1}`");
+    }
+}

@@ -33,6 +33,15 @@ fn any_branch_deserializes() {
 }
 
 #[test]
+fn numpy_strings_are_text() {
+    for name in ["python_objects/protocol_2.pt", "python_objects/protocol_5.pt"] {
+        let checkpoint = fixtures::open(name);
+        assert_eq!(checkpoint.value("labels").unwrap().deserialize::<Vec<&str>>().unwrap(), ["cat", "", "größe层"]);
+        assert_eq!(checkpoint.value("best").unwrap(), &Value::Text("cat".into()));
+    }
+}
+
+#[test]
 fn a_misfit_names_its_path() {
     let checkpoint = fixtures::open("torch_zip/training.pt");
     let numbers = checkpoint.value("config").unwrap().deserialize::<std::collections::BTreeMap<String, f64>>();

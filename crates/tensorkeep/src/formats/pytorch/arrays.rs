@@ -6,6 +6,7 @@ use crate::{
     limits::Budget,
     pickle::{Id, Object, Pickle},
     tensor::{Storage, Tensor},
+    value::Value,
 };
 
 /// The last part of the name of a NumPy function. Their modules moved from `numpy.core` to `numpy._core`.
@@ -21,10 +22,15 @@ fn state(pickle: &Pickle, id: Id) -> Option<[Id; 4]> {
     pickle.tuple(array.contents.state?)?.last_chunk().copied()
 }
 
-fn numeric_type(pickle: &Pickle, id: Id) -> Option<NumpyType> {
+/// A type's byte order and code, such as `<` and `f4`.
+fn type_spelling(pickle: &Pickle, id: Id) -> Option<(&str, &str)> {
     let ("dtype", dtype) = numpy_call(pickle, id)? else { return None };
     let byte_order = pickle.text(*pickle.tuple(dtype.contents.state?)?.get(1)?)?;
-    NumpyType::new(byte_order, pickle.text(*dtype.args.first()?)?)
+    Some((byte_order, pickle.text(*dtype.args.first()?)?))
+}
+
+fn numeric_type(pickle: &Pickle, id: Id) -> Option<NumpyType> {
+    type_spelling(pickle, id).and_then(|(byte_order, code)| NumpyType::new(byte_order, code))
 }
 
 /// The array at `id`, if it is one of numbers or booleans.
@@ -55,4 +61,33 @@ pub(super) fn scalar(pickle: &Pickle, id: Id, budget: &mut Budget) -> Result<Opt
     let Some(("scalar", Object { args: &[dtype, data], .. })) = numpy_call(pickle, id) else { return Ok(None) };
     let parts = numeric_type(pickle, dtype).filter(|numpy| !numpy.dtype.is_complex()).zip(pickle.bytes(data, budget)?);
     parts.map(|(dtype, data)| dtype.array(Storage::stored(data, None), [].into(), &[])).transpose()
+}
+
+/// An `np.str_` as text, or a vector of them, such as a classifier's labels, as a list.
+pub(super) fn strings(pickle: &Pickle, id: Id, budget: &mut Budget) -> Result<Option<Value>> {
+    let (dtype, data, is_vector) = match (numpy_call(pickle, id), state(pickle, id)) {
+        (Some(("scalar", Object { args: &[dtype, data], .. })), _) => (dtype, data, false),
+        (_, Some([shape, dtype, _, data])) if matches!(pickle.tuple(shape), Some([_])) => (dtype, data, true),
+        (Some(("_frombuffer", Object { args: &[data, dtype, shape, ..], .. })), _)
+            if matches!(pickle.tuple(shape), Some([_])) =>
+        {
+            (dtype, data, true)
+        }
+        _ => return Ok(None),
+    };
+    let Some(("<", code)) = type_spelling(pickle, dtype) else { return Ok(None) };
+    let Some(Ok(width)) = code.strip_prefix('U').map(str::parse::<usize>) else { return Ok(None) };
+    let Some(data) = pickle.bytes(data, budget)? else { return Ok(None) };
+    let item_len = width.max(1).saturating_mul(size_of::<char>());
+    budget
+        .spend((data.len() / item_len as u64).saturating_mul(size_of::<Value>() as u64).saturating_add(data.len()))?;
+    let data = data.to_vec()?;
+    Ok(Some(if is_vector { Value::List(data.chunks(item_len).map(utf32).collect()) } else { utf32(&data) }))
+}
+
+/// NumPy pads each string with NULs to the width of its type.
+fn utf32(bytes: &[u8]) -> Value {
+    let character = |&unit| char::from_u32(u32::from_le_bytes(unit)).unwrap_or(char::REPLACEMENT_CHARACTER);
+    let text: String = bytes.as_chunks().0.iter().map(character).collect();
+    Value::Text(text.trim_end_matches('\0').into())
 }

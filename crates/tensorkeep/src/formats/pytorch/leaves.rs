@@ -25,6 +25,9 @@ pub(super) fn leaf(pickle: &Pickle, id: Id, budget: &mut Budget) -> Result<Optio
     if let Some(scalar) = arrays::scalar(pickle, id, budget)? {
         return number(scalar).map(Some);
     }
+    if let Some(strings) = arrays::strings(pickle, id, budget)? {
+        return Ok(Some(strings));
+    }
     Ok(match &pickle[id] {
         Node::None => Some(Value::Null),
         Node::Bool(value) => Some(Value::Bool(*value)),
@@ -64,15 +67,19 @@ fn as_text(pickle: &Pickle, class: &str, object: Object<'_>) -> Option<String> {
     Some(text)
 }
 
-/// A dict's key as Python's `str` prints it. One that has no such form, like a tensor, goes by its `position`.
+/// A dict's key as Python's `str` prints it, or an enum's value. Any other, like a tensor, goes by its `position`.
 pub(super) fn key(pickle: &Pickle, id: Id, position: usize, budget: &mut Budget) -> Result<String> {
     let mut part = |id, quote: &str| {
-        Result::<_>::Ok(match leaf(pickle, id, budget)? {
+        let value = match (leaf(pickle, id, budget)?, enum_value(pickle, id)) {
+            (None, Some(inner)) => leaf(pickle, inner, budget)?,
+            (value, _) => value,
+        };
+        Result::<_>::Ok(match value {
             Some(Value::Text(text)) if quote.is_empty() => Some(text),
             Some(Value::Text(text)) => Some([quote, &text, quote].concat()),
             Some(Value::Bytes(bytes)) => Some(String::from_utf8_lossy(&bytes).into()),
             Some(Value::Int(value)) => Some(value.to_string()),
-            Some(Value::Float(value)) => Some(format!("{value:?}")),
+            Some(Value::Float(value)) => Some(python_float(value)),
             Some(Value::Bool(value)) => Some(if value { "True" } else { "False" }.into()),
             Some(Value::Null) => Some("None".into()),
             _ => None,
@@ -86,4 +93,21 @@ pub(super) fn key(pickle: &Pickle, id: Id, position: usize, budget: &mut Budget)
         None => part(id, "")?,
     };
     Ok(text.unwrap_or_else(|| format!("#{position}")))
+}
+
+/// An enum's member is pickled as a call of its class with its value, and nothing more.
+fn enum_value(pickle: &Pickle, id: Id) -> Option<Id> {
+    match pickle.object(id)? {
+        Object { args: &[value], contents, .. } if contents.state.is_none() => Some(value),
+        _ => None,
+    }
+}
+
+/// Rust turns to exponents at the same sizes as Python, which gives them a sign and two digits.
+fn python_float(value: f64) -> String {
+    let text = format!("{value:?}").to_lowercase();
+    match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
+        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
+        _ => text,
+    }
 }

@@ -84,6 +84,15 @@ impl<'a> Members<'a> {
                 self.class = class_name(pickle, class);
                 (&[][..], Some(state))
             }
+            // `torch.compile` and `torch.fx` pickle their modules as calls. The other arguments are compiler state.
+            (Some("torch._dynamo.eval_frame.OptimizedModule"), &[original, ..]) => {
+                (self.keyed, self.is_module) = (true, true);
+                return self.list.push(Member { key: Key::Text("_orig_mod"), value: original, named: true });
+            }
+            (Some("torch.fx.graph_module.reduce_graph_module"), &[state, ..]) => {
+                self.class = Some("torch.fx.graph_module.GraphModule");
+                (&[][..], Some(state))
+            }
             _ => (object.args, object.contents.state),
         };
         self.add_items(args);
