@@ -3,6 +3,7 @@
 mod account;
 mod convert;
 mod failure;
+mod fit;
 mod input;
 mod inspect;
 mod rules;
@@ -28,11 +29,14 @@ enum Command {
     Inspect(inspect::Args),
     /// Stream a checkpoint into another format
     Convert(Box<convert::Args>),
+    /// Print the rules that give a checkpoint the names and shapes of another
+    Fit(fit::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Inspect(args) => inspect::run(&args),
+        Command::Fit(args) => fit::run(&args),
         Command::Convert(args) => convert::run(&args),
     };
     outcome.unwrap_or_else(Failure::report)

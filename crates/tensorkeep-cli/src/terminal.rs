@@ -43,15 +43,19 @@ pub(crate) fn progress_bar(total: u64) -> ProgressBar {
     ProgressBar::new(total).with_style(style.expect("the template is valid")).with_finish(ProgressFinish::AndClear)
 }
 
-/// One line of JSON. Characters that JSON allows but a terminal would obey are escaped too.
+/// One line of JSON.
 pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
-    let mut out = stdout();
-    for piece in serde_json::to_string(value)?.split_inclusive(steers_terminal) {
-        match piece.char_indices().next_back().filter(|&(_, last)| steers_terminal(last)) {
+    print_escaped(&(serde_json::to_string(value)? + "\n"))
+}
+
+/// JSON or TOML, with the characters that they allow in a string but a terminal would obey escaped too.
+pub(crate) fn print_escaped(text: &str) -> io::Result<()> {
+    let (mut out, needs_escape) = (stdout(), |c| c != '\n' && steers_terminal(c));
+    for piece in text.split_inclusive(needs_escape) {
+        match piece.char_indices().next_back().filter(|&(_, last)| needs_escape(last)) {
             Some((end, last)) => write!(out, "{}\\u{:04x}", &piece[..end], u32::from(last))?,
             None => out.write_all(piece.as_bytes())?,
         }
     }
-    writeln!(out)?;
     out.flush()
 }

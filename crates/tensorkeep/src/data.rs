@@ -87,6 +87,21 @@ impl TensorData {
     }
 }
 
+/// Values that stay with their `owner`, unless they are not aligned there.
+pub fn shared_data(
+    owner: impl AsRef<[u8]> + Send + Sync + 'static,
+    dtype: DType,
+    shape: &[usize],
+) -> Result<TensorData> {
+    let owner = Arc::new(owner);
+    match (*owner).as_ref() {
+        bytes if !bytes.as_ptr().addr().is_multiple_of(dtype.component().width()) => {
+            TensorData::from_bytes(bytes, dtype, shape)
+        }
+        _ => TensorData::new(dtype, shape, Buffer::Shared(owner)),
+    }
+}
+
 fn check_len(dtype: DType, shape: &[usize], found: usize) -> Result<()> {
     match shape::byte_len(dtype, shape) {
         Ok(needed) if needed == found => Ok(()),

@@ -45,6 +45,7 @@ mod fold;
 mod format;
 mod formats;
 mod id;
+mod infer;
 mod kernels;
 mod layer;
 mod limits;
@@ -60,6 +61,7 @@ mod save;
 #[cfg(feature = "std")]
 mod save_path;
 mod shape;
+mod slot;
 mod source;
 mod tensor;
 mod text;
@@ -79,6 +81,7 @@ pub use crate::{
     error::{Error, ErrorKind, Result},
     format::{Convention, Format},
     id::ParamId,
+    infer::{Doubt, Proposal},
     layer::LayerKind,
     limits::Limits,
     module::{Module, ModuleMapper, ModuleRecord, ModuleVisitor, Param, Parameter, Place, Walk},
@@ -96,10 +99,12 @@ pub use crate::{
 #[doc(hidden)]
 pub mod __private {
     pub use crate::{
+        data::shared_data,
         fold::{Folded, fold},
         formats::json_value::Json,
-        module::Recorder,
-        plan::{LoadOptions, Plan, Slot},
-        text::{Count, Escaped, steers_terminal},
+        module::{Recorder, plan},
+        plan::{Habits, Plan, to_pytorch},
+        slot::{Alias, Orientation, Slot},
+        text::{Count, Escaped, nearest, steers_terminal},
     };
 }

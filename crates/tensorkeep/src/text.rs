@@ -46,7 +46,7 @@ impl<T: Display> Display for Quoted<'_, T> {
 }
 
 /// Up to three of `names` that someone who asked for `wanted` may have meant, best first.
-pub(crate) fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> Vec<String> {
+pub fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut close: Vec<_> = names.filter_map(|name| Some((distance(wanted, name)?, name))).collect();
     close.sort_by_key(|&(distance, _)| distance);
     close.into_iter().take(3).map(|(_, name)| name.into()).collect()

@@ -65,9 +65,10 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     check_disjoint(entries.iter().map(|(name, entry)| (entry.data_offsets, name.as_str())))?;
 
     checkpoint.origin.format = Some(Format::Safetensors);
-    carried::unpack(&mut checkpoint, metadata.unwrap_or_default())?;
-    let is_pytorch = checkpoint.metadata.get("format").is_some_and(|format| format == "pt");
-    checkpoint.convention = checkpoint.convention.or(is_pytorch.then_some(Convention::PyTorch));
+    let is_ours = carried::unpack(&mut checkpoint, metadata.unwrap_or_default())?;
+    if !is_ours && checkpoint.metadata.get("format").is_some_and(|format| format == "pt") {
+        checkpoint.convention = Some(Convention::PyTorch);
+    }
     Ok(checkpoint)
 }
 

@@ -12,7 +12,8 @@ use crate::{
     error::{Error, ErrorKind},
     format::Format,
     id::ParamId,
-    plan::{DTypePolicy, LoadOptions, ParamGroup, Plan, RecordError, Slot},
+    plan::{DTypePolicy, Habits, LoadOptions, ParamGroup, Plan, RecordError},
+    slot::Slot,
     tensor::Tensor,
 };
 
@@ -73,7 +74,7 @@ impl ModuleRecord {
     /// Sets what happens when a tensor's type is not its parameter's.
     #[must_use]
     pub fn with_dtype_policy(mut self, policy: DTypePolicy) -> Self {
-        self.options.dtype_policy = policy;
+        self.options.dtype_policy = Some(policy);
         self
     }
 
@@ -104,21 +105,31 @@ impl ModuleRecord {
         self
     }
 
+    /// Where names don't match, applies the rules that a failed load would propose, and lists them in the report.
+    ///
+    /// If the proposal has any doubt, the load fails.
+    #[must_use]
+    pub fn infer_rules(mut self, infer: bool) -> Self {
+        self.options.infer_rules = infer;
+        self
+    }
+
     /// Loads only this part of the model, and ignores the rest of both the model and the record.
     #[must_use]
     pub fn group(mut self, group: ParamGroup) -> Self {
         self.options.group = Some(group);
         self
     }
+}
 
-    pub(super) fn plan(&self, slots: &[Slot]) -> Result<Plan, RecordError> {
-        let mut plan = Plan::new(&self.checkpoint, slots, &self.options)?;
-        let clashes = &mut plan.report.name_clashes;
-        clashes.extend_from_slice(&self.clashes);
-        clashes.sort_unstable();
-        clashes.dedup();
-        Ok(plan)
-    }
+/// The plan for loading `record` into these parameters.
+pub fn plan(record: &ModuleRecord, slots: &[Slot], habits: Habits) -> Result<Plan, RecordError> {
+    let mut plan = Plan::new(&record.checkpoint, slots, &record.options, habits)?;
+    let clashes = &mut plan.report.name_clashes;
+    clashes.extend_from_slice(&record.clashes);
+    clashes.sort_unstable();
+    clashes.dedup();
+    Ok(plan)
 }
 
 impl From<Checkpoint> for ModuleRecord {
@@ -155,6 +166,11 @@ impl Recorder {
             _ => Tensor::from(data.clone()).with_id(id),
         };
         self.first_with.entry(id).or_insert_with(|| (data, tensor.clone()));
+        self.add_tensor(path, tensor);
+    }
+
+    /// Adds a tensor as it is.
+    pub fn add_tensor(&mut self, path: &str, tensor: Tensor) {
         if self.checkpoint.insert(path, tensor).is_err() {
             self.clashes.push(path.into());
         }

@@ -5,13 +5,13 @@ use core::fmt::Display;
 use std::path::Path;
 
 use super::{
-    record::ModuleRecord,
+    record::{ModuleRecord, plan},
     transfer::{Commit, Describe, Prepare, Snapshot},
     walk::{ModuleMapper, ModuleVisitor, Walk},
 };
 use crate::{
     layer::LayerKind,
-    plan::{ParamGroup, RecordError, Report},
+    plan::{Habits, ParamGroup, RecordError, Report},
 };
 
 /// A model, or a part of one: anything that holds [`Param`](crate::Param)s. Derive it.
@@ -88,7 +88,7 @@ pub trait Module {
     fn dry_run(&self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError> {
         let mut describe = Describe::default();
         self.visit(&mut describe);
-        Ok(source.into().plan(&describe.slots)?.report)
+        Ok(plan(&source.into(), &describe.slots, Habits::default())?.report)
     }
 
     /// Loads a [`ModuleRecord`], or any [`Checkpoint`](crate::Checkpoint) with the default options.
@@ -97,7 +97,7 @@ pub trait Module {
     fn load_from(&mut self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError> {
         let mut describe = Describe::default();
         self.visit(&mut describe);
-        let mut plan = source.into().plan(&describe.slots)?.accepted()?;
+        let mut plan = plan(&source.into(), &describe.slots, Habits::default())?.accepted()?;
         let mut prepare = Prepare::new(plan.read(0..describe.slots.len())?);
         self.visit(&mut prepare);
         self.map(&mut Commit::new(prepare.finish()?, &plan.tensors));

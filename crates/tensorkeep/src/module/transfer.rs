@@ -11,13 +11,7 @@ use super::{
     record::{ModuleRecord, Recorder},
     walk::{ModuleMapper, ModuleVisitor, Place},
 };
-use crate::{
-    data::TensorData,
-    error::Result,
-    id::ParamId,
-    plan::{RecordError, Slot},
-    tensor::Tensor,
-};
+use crate::{data::TensorData, error::Result, id::ParamId, plan::RecordError, slot::Slot, tensor::Tensor};
 
 /// Records the parameters that `wanted` accepts.
 pub(super) struct Snapshot<F> {
@@ -53,12 +47,10 @@ impl ModuleVisitor for Describe {
     fn visit_param<T: Parameter>(&mut self, place: &Place, param: &Param<T>) {
         let ((dtype, shape), path) = (param.stored_form(), place.path().into());
         self.slots.push(Slot {
-            path,
-            shape,
-            dtype,
-            fixed_dtype: !T::ANY_DTYPE,
+            holds: |_| T::ANY_DTYPE,
             id: Some(param.id()),
             layer: place.kind(),
+            ..Slot::new(path, dtype, shape)
         });
     }
 }

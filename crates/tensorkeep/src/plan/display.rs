@@ -10,6 +10,7 @@ use super::{
 use crate::{
     dtype::DType,
     fold::fold,
+    rules::Rules,
     text::{Count, Escaped, nearest},
 };
 
@@ -18,7 +19,11 @@ const MOST_LINES: usize = 5;
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let total = self.applied.len() + self.missing.len() + self.wrong_shapes.len() + self.wrong_dtypes.len();
+        let total = self.applied.len()
+            + self.missing.len()
+            + self.wrong_shapes.len()
+            + self.wrong_dtypes.len()
+            + self.unsettled.len();
         let (fitting, total) = (self.applied.len(), Count(total, "parameter"));
         match self.is_ok() {
             true => write!(f, "the checkpoint fits the model: it sets {fitting} of {total}")?,
@@ -55,10 +60,30 @@ impl Display for Report {
             false => "`cast_to_module_dtype()` converts like to like, and a `cast` rule anything",
         };
         section(f, "wrong type", convert, types(&self.wrong_dtypes, ", but the model has"), no_hint)?;
+        section(
+            f,
+            "unknown layout",
+            "[out, in] or [in, out]? a `convention` rule says which",
+            plain(&self.unsettled),
+            no_hint,
+        )?;
         section(f, "name clash", "several parameters have one path", plain(&self.name_clashes), no_hint)?;
         section(f, "rules that matched nothing", "check their patterns", plain(&self.idle_rules), no_hint)?;
         if self.is_ok() {
             section(f, "cast", "to the model's type", types(&self.cast, " to"), no_hint)?;
+            section(f, "dropped", "bookkeeping that the model has no use for", plain(&self.dropped), no_hint)?;
+        }
+        rules(f, "these rules were inferred and applied", &self.inferred)?;
+        let outcome = if self.proposal.unmatched.is_empty() { "make it fit" } else { "get part of the way" };
+        rules(
+            f,
+            &format!("these rules {outcome}; `apply` them, or load with `infer_rules(true)`"),
+            &self.proposal.rules,
+        )?;
+        let (shown, rest) = self.proposal.doubts.split_at(self.proposal.doubts.len().min(MOST_LINES));
+        shown.iter().try_for_each(|doubt| write!(f, "\ndoubt: {doubt}"))?;
+        if !rest.is_empty() {
+            write!(f, "\n… and {} more in `proposal.doubts`", rest.len())?;
         }
         match self.overflows {
             0 => Ok(()),
@@ -72,6 +97,14 @@ impl fmt::Debug for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         Display::fmt(self, f)
     }
+}
+
+fn rules(f: &mut Formatter<'_>, title: &str, rules: &Rules) -> fmt::Result {
+    if rules.is_empty() {
+        return Ok(());
+    }
+    write!(f, "\n{title}:")?;
+    format!("{rules}").lines().try_for_each(|line| write!(f, "\n  {}", Escaped(line)))
 }
 
 fn plain(names: &[String]) -> impl Iterator<Item = (&str, String)> {

@@ -1,10 +1,15 @@
 //! Fitting a checkpoint to a list of parameter descriptions. Every framework loads through this.
 
 mod display;
+mod export;
 mod matching;
 mod options;
+mod orientation;
+mod planner;
 mod report;
 
-pub use matching::{Plan, Slot};
-pub use options::{DTypePolicy, LoadOptions, ParamGroup};
+pub use export::to_pytorch;
+pub(crate) use options::LoadOptions;
+pub use options::{DTypePolicy, Habits, ParamGroup};
+pub use planner::Plan;
 pub use report::{Mismatch, RecordError, Report};

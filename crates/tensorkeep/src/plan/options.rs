@@ -15,6 +15,8 @@ use crate::{
 #[non_exhaustive]
 pub enum DTypePolicy {
     /// The parameter takes the record's type. If its Rust type fixes another, that is a mismatch.
+    ///
+    /// It is the default, except for a checkpoint from another framework that is loaded into Burn.
     #[default]
     FromRecord,
     /// The tensor is cast to the parameter's type as it is read.
@@ -58,10 +60,20 @@ impl ParamGroup {
 
 /// The load options of a `ModuleRecord`, which documents them.
 #[derive(Clone, Debug, Default)]
-pub struct LoadOptions {
-    pub(crate) dtype_policy: DTypePolicy,
+pub(crate) struct LoadOptions {
+    pub(crate) dtype_policy: Option<DTypePolicy>,
+    pub(crate) infer_rules: bool,
     pub(crate) allow_partial: bool,
     pub(crate) allow_unused: bool,
     pub(crate) skip_wrong_shapes: bool,
     pub(crate) group: Option<ParamGroup>,
+}
+
+/// How a framework's loads differ from plain Rust's.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Habits {
+    /// Whether a checkpoint that doesn't follow Burn's convention is cast to the model's types by default.
+    pub casts_foreign: bool,
+    /// Whether tensors such as `num_batches_tracked` may go unused.
+    pub drops_bookkeeping: bool,
 }

@@ -4,7 +4,7 @@ use alloc::{boxed::Box, string::String, vec::Vec};
 use core::fmt;
 
 use super::options::LoadOptions;
-use crate::{dtype::DType, error::Error};
+use crate::{dtype::DType, error::Error, infer::Proposal, rules::Rules};
 
 /// How a checkpoint fits a model, with every problem at once. It prints on one screen, with repeated layers folded.
 #[derive(Clone, Default)]
@@ -22,12 +22,20 @@ pub struct Report {
     pub wrong_dtypes: Vec<Mismatch<DType>>,
     /// The paths that several parameters share.
     pub name_clashes: Vec<String>,
+    /// The linear weights of which the checkpoint doesn't show which way round they are.
+    pub unsettled: Vec<String>,
+    /// The tensors, such as `num_batches_tracked`, that the model's framework has no use for.
+    pub dropped: Vec<String>,
     /// The tensors that are cast to their parameter's type.
     pub cast: Vec<Mismatch<DType>>,
     /// The rules that matched nothing.
     pub idle_rules: Vec<String>,
     /// How many finite values a cast put out of range. Only a real load can tell.
     pub overflows: u64,
+    /// For a load that fails, the rules that would help.
+    pub proposal: Proposal,
+    /// The rules that were inferred and applied, on request.
+    pub inferred: Rules,
     pub(super) options: LoadOptions,
     /// The model has no parameters, and the checkpoint no tensors.
     pub(super) nothing_to_do: bool,
@@ -53,6 +61,8 @@ impl Report {
             && (self.wrong_shapes.is_empty() || self.options.skip_wrong_shapes)
             && self.wrong_dtypes.is_empty()
             && self.name_clashes.is_empty()
+            && self.unsettled.is_empty()
+            && (self.proposal.doubts.is_empty() || !self.options.infer_rules)
             && (!self.applied.is_empty() || self.nothing_to_do)
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     buffer,
     error::{Error, Result},
     parallel,
-    tensor::{Body, Content, Tensor},
+    tensor::Tensor,
 };
 
 const BATCH: u64 = 4 << 20;
@@ -63,7 +63,7 @@ impl Batch {
         self.parts.clear();
         let mut total = 0;
         while let Some(tensor) = tensors.get(*index) {
-            let capacity = if is_transposed(tensor) { TRANSPOSED_BATCH } else { BATCH };
+            let capacity = if tensor.is_transposed() { TRANSPOSED_BATCH } else { BATCH };
             let len = (tensor.byte_len() - *start).min(capacity);
             if total + len > capacity {
                 break;
@@ -93,15 +93,4 @@ impl Batch {
             Some(Chunk { index, start, bytes })
         })
     }
-}
-
-fn is_transposed(tensor: &Tensor) -> bool {
-    let view = match &tensor.body {
-        Body::View(view) => view,
-        Body::Tiles(tiles) => return tiles.iter().any(|tile| is_transposed(&tile.tensor)),
-        _ => return false,
-    };
-    let strides = view.strides.iter().zip(&tensor.shape).filter(|&(&stride, &len)| len > 1 && stride > 0);
-    !strides.is_sorted_by(|outer, inner| outer.0 >= inner.0)
-        || matches!(&view.storage.content, Content::Values(inner) if is_transposed(inner))
 }

@@ -21,7 +21,8 @@ use crate::{
     changes::{Change, Changes},
     checkpoint::Checkpoint,
     error::{Error, ErrorKind, Result, invalid},
-    tensor::Tensor,
+    format::Convention,
+    tensor::{Mark, Tensor},
 };
 
 impl Checkpoint {
@@ -54,9 +55,21 @@ impl Checkpoint {
         }
         changes.dropped =
             old.iter().zip(kept).filter(|(_, kept)| !kept).map(|(tensor, _)| tensor.name().into()).collect();
+        result.convention = convention_after(self.convention, result.tensors());
         result.changes = changes.into();
         Ok(result)
     }
+}
+
+/// The convention that still holds for every matrix, if one does.
+fn convention_after(before: Option<Convention>, tensors: &[Tensor]) -> Option<Convention> {
+    let mut conventions = tensors.iter().filter(|tensor| tensor.shape.len() == 2).map(|tensor| match tensor.mark {
+        Mark::Convention(convention) => Some(convention),
+        Mark::Transposed => None,
+        Mark::None | Mark::Fused => before,
+    });
+    let first = conventions.next().unwrap_or(before);
+    first.filter(|_| conventions.all(|convention| convention == first))
 }
 
 fn in_rule(error: &Error, rule: &Rule, line: Option<usize>) -> Error {
@@ -113,9 +126,9 @@ impl Items {
                 Ok(taken.contains(&true))
             }
             Rule::Transpose(pattern) => {
-                self.rearrange(pattern, |tensor| (tensor.shape.len() == 2).then(|| tensor.clone().permute(&[1, 0])))
+                self.rearrange(pattern, |tensor| (tensor.shape.len() == 2).then(|| permute(tensor, &[1, 0])))
             }
-            Rule::Permute { matching, axes } => self.rearrange(matching, |tensor| Some(tensor.clone().permute(axes))),
+            Rule::Permute { matching, axes } => self.rearrange(matching, |tensor| Some(permute(tensor, axes))),
             Rule::Reshape { matching, shape } => {
                 resolve_shape(shape, 0)?;
                 let reshape = |tensor: &Tensor| tensor.clone().reshape(resolve_shape(shape, tensor.element_count())?);
@@ -127,6 +140,11 @@ impl Items {
             }
             Rule::Split { from, axis, to, sizes } => self.split(from, *axis, to, sizes.as_deref()),
             Rule::Join { from, axis, to } => self.join(from, *axis, to),
+            Rule::Convention { matching, is } => {
+                let matcher = matching.compile()?;
+                let matched = self.0.iter_mut().filter(|item| matcher.matches(item.tensor.name()));
+                Ok(matched.map(|item| item.tensor.mark = Mark::Convention(*is)).count() > 0)
+            }
             Rule::Tie { name, to } => Ok(self.tie(name, to)),
         }
     }
@@ -239,4 +257,8 @@ fn resolve_shape(shape: &[isize], count: usize) -> Result<Box<[usize]>> {
     }
     let known = shape.iter().fold(1usize, |product, len| product.saturating_mul(len.unsigned_abs()));
     Ok(shape.iter().map(|&len| usize::try_from(len).unwrap_or(count.checked_div(known).unwrap_or(0))).collect())
+}
+
+fn permute(tensor: &Tensor, axes: &[usize]) -> Result<Tensor> {
+    Tensor { mark: if axes == [1, 0] { Mark::Transposed } else { tensor.mark }, ..tensor.clone() }.permute(axes)
 }

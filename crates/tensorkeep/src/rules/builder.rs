@@ -7,6 +7,7 @@ use core::{
 };
 
 use super::{cast::Cast, pattern::Pattern, rule::Rule};
+use crate::format::Convention;
 
 /// Steps that turn one checkpoint into another, for loading and saving in any format. See
 /// [`Checkpoint::apply`](crate::Checkpoint::apply).
@@ -138,6 +139,17 @@ impl Rules {
     /// Joins tensors end to end: one for each regex in `from`, all of which `to` [renames](Self::rename) alike.
     pub fn join(self, from: impl IntoIterator<Item: Into<String>>, axis: usize, to: impl Into<String>) -> Self {
         self.with(Rule::Join { from: from.into_iter().map(Into::into).collect(), axis, to: to.into() })
+    }
+
+    /// States that the matrices that match are laid out as `convention` lays out a linear weight. It changes nothing
+    /// in them, and overrides whatever the file says.
+    pub fn convention(self, pattern: impl Into<Pattern>, convention: Convention) -> Self {
+        self.with(Rule::Convention { matching: pattern.into(), is: convention })
+    }
+
+    /// The calls that make these rules, on one line.
+    pub(crate) fn calls(&self) -> String {
+        self.0.iter().map(|rule| alloc::format!(".{rule}")).collect()
     }
 
     /// Makes `name` another name for the tensor `to`, unless there is a tensor of that name already.

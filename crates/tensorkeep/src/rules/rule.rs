@@ -9,6 +9,7 @@ use super::{
     cast::Cast,
     pattern::{Literal, Pattern},
 };
+use crate::format::Convention;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -53,6 +54,10 @@ pub(super) enum Rule {
         axis: usize,
         to: String,
     },
+    Convention {
+        matching: Pattern,
+        is: Convention,
+    },
     Tie {
         name: String,
         to: String,
@@ -86,6 +91,7 @@ impl fmt::Display for Rule {
                 let from: Vec<_> = from.iter().map(|regex| format!("{}", Literal(regex))).collect();
                 write!(f, "join([{}], {axis}, {to:?})", from.join(", "))
             }
+            Self::Convention { matching, is } => write!(f, "convention({matching}, Convention::{is:?})"),
             Self::Tie { name, to } => write!(f, "tie({name:?}, {to:?})"),
         }
     }

@@ -8,6 +8,7 @@ use crate::{
     data::TensorData,
     dtype::DType,
     error::{Error, ErrorKind, Result, unsupported},
+    format::Convention,
     id::ParamId,
     shape,
     source::Window,
@@ -22,7 +23,20 @@ pub struct Tensor {
     pub(crate) dtype: DType,
     pub(crate) shape: Box<[usize]>,
     pub(crate) id: Option<ParamId>,
+    pub(crate) mark: Mark,
     pub(crate) body: Body,
+}
+
+/// What is known of which way round a matrix is, beyond its checkpoint's convention.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mark {
+    None,
+    /// A rule turned it, to who knows which convention.
+    Transposed,
+    /// A rule said so.
+    Convention(Convention),
+    /// It is an embedding or one of PyTorch's fused tensors, and those are always `[out, in]`.
+    Fused,
 }
 
 #[derive(Clone)]
@@ -216,7 +230,13 @@ impl Tensor {
 
     /// The shape must have passed [`shape::byte_len`].
     pub(crate) fn new(dtype: DType, shape: Box<[usize]>, body: Body) -> Self {
-        Self { name: Arc::default(), dtype, shape, id: None, body }
+        Self { name: Arc::default(), dtype, shape, id: None, mark: Mark::None, body }
+    }
+
+    /// A tensor with a type and a shape but no values, to stand in a target for [`Checkpoint::fit`](crate::Checkpoint::fit).
+    pub fn placeholder(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
+        shape::byte_len(dtype, shape.as_ref())?;
+        Ok(Self::new(dtype, shape.as_ref().into(), Body::Unreadable(ErrorKind::NoData.into())))
     }
 
     /// Its name in the checkpoint.
@@ -263,6 +283,18 @@ impl Tensor {
             Content::Values(inner) => inner.encoding(),
             _ => None,
         }
+    }
+
+    /// Whether reading it in order jumps about in its storage.
+    pub(crate) fn is_transposed(&self) -> bool {
+        let view = match &self.body {
+            Body::View(view) => view,
+            Body::Tiles(tiles) => return tiles.iter().any(|tile| tile.tensor.is_transposed()),
+            _ => return false,
+        };
+        let strides = view.strides.iter().zip(&self.shape).filter(|&(&stride, &len)| len > 1 && stride > 0);
+        !strides.is_sorted_by(|outer, inner| outer.0 >= inner.0)
+            || matches!(&view.storage.content, Content::Values(inner) if inner.is_transposed())
     }
 
     /// Whether any of it comes from an encoding.

@@ -5,5 +5,5 @@ mod describe;
 mod ops;
 
 pub(crate) use decoder::{Decoder, Parts};
-pub(crate) use describe::{Body, Content, Deferred, Step, Storage, Tile, View};
+pub(crate) use describe::{Body, Content, Deferred, Mark, Step, Storage, Tile, View};
 pub use describe::{Encoding, Tensor};

@@ -30,7 +30,8 @@ impl Tensor {
         self
     }
 
-    pub(crate) fn cast(self, to: DType) -> Result<Self> {
+    /// The tensor with a cast pending, which becomes part of its read. See [`Cast`](crate::Cast) for the rounding.
+    pub fn cast(self, to: DType) -> Result<Self> {
         let from = self.dtype;
         if from == to {
             return Ok(self);

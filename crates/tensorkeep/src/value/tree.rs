@@ -49,7 +49,7 @@ pub enum Value {
         content: Box<Value>,
     },
     /// A tensor that has no name, such as an attribute of a pickled module that `state_dict()` leaves out.
-    Tensor(Tensor),
+    Tensor(Box<Tensor>),
 }
 
 impl Value {

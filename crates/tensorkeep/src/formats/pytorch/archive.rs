@@ -57,7 +57,8 @@ pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoin
     // `state_dict()` leaves these out, but a frozen module has all its weights among them.
     let constants = read("constants", Format::TorchScript, &classes)?;
     if !constants.tensors().is_empty() {
-        let entries = constants.tensors().iter().map(|tensor| (tensor.name().into(), Value::Tensor(tensor.clone())));
+        let entries =
+            constants.tensors().iter().map(|tensor| (tensor.name().into(), Value::Tensor(tensor.clone().into())));
         checkpoint.values.push_entry("CONSTANTS", Value::Map(entries.collect()));
     }
     Ok(checkpoint)
@@ -75,6 +76,9 @@ fn root_folder(archive: &Archive) -> Result<&str> {
         [root] => Ok(root),
         [] if names.iter().any(|name| name.ends_with("/model.json")) => {
             Err(unsupported!("this is TorchScript from before PyTorch 1.3; load it there and save its `state_dict()`"))
+        }
+        [] if names.iter().any(|name| name.ends_with("/.data/serialization_id")) => {
+            Err(malformed!("it has no `data.pkl`, which is what a `torch.save` that failed leaves"))
         }
         [] => {
             Err(ErrorKind::NotACheckpoint { looks_like: Some("a zip archive of other files; unpack it first") }.into())

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     dtype::DType,
-    error::{Error, ErrorKind, Result, malformed, unsupported},
+    error::{Error, Result, malformed, unsupported},
     limits::Budget,
     pickle::{Id, Node, Object, Pickle},
     shape,
@@ -94,8 +94,7 @@ impl<'a> Rebuilder<'a> {
             ("_rebuild_meta_tensor_no_storage", &[dtype, shape, ..]) => {
                 let dtype = self::dtype(pickle, dtype)?;
                 let shape = unpacked_shape(dtype, pickle.sizes(shape).ok_or_else(|| bad_call(function))?);
-                shape::byte_len(dtype, &shape)?;
-                Tensor::new(dtype, shape, Body::Unreadable(ErrorKind::NoData.into()))
+                Tensor::placeholder(dtype, shape)?
             }
             // Devices without storages save a copy, which may be in a type that NumPy has.
             (

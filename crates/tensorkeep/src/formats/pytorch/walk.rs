@@ -79,7 +79,8 @@ impl Walk<'_> {
         let again = std::mem::replace(&mut self.seen[id.index()], true);
         let name = if self.ancestors.is_empty() { ROOT_TENSOR } else { &self.path };
         if let Some(tensor) = self.rebuilder.tensor(id).map_err(|error| error.at_tensor(name))? {
-            return self.place(tensor.named(name), named, again);
+            let placed = self.place(tensor.named(name), named, again)?;
+            return if placed.is_some() { Ok(placed) } else { self.tensor_attributes(id) };
         }
         if let Some(leaf) = leaves::leaf(self.rebuilder.pickle, id, &mut self.rebuilder.budget)? {
             // Picklers share every small number and repeated word, so only what is long counts as a repeat.
@@ -107,7 +108,24 @@ impl Walk<'_> {
             return self.opening.add(&mut self.checkpoint, tensor).map(|()| None);
         }
         self.unnamed.push(tensor.clone());
-        Ok(Some(Value::Tensor(tensor)))
+        Ok(Some(Value::Tensor(tensor.into())))
+    }
+
+    /// The Python attributes of a named tensor, if there are tensors among them that would otherwise vanish.
+    fn tensor_attributes(&mut self, id: Id) -> Result<Option<Value>> {
+        let call = self
+            .rebuilder
+            .pickle
+            .call(id)
+            .filter(|(name, _)| name.ends_with("_with_state") || name.contains("_from_type"));
+        let Some(&state) = call.and_then(|(_, call)| call.args.get(3)).filter(|_| !self.ancestors.contains(&id)) else {
+            return Ok(None);
+        };
+        let before = self.unnamed.len();
+        self.ancestors.push(id);
+        let attributes = self.visit(state, false);
+        self.ancestors.pop();
+        Ok(attributes?.filter(|_| self.unnamed.len() > before))
     }
 
     fn visit_members(&mut self, id: Id, named: bool, again: bool) -> Result<Option<Value>> {

@@ -1,0 +1,64 @@
+//! Loads any checkpoint into a [Burn](https://burn.dev) module, and saves one for Burn or for PyTorch.
+//!
+//! ```no_run
+//! use tensorkeep_burn::Weights;
+//!
+//! # fn main() -> Result<(), tensorkeep::RecordError> {
+//! # let device = burn::tensor::Device::default();
+//! let mut model = burn::nn::LinearConfig::new(3, 2).init(&device);
+//! model.load_weights("model.pt")?; // renamed, transposed, split and cast as each layer needs
+//! model.save_weights("model.bpk")?;
+//! model.export_weights("back.pt")?; // under PyTorch's names and layouts
+//! # Ok(())
+//! # }
+//! ```
+
+mod aliases;
+mod describe;
+mod dtypes;
+mod load;
+mod params;
+mod save;
+
+use std::path::Path;
+
+use burn_core::module::Module;
+use tensorkeep::{Checkpoint, Convention, ModuleRecord, RecordError, Report, Saved};
+
+/// Loading and saving, for every Burn module.
+pub trait Weights: Module {
+    /// Loads the checkpoint at `path`, of any format, with the default options.
+    fn load_weights(&mut self, path: impl AsRef<Path>) -> Result<Report, RecordError> {
+        self.load_weights_from(ModuleRecord::load(path)?)
+    }
+
+    /// Loads any [`Checkpoint`], or a [`ModuleRecord`] with its options.
+    ///
+    /// It is all or nothing. Ids are restored, lazy parameters are never initialized, and `require_grad` is kept. A
+    /// checkpoint that doesn't follow Burn's convention is cast to the module's types unless the record says otherwise.
+    fn load_weights_from(&mut self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError> {
+        load::load(self, &source.into())
+    }
+
+    /// The report that a load would give. Nothing is read and nothing changes.
+    fn check_weights(&self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError> {
+        Ok(load::plan(self, &source.into())?.report)
+    }
+
+    /// A snapshot of the parameters, under the names and layouts of either convention.
+    fn to_checkpoint(&self, convention: Convention) -> Result<Checkpoint, RecordError> {
+        save::checkpoint(self, convention)
+    }
+
+    /// Saves under Burn's names and layouts, in the format of the path's extension, whole or not at all.
+    fn save_weights(&self, path: impl AsRef<Path>) -> Result<Saved, RecordError> {
+        Ok(self.to_checkpoint(Convention::Burn)?.save(path)?)
+    }
+
+    /// Like [`save_weights`](Self::save_weights), under PyTorch's names and layouts.
+    fn export_weights(&self, path: impl AsRef<Path>) -> Result<Saved, RecordError> {
+        Ok(self.to_checkpoint(Convention::PyTorch)?.save(path)?)
+    }
+}
+
+impl<M: Module> Weights for M {}

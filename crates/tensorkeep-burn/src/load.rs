@@ -1,0 +1,162 @@
+//! A load: plan, make every new parameter beside the old one, and only then swap them in.
+
+use std::{any::Any, collections::VecDeque, vec};
+
+use burn_core::{
+    module::{Module, ModuleMapper, Param, ParamId, Parameter},
+    store,
+    tensor::{Bool, Bytes, DType, Int, Tensor},
+};
+use tensorkeep::{
+    __private::{self, Habits, Plan},
+    Checkpoint, Convention, Error, Format, ModuleRecord, RecordError, Report, TensorData,
+};
+
+use crate::{
+    describe, dtypes,
+    params::{self, EachParam, Kind, Segment},
+};
+
+/// Values read at a time. A GPU takes each batch before the next is read, which bounds the host's memory.
+const BATCH_BYTES: u64 = 256 << 20;
+
+pub(crate) fn plan(module: &impl Module, record: &ModuleRecord) -> Result<Plan, RecordError> {
+    __private::plan(record, &describe::slots(module), Habits { casts_foreign: true, drops_bookkeeping: true })
+}
+
+pub(crate) fn load<M: Module>(module: &mut M, record: &ModuleRecord) -> Result<Report, RecordError> {
+    let mut plan = plan(module, record)?.accepted()?;
+    let is_native = record.checkpoint()?.convention() == Some(Convention::Burn);
+    let take_quantized =
+        |tensor: &mut Option<tensorkeep::Tensor>| tensor.take_if(|tensor| is_native && tensor.encoding().is_some());
+    let quantized = plan.tensors.iter_mut().map(take_quantized).collect();
+    let transposed = plan.leave_transposed();
+    let stage = Stage {
+        plan,
+        quantized,
+        transposed,
+        batch: VecDeque::new(),
+        staged: Vec::new(),
+        failure: None,
+        any_lazy: false,
+    };
+    let Stage { plan, staged, failure, any_lazy, .. } = params::for_each(module, stage);
+    failure.map_or(Ok(()), Err)?;
+
+    // A batch norm's pending update would otherwise replace the loaded statistics. A lazy model can have none.
+    if !any_lazy {
+        drop(module.valid());
+    }
+    *module = module.clone().map(&mut Commit(staged.into_iter()));
+    Ok(plan.report)
+}
+
+/// A parameter's replacement, of its own type.
+type Staged = Option<Box<dyn Any>>;
+
+struct Stage {
+    plan: Plan,
+    /// Tensors that go to Burn still quantized, and are not read through the plan.
+    quantized: Vec<Option<tensorkeep::Tensor>>,
+    transposed: Vec<bool>,
+    batch: VecDeque<Option<TensorData>>,
+    staged: Vec<Staged>,
+    failure: Option<RecordError>,
+    any_lazy: bool,
+}
+
+impl Stage {
+    fn read_batch(&mut self) -> Result<(), RecordError> {
+        let (start, mut bytes) = (self.staged.len(), 0);
+        let has_room = |tensor: &&Option<tensorkeep::Tensor>| {
+            let is_first = bytes == 0;
+            bytes += tensor.as_ref().map_or(0, tensorkeep::Tensor::byte_len);
+            is_first || bytes <= BATCH_BYTES
+        };
+        let count = self.plan.tensors[start..].iter().take_while(has_room).count();
+        self.batch = self.plan.read(start..start + count)?.into();
+        Ok(())
+    }
+
+    fn replacement<const D: usize, K: Kind>(
+        &mut self,
+        param: &Param<Tensor<D, K>>,
+    ) -> Result<Option<Param<Tensor<D, K>>>, RecordError>
+    where
+        Tensor<D, K>: Parameter,
+        Param<Tensor<D, K>>: Module,
+    {
+        let (index, device) = (self.staged.len(), param.lazy_device());
+        if self.batch.is_empty() {
+            device.sync().map_err(|error| RecordError::Parameter(Error::custom(error)))?;
+            self.read_batch()?;
+        }
+        let (Some(data), Some(planned)) = (self.batch.pop_front().flatten(), &self.plan.tensors[index]) else {
+            return self.quantized[index].take().map(|tensor| load_quantized(param, tensor)).transpose();
+        };
+        // Several of Burn's types are one of ours, so the parameter keeps its own where that fits.
+        let own = params::dtype_of(param);
+        let keeps_own = dtypes::from_burn(own) == data.dtype() && !matches!(own, DType::QFloat(_));
+        let data = dtypes::into_burn_data(data).map_err(RecordError::Parameter)?;
+        let dtype = if keeps_own { own } else { data.dtype() };
+        let tensor = Tensor::<D, K>::from_data(data, (&device, dtype));
+        let tensor = if self.transposed[index] { tensor.swap_dims(0, 1) } else { tensor };
+        let id = planned.id().map_or(param.id, |id| ParamId::from(u64::from(id)));
+        Ok(Some(param.clone().transform_for_load(tensor, id)))
+    }
+}
+
+/// Only Burn can make its quantized tensors, so one goes through a record of its own.
+fn load_quantized<const D: usize, K: Kind>(
+    param: &Param<Tensor<D, K>>,
+    tensor: tensorkeep::Tensor,
+) -> Result<Param<Tensor<D, K>>, RecordError>
+where
+    Tensor<D, K>: Parameter,
+    Param<Tensor<D, K>>: Module,
+{
+    let mut alone = Checkpoint::new();
+    let id = tensor.id().unwrap_or(param.id.val().into());
+    alone.insert("", tensor.with_id(id))?;
+    let bytes = Bytes::from_bytes_vec(alone.to_bytes(Format::Burnpack)?);
+    let loaded = store::ModuleRecord::from_bytes(bytes).and_then(|record| param.clone().try_load_record(record));
+    loaded.map_err(|error| RecordError::Parameter(Error::custom(error)))
+}
+
+impl EachParam for Stage {
+    fn param<const D: usize, K: Kind>(&mut self, _: &[Segment], param: &Param<Tensor<D, K>>)
+    where
+        Tensor<D, K>: Parameter,
+        Param<Tensor<D, K>>: Module,
+    {
+        self.any_lazy |= !param.is_initialized();
+        if self.failure.is_none() {
+            match self.replacement(param) {
+                Ok(replacement) => self.staged.push(replacement.map(|param| Box::new(param) as Box<dyn Any>)),
+                Err(error) => self.failure = Some(error),
+            }
+        }
+    }
+}
+
+struct Commit(vec::IntoIter<Staged>);
+
+impl Commit {
+    fn swap<P: Any>(&mut self, old: P) -> P {
+        self.0.next().flatten().map_or(old, |new| *new.downcast().expect("a module maps the parameters that it visits"))
+    }
+}
+
+impl ModuleMapper for Commit {
+    fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+        self.swap(param)
+    }
+
+    fn map_int<const D: usize>(&mut self, param: Param<Tensor<D, Int>>) -> Param<Tensor<D, Int>> {
+        self.swap(param)
+    }
+
+    fn map_bool<const D: usize>(&mut self, param: Param<Tensor<D, Bool>>) -> Param<Tensor<D, Bool>> {
+        self.swap(param)
+    }
+}

@@ -1,0 +1,53 @@
+//! A snapshot of a module.
+
+use burn_core::{
+    module::{Module, Param, Parameter},
+    tensor::{DType, Tensor},
+};
+use tensorkeep::{
+    __private::{Recorder, to_pytorch},
+    Checkpoint, Convention, Error, RecordError, Result,
+};
+
+use crate::{
+    describe, dtypes,
+    params::{self, EachParam, Kind, Segment, dotted},
+};
+
+pub(crate) fn checkpoint(module: &impl Module, convention: Convention) -> Result<Checkpoint, RecordError> {
+    // During training, a batch norm's statistics lag one update behind until this catches them up.
+    drop(module.valid());
+    let recorder = params::for_each(module, Snapshot(Ok(Recorder::default()))).0?;
+    let mut checkpoint = recorder.finish().checkpoint()?.clone();
+    checkpoint.set_convention(Convention::Burn);
+    match convention {
+        Convention::PyTorch => Ok(to_pytorch(&checkpoint, &describe::slots(module))?),
+        _ => Ok(checkpoint),
+    }
+}
+
+struct Snapshot(Result<Recorder>);
+
+impl EachParam for Snapshot {
+    fn param<const D: usize, K: Kind>(&mut self, path: &[Segment], param: &Param<Tensor<D, K>>)
+    where
+        Tensor<D, K>: Parameter,
+        Param<Tensor<D, K>>: Module,
+    {
+        let Ok(recorder) = &mut self.0 else { return };
+        let recorded = match param.dtype() {
+            DType::QFloat(_) => quantized(param).map(|tensor| recorder.add_tensor(&dotted(path), tensor)),
+            _ => dtypes::from_burn_data(param.transform_for_save().val().into_data())
+                .map(|data| recorder.add(&dotted(path), param.id.val().into(), data)),
+        };
+        if let Err(error) = recorded {
+            self.0 = Err(error);
+        }
+    }
+}
+
+/// Through a record of its own, whose burnpack we read with the encoding intact.
+fn quantized(param: &impl Module) -> Result<tensorkeep::Tensor> {
+    let bytes = param.clone().into_record().into_bytes().map_err(Error::custom)?;
+    Checkpoint::from_bytes(bytes.to_vec())?.tensor("").cloned()
+}

@@ -1,0 +1,81 @@
+//! A `VarBuilder` that reads each tensor when the model asks for it.
+
+use std::{
+    collections::HashSet,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use candle_core::{DType, Device, Shape, Tensor};
+use candle_nn::{Init, VarBuilder, var_builder::SimpleBackend};
+use tensorkeep::{__private::Escaped, Checkpoint, Convention};
+
+use crate::tensors;
+
+/// A checkpoint that a candle model takes its tensors from. To use rules, apply them to the checkpoint first.
+#[derive(Clone, Debug)]
+pub struct Weights {
+    checkpoint: Arc<Checkpoint>,
+    asked: Arc<Mutex<HashSet<String>>>,
+}
+
+impl Weights {
+    /// Opens a checkpoint of any format. Only its index is read.
+    pub fn open(path: impl AsRef<Path>) -> tensorkeep::Result<Self> {
+        Checkpoint::open(path).map(Self::from)
+    }
+
+    /// A builder whose tensors are cast to `dtype` as they are read, straight into the memory that candle keeps.
+    pub fn var_builder(&self, dtype: DType, device: &Device) -> VarBuilder<'static> {
+        VarBuilder::from_backend(Box::new(Backend(self.clone())), dtype, device.clone())
+    }
+
+    /// The tensors that no builder has been asked for. Once the model is built, these are the ones that it ignores.
+    pub fn unused(&self) -> Vec<&str> {
+        let asked = self.asked();
+        self.checkpoint.tensors().iter().map(tensorkeep::Tensor::name).filter(|name| !asked.contains(*name)).collect()
+    }
+
+    fn asked(&self) -> MutexGuard<'_, HashSet<String>> {
+        self.asked.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn read(&self, name: &str, shape: Option<&[usize]>, dtype: DType, device: &Device) -> tensorkeep::Result<Tensor> {
+        let tensor = self.checkpoint.tensor(name)?;
+        let misfit = |problem| Err(tensorkeep::Error::custom(format_args!("tensor `{}` {problem}", Escaped(name))));
+        if let Some(shape) = shape.filter(|&shape| shape != tensor.shape()) {
+            return misfit(format!("is {:?}, but the model wants {shape:?}", tensor.shape()));
+        }
+        if self.checkpoint.convention() == Some(Convention::Burn) && tensor.shape().len() == 2 {
+            return misfit(BURN_LAYOUT.into());
+        }
+        self.asked().insert(name.into());
+        tensors::into_tensor(tensor.clone().cast(tensors::from_candle(dtype)?)?.read()?, device)
+    }
+}
+
+/// candle's layers don't say what they are, so a square weight would load the wrong way round.
+pub(crate) const BURN_LAYOUT: &str = "is laid out for Burn; save the model with `export_weights`, or transpose its linear \
+                                      weights with rules and end them with `convention(\"*\", Convention::PyTorch)`";
+
+impl From<Checkpoint> for Weights {
+    fn from(checkpoint: Checkpoint) -> Self {
+        Self { checkpoint: checkpoint.into(), asked: Arc::default() }
+    }
+}
+
+struct Backend(Weights);
+
+impl SimpleBackend for Backend {
+    fn get(&self, shape: Shape, name: &str, _: Init, dtype: DType, device: &Device) -> candle_core::Result<Tensor> {
+        self.0.read(name, Some(shape.dims()), dtype, device).map_err(candle_core::Error::wrap)
+    }
+
+    fn get_unchecked(&self, name: &str, dtype: DType, device: &Device) -> candle_core::Result<Tensor> {
+        self.0.read(name, None, dtype, device).map_err(candle_core::Error::wrap)
+    }
+
+    fn contains_tensor(&self, name: &str) -> bool {
+        self.0.checkpoint.contains(name)
+    }
+}

@@ -1,0 +1,69 @@
+//! A `VarMap`, through the planner.
+
+use std::{path::Path, sync::PoisonError};
+
+use candle_core::Var;
+use candle_nn::VarMap;
+use tensorkeep::{
+    __private::{Habits, Slot, plan},
+    Checkpoint, Convention, Error, ModuleRecord, RecordError, Report, Saved,
+};
+
+use crate::{builder::BURN_LAYOUT, tensors};
+
+/// Loading and saving a [`VarMap`] in any format.
+pub trait VarMapWeights {
+    /// Loads the checkpoint at `path`, with the default options.
+    fn load_weights(&self, path: impl AsRef<Path>) -> Result<Report, RecordError> {
+        self.load_weights_from(ModuleRecord::load(path)?)
+    }
+
+    /// Loads any [`Checkpoint`], or a [`ModuleRecord`] with its options, into the variables that the model already
+    /// holds. Tensors are cast to their variables' types. Nothing changes unless every one could be read.
+    fn load_weights_from(&self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError>;
+
+    /// A snapshot of the variables, sorted by name.
+    fn to_checkpoint(&self) -> Result<Checkpoint, RecordError>;
+
+    /// Saves in the format of the path's extension, whole or not at all.
+    fn save_weights(&self, path: impl AsRef<Path>) -> Result<Saved, RecordError> {
+        Ok(self.to_checkpoint()?.save(path)?)
+    }
+}
+
+impl VarMapWeights for VarMap {
+    fn load_weights_from(&self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError> {
+        let (record, variables) = (source.into().cast_to_module_dtype(), sorted(self));
+        if record.checkpoint()?.convention() == Some(Convention::Burn) {
+            return Err(Error::custom(format_args!("the checkpoint {BURN_LAYOUT}")).into());
+        }
+        let slot = |(name, variable): &(String, Var)| {
+            Ok(Slot::new(name.clone(), tensors::from_candle(variable.dtype())?, variable.dims().into()))
+        };
+        let slots = variables.iter().map(slot).collect::<Result<Vec<_>, Error>>()?;
+        let mut plan = plan(&record, &slots, Habits { casts_foreign: true, drops_bookkeeping: true })?.accepted()?;
+
+        let values = variables
+            .iter()
+            .zip(plan.read(0..slots.len())?)
+            .filter_map(|((_, variable), data)| Some((variable, data?)));
+        let staged = values.map(|(variable, data)| Ok((variable, tensors::into_tensor(data, variable.device())?)));
+        for (variable, tensor) in staged.collect::<Result<Vec<_>, Error>>().map_err(RecordError::Parameter)? {
+            variable.set(&tensor).map_err(|error| RecordError::Parameter(Error::custom(error)))?;
+        }
+        Ok(plan.report)
+    }
+
+    fn to_checkpoint(&self) -> Result<Checkpoint, RecordError> {
+        let mut checkpoint = Checkpoint::new();
+        checkpoint.set_convention(Convention::PyTorch);
+        sorted(self).iter().try_for_each(|(name, variable)| checkpoint.insert(name, tensors::snapshot(variable)?))?;
+        Ok(checkpoint)
+    }
+}
+
+fn sorted(map: &VarMap) -> Vec<(String, Var)> {
+    let mut variables: Vec<_> = map.data().lock().unwrap_or_else(PoisonError::into_inner).clone().into_iter().collect();
+    variables.sort_by(|a, b| a.0.cmp(&b.0));
+    variables
+}

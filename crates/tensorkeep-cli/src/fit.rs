@@ -1,0 +1,77 @@
+//! `tensorkeep fit`.
+
+use std::{
+    fs::File,
+    io::BufReader,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use serde::Deserialize;
+use tensorkeep::{
+    __private::{Count, Escaped, fold},
+    Checkpoint, Convention, DType, Error, ErrorKind, Result, Tensor,
+};
+
+use crate::{failure::Outcome, input::Reading, terminal};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The checkpoint to adapt
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+
+    /// Any checkpoint with the wanted names and shapes, or the output of `inspect --json`
+    target: PathBuf,
+
+    #[command(flatten)]
+    reading: Reading,
+}
+
+pub(crate) fn run(args: &Args) -> Outcome {
+    let target = match args.reading.open(&args.target) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotACheckpoint { looks_like: Some("JSON text"), .. }) => {
+            from_listing(&args.target)
+        }
+        opened => opened,
+    };
+    let proposal = args.reading.open(&args.input)?.fit(&target?);
+    terminal::print_escaped(&proposal.rules.to_toml()?)?;
+
+    proposal.doubts.iter().for_each(|doubt| terminal::warning(format_args!("doubt: {doubt}")));
+    if proposal.unmatched.is_empty() && proposal.doubts.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    terminal::warning(format_args!("{} of the target unmatched:", Count(proposal.unmatched.len(), "tensor")));
+    fold(proposal.unmatched.iter().map(|name| (name, "")))
+        .iter()
+        .for_each(|line| terminal::say(format_args!("  {}", Escaped(&line.text))));
+    Ok(ExitCode::FAILURE)
+}
+
+/// What `fit` needs of the output of `inspect --json`.
+#[derive(Deserialize)]
+struct Listing {
+    tensors: Vec<Entry>,
+    convention: Option<Convention>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    name: String,
+    dtype: DType,
+    shape: Vec<usize>,
+}
+
+fn from_listing(path: &Path) -> Result<Checkpoint> {
+    let unreadable =
+        |error| Error::custom(format_args!("{}: this is not the output of `inspect --json`: {error}", path.display()));
+    let listing: Listing = serde_json::from_reader(BufReader::new(File::open(path)?)).map_err(unreadable)?;
+    let mut target = Checkpoint::new();
+    listing.convention.into_iter().for_each(|convention| target.set_convention(convention));
+    listing
+        .tensors
+        .iter()
+        .try_for_each(|entry| target.insert(&entry.name, Tensor::placeholder(entry.dtype, &entry.shape)?))?;
+    Ok(target)
+}
