@@ -2,6 +2,9 @@
 #![cfg(feature = "pytorch")]
 
 mod bad_input;
+#[cfg(feature = "burn-records")]
+mod burn_old_records;
+mod burn_quantized;
 mod casts;
 mod conformance;
 mod laziness;

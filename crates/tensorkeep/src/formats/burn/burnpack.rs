@@ -1,20 +1,16 @@
 //! Burn's burnpack: a fixed header, a CBOR index, then the tensors' bytes, each at a multiple of 256.
 
-use alloc::{
-    collections::BTreeMap,
-    format,
-    string::{String, ToString},
-    vec::Vec,
-};
+use alloc::{collections::BTreeMap, string::String, vec::Vec};
 
 use ciborium::Value as Cbor;
 use serde::{Deserialize, Serialize};
 
+use super::params;
 use crate::formats::{
     carried::{self, Native},
     opening::Opening,
     ordered::Ordered,
-    ranges::{check_disjoint, tensor_at},
+    ranges::check_disjoint,
 };
 use crate::{
     checkpoint::Checkpoint,
@@ -81,7 +77,8 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     let data = data_section(file, HEADER_LEN + index_len, &index)?;
     let mut checkpoint = Checkpoint::new();
     for (name, entry) in &index.tensors.0 {
-        let tensor = tensor(&data, entry).map_err(|error| error.at_tensor(name))?;
+        let tensor = params::tensor(&data, entry.data_offsets, &entry.dtype, &entry.shape)
+            .map_err(|error| error.at_tensor(name))?;
         opening
             .add(&mut checkpoint, Tensor { id: entry.param_id.map(ParamId::from), ..tensor.named(name.as_str()) })?;
     }
@@ -90,7 +87,7 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     checkpoint.origin.format = Some(Format::Burnpack);
     if !carried::unpack(&mut checkpoint, index.metadata)? {
         checkpoint.convention = Some(Convention::Burn);
-        tie_by_id(&mut checkpoint);
+        params::tie_by_id(&mut checkpoint);
     }
     if checkpoint.values.is_empty() && !index.scalars.is_empty() {
         checkpoint.values = Value::Map(index.scalars.0.into_iter().map(|(key, scalar)| (key, scalar.into())).collect());
@@ -112,33 +109,6 @@ fn data_section(file: &Window, index_end: u64, index: &Index) -> Result<Window> 
     file.slice(start, len)
 }
 
-fn tensor(data: &Window, entry: &Entry) -> Result<Tensor> {
-    let at = |dtype| tensor_at(data, entry.data_offsets, dtype, &entry.shape);
-    match &entry.dtype {
-        Cbor::Text(name) if name == "Flex32" => at(DType::F32),
-        Cbor::Text(name) => at(name.parse()?),
-        Cbor::Map(variant) => match variant.first().map(|(name, inner)| (name.as_text(), inner.as_text())) {
-            Some((Some("Bool"), Some("Native" | "U8"))) => at(DType::Bool),
-            Some((Some("Bool"), Some("U32"))) => at(DType::U32)?.cast(DType::Bool),
-            Some((Some("QFloat"), _)) => Err(unsupported!("quantized tensors are not supported")),
-            _ => Err(unsupported!("its element type is unknown: {variant:?}")),
-        },
-        other => Err(malformed!("its element type is {other:?}")),
-    }
-}
-
-/// Burn stores a shared parameter twice under one id. An optimizer's states share their parameter's id too, but are
-/// named after it.
-fn tie_by_id(checkpoint: &mut Checkpoint) {
-    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for tensor in checkpoint.tensors() {
-        if let Some(id) = tensor.id.filter(|id| !tensor.name.starts_with(&format!("{id}."))) {
-            groups.entry(id).or_default().push(tensor.name.clone());
-        }
-    }
-    groups.values().filter(|names| names.len() > 1).for_each(|names| carried::tie(checkpoint, names));
-}
-
 pub(crate) fn write(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<()> {
     check_dtypes(checkpoint, Format::Burnpack, |dtype| match dtype {
         _ if dtype.is_packed() || dtype.is_complex() => Err(None),
@@ -153,36 +123,31 @@ pub(crate) fn write(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<
     let native = Native { ids: true, values: !scalars.is_empty() && scalars.len() == entries.len() };
     let metadata = carried::pack(checkpoint, native, &mut output.saved.omitted)?;
 
+    let (dtypes, payloads): (Vec<_>, Vec<_>) =
+        checkpoint.tensors().iter().map(params::stored_form).collect::<Result<_>>()?;
     let mut end = 0u64;
-    let tensors = checkpoint.tensors().iter().map(|tensor| {
+    let tensors = checkpoint.tensors().iter().zip(dtypes).zip(&payloads).map(|((tensor, dtype), payload)| {
         let start = end.next_multiple_of(ALIGNMENT);
-        end = start + tensor.byte_len();
+        end = start + payload.byte_len();
         let (shape, param_id) = (tensor.shape.to_vec(), tensor.id.map(u64::from));
-        (tensor.name().into(), Entry { dtype: spelling(tensor.dtype), shape, data_offsets: (start, end), param_id })
+        (tensor.name().into(), Entry { dtype, shape, data_offsets: (start, end), param_id })
     });
     let index = Index { tensors: Ordered(tensors.collect()), metadata, scalars: Ordered(scalars) };
     let mut encoded = Vec::new();
     ciborium::into_writer(&index, &mut encoded).map_err(|error| invalid!("{error}"))?;
-    check_burn_limits(checkpoint, encoded.len(), end)?;
+    check_burn_limits(&payloads, encoded.len(), end)?;
 
     output.write(&[&MAGIC[..], &VERSION.to_le_bytes(), &(encoded.len() as u32).to_le_bytes()].concat())?;
     output.write(&encoded)?;
     output.pad_to(ALIGNMENT)?;
-    output.write_tensors(&checkpoint.tensors().iter().collect::<Vec<_>>(), ALIGNMENT)
+    output.write_tensors(&payloads.iter().collect::<Vec<_>>(), ALIGNMENT)
 }
 
-fn spelling(dtype: DType) -> Cbor {
-    match dtype {
-        DType::Bool => Cbor::Map([("Bool".into(), "Native".into())].into()),
-        _ => dtype.to_string().into(),
-    }
-}
-
-fn check_burn_limits(checkpoint: &Checkpoint, index_len: usize, data_len: u64) -> Result<()> {
+fn check_burn_limits(payloads: &[Tensor], index_len: usize, data_len: u64) -> Result<()> {
     let refusal = |what| unsupported!("Burn can't open a burnpack with {what}; save it as safetensors");
-    match checkpoint.tensors().iter().find(|tensor| tensor.byte_len() > TENSOR_LIMIT) {
+    match payloads.iter().find(|tensor| tensor.byte_len() > TENSOR_LIMIT) {
         Some(tensor) => Err(refusal("a tensor of over 10 GiB").at_tensor(&tensor.name)),
-        None if checkpoint.tensors().len() > TENSOR_COUNT_LIMIT => Err(refusal("over 100,000 tensors")),
+        None if payloads.len() > TENSOR_COUNT_LIMIT => Err(refusal("over 100,000 tensors")),
         None if index_len > INDEX_LIMIT => Err(refusal("an index of over 100 MiB")),
         None if data_len + index_len as u64 + 2 * ALIGNMENT > FILE_LIMIT => Err(refusal("over 100 GiB")),
         None => Ok(()),
