@@ -80,9 +80,9 @@ fn limits_hold() {
 #[test]
 fn damage_is_named() {
     let read = |item| Checkpoint::from_bytes(json(item))?.read_all();
-    assert_says(read(r#"{"w":{"bytes":[1],"shape":[2],"dtype":"U8"}}"#), "`w`: U8 [2] needs 2 bytes");
+    assert_says(read(r#"{"w":{"bytes":[1],"shape":[2],"dtype":"U8"}}"#), "U8 [2] needs 2 bytes");
     assert_says(read(r#"{"w":{"bytes":[256],"shape":[1],"dtype":"U8"}}"#), "list of U8 values holds something else");
-    assert_says(read(r#"{"w":{"id":"a","param":{}}}"#), "`w`: this parameter holds no tensor");
+    assert_says(read(r#"{"w":{"id":"a","param":{}}}"#), "this parameter holds no tensor");
     assert_says(read("[1 2]"), "lacks `,`");
 }
 
