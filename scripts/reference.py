@@ -46,6 +46,10 @@ def fingerprints(checkpoint: object) -> dict[str, Fingerprint]:
 
 
 def _fingerprint(tensor: torch.Tensor) -> Fingerprint:
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    elif tensor.layout != torch.strided:
+        tensor = tensor.detach().to_dense()
     dtype, shape = DTYPES[tensor.dtype], list(tensor.shape)
     if dtype == "F4":
         shape[-1] *= 2  # PyTorch counts pairs.
