@@ -2,10 +2,16 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from interop_checks import gpt2
+from interop_checks import gpt2, memory, resharding, writers, zip64
 from interop_checks.command import Command
 
-CHECKS = {"gpt2": gpt2.run}
+CHECKS = {
+    "writers": writers.run,
+    "resharding": resharding.run,
+    "memory": memory.run,
+    "gpt2": gpt2.run,
+    "zip64": zip64.run,
+}
 
 
 def main() -> None:

@@ -3,17 +3,30 @@
 import dataclasses
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 from reference import Fingerprint
+
+# A child's peak starts from its parent's size, so a fresh interpreter starts the command. Linux counts in KiB.
+PRINT_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @dataclasses.dataclass
 class Command:
     binary: Path
 
-    def convert(self, source: Path, target: Path) -> None:
-        self._run("convert", source, target)
+    def convert(self, source: Path, target: Path, *options: str) -> None:
+        self._run("convert", source, target, *options)
+
+    def peak_mib(self, source: Path, target: Path) -> float:
+        """The most memory that a conversion holds at once."""
+        arguments = [sys.executable, "-S", "-c", PRINT_PEAK, self.binary, "convert", source, target]
+        return int(subprocess.check_output(list(map(str, arguments)))) / 1024
 
     def fingerprints(self, path: Path) -> dict[str, Fingerprint]:
         tensors = json.loads(self._run("inspect", path, "--json", "--hash"))["tensors"]

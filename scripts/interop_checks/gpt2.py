@@ -1,4 +1,4 @@
-"""GPT-2, saved by `torch.save` in both its forms, converts to both formats with every hash equal to PyTorch's."""
+"""GPT-2, saved by `torch.save` in both its forms, converts to each format with every hash equal to PyTorch's."""
 
 from pathlib import Path
 
@@ -7,7 +7,8 @@ from transformers import AutoModelForCausalLM
 
 from interop_checks import readers
 from interop_checks.command import Command
-from reference import Fingerprint, fingerprints
+from interop_checks.verdict import compare
+from reference import fingerprints
 
 
 def run(command: Command, scratch: Path) -> None:
@@ -18,15 +19,9 @@ def run(command: Command, scratch: Path) -> None:
         torch.save(weights, saved, _use_new_zipfile_serialization=form == "zip")
         compare(f"{saved.name} by tensorkeep", command.fingerprints(saved), expected)
         for extension, read in readers.BY_EXTENSION.items():
-            converted = saved.with_suffix(extension)
+            converted = scratch / f"from-{form}{extension}"
             command.convert(saved, converted)
             compare(f"{converted.name} by tensorkeep", command.fingerprints(converted), expected)
             compare(f"{converted.name} by Python", read(converted), expected)
             converted.unlink()
         saved.unlink()
-
-
-def compare(reading: str, actual: dict[str, Fingerprint], expected: dict[str, Fingerprint]) -> None:
-    if wrong := sorted(name for name in actual | expected if actual.get(name) != expected.get(name)):
-        raise SystemExit(f"FAILED {reading}: these tensors differ from PyTorch's: {', '.join(wrong)}")
-    print(f"ok {reading}: {len(expected)} tensors equal PyTorch's")

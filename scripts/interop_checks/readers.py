@@ -5,6 +5,8 @@ import struct
 from pathlib import Path
 
 import cbor2
+import numpy as np
+import torch
 from safetensors.torch import load_file
 
 from reference import Fingerprint, fingerprints
@@ -12,6 +14,15 @@ from reference import Fingerprint, fingerprints
 
 def safetensors(path: Path) -> dict[str, Fingerprint]:
     return fingerprints(load_file(path))
+
+
+def pytorch(path: Path) -> dict[str, Fingerprint]:
+    return fingerprints(torch.load(path, weights_only=True, mmap=True))
+
+
+def npz(path: Path) -> dict[str, Fingerprint]:
+    with np.load(path, allow_pickle=False) as arrays:
+        return fingerprints(dict(arrays))
 
 
 def burnpack(path: Path) -> dict[str, Fingerprint]:
@@ -32,4 +43,4 @@ def burnpack(path: Path) -> dict[str, Fingerprint]:
         }
 
 
-BY_EXTENSION = {".safetensors": safetensors, ".bpk": burnpack}
+BY_EXTENSION = {".safetensors": safetensors, ".bpk": burnpack, ".pt": pytorch, ".npz": npz}

@@ -1,5 +1,7 @@
 //! The command, run as a user runs it.
 
 mod convert;
+mod encodings;
 mod inspect;
+mod shards;
 mod support;

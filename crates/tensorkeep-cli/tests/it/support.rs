@@ -49,6 +49,11 @@ impl Folder {
         names
     }
 
+    /// Copies one of the library's fixtures here.
+    pub(crate) fn add_fixture(&self, fixture: &str, name: &str) {
+        std::fs::copy(repository("crates/tensorkeep/tests/fixtures").join(fixture), self.path(name)).unwrap();
+    }
+
     /// Saves vectors of `f32` under the given names.
     pub(crate) fn save(&self, file: &str, tensors: &[(&str, &[f32])]) {
         let mut checkpoint = Checkpoint::new();

@@ -99,6 +99,11 @@ fn no_cut_gives_other_values_and_no_changed_byte_panics() {
         "torch_legacy/state_dict.pth",
         "torch_tar/state_dict.pth",
         "plain_pickle/arrays_protocol_2.pkl",
+        "torch_sparse/legacy.pth",
+        "torch_quantized/legacy.pth",
+        "numpy/fortran_big.npy",
+        "numpy/with_text.npz",
+        "gzipped/legacy.pth.gz",
         "tensorkeep/version_1.safetensors",
         "tensorkeep/version_1.bpk",
     ] {

@@ -13,8 +13,10 @@ fn by_path_by_bytes_and_materialized() {
         let opened = fixtures::open(&name);
         assert_eq!(fingerprints(&opened), expected, "{name} by path");
         assert_eq!(fingerprints(&opened.materialize().unwrap()), expected, "{name} materialized");
-        let in_memory = Checkpoint::from_bytes(fixtures::bytes(&name)).unwrap();
-        assert_eq!(fingerprints(&in_memory), expected, "{name} by bytes");
+        if fixtures::path(&name).is_file() {
+            let in_memory = Checkpoint::from_bytes(fixtures::bytes(&name)).unwrap();
+            assert_eq!(fingerprints(&in_memory), expected, "{name} by bytes");
+        }
     }
 }
 
@@ -36,6 +38,10 @@ fn the_format_is_told_by_content() {
         ("torch_tar/state_dict.pth", Format::PyTorchTar),
         ("plain_pickle/tensors_protocol_0.pkl", Format::Pickle),
         ("safetensors/state_dict.safetensors", Format::Safetensors),
+        ("torchscript/module.pt", Format::TorchScript),
+        ("gzipped/legacy.pth.gz", Format::PyTorchLegacy),
+        ("numpy/c_little.npy", Format::Npy),
+        ("numpy/compressed.npz", Format::Npz),
     ] {
         let file = tempfile::NamedTempFile::with_suffix(".bpk").unwrap();
         std::fs::write(&file, fixtures::bytes(name)).unwrap();

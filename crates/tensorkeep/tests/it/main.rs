@@ -4,14 +4,21 @@
 mod bad_input;
 mod casts;
 mod conformance;
+mod distributed;
+mod encodings;
+mod folders;
+mod gzip;
 mod laziness;
 mod limits;
 mod modules;
+#[cfg(feature = "numpy")]
+mod numpy;
 mod records;
 mod reports;
 mod rules;
 mod rules_file;
 mod saving;
+mod saving_folders;
 mod stored_metadata;
 mod support;
 mod values;

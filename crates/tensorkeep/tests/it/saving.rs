@@ -1,4 +1,4 @@
-//! Writing safetensors and burnpack.
+//! Writing one file.
 
 use std::fs;
 
@@ -15,6 +15,8 @@ use crate::support::{
 fn storable(name: &str, format: Format) -> Checkpoint {
     let holds = |dtype: DType| match format {
         Format::Burnpack => !dtype.is_complex() && (!dtype.is_float() || dtype.bits() >= 16),
+        Format::Npz => (!dtype.is_float() || dtype.bits() >= 16) && !matches!(dtype, DType::BF16 | DType::C32),
+        Format::PyTorchZip => true,
         _ => !matches!(dtype, DType::C32 | DType::C128),
     };
     let mut checkpoint = fixtures::open(name);
@@ -32,6 +34,50 @@ fn every_fixture_survives_both_formats() {
         assert_eq!(copy.convention(), original.convention(), "{name} as {format}");
         assert!(original.to_bytes(format).unwrap() == storable(name, format).to_bytes(format).unwrap(), "{name}");
     }
+}
+
+#[test]
+fn every_fixture_survives_both_zip_formats() {
+    for name in fixtures::all().keys() {
+        for format in [Format::PyTorchZip, Format::Npz] {
+            let original = storable(name, format);
+            let copy = round_trip(&original, format);
+            assert_eq!(fingerprints(&copy), fingerprints(&original), "{name} as {format}");
+            assert!(format == Format::Npz || copy.ties() == original.ties(), "{name}");
+        }
+    }
+    let training = fixtures::open("torch_zip/training.pt");
+    let copy = round_trip(&training, Format::PyTorchZip);
+    for path in ["epoch", "best_loss", "config", "optimizer.param_groups", "extremes.unsigned"] {
+        assert_eq!(copy.value(path).unwrap(), training.value(path).unwrap(), "{path}");
+    }
+}
+
+#[test]
+fn dedupe_stores_a_tie_once_and_reading_restores_it() {
+    let (original, folder) = (fixtures::open("torch_zip/ties.pt"), tempfile::tempdir().unwrap());
+    let plain = SaveOptions::new();
+    for (name, options) in [("a.safetensors", &plain), ("a.bpk", &plain), ("a", &plain.clone().max_shard_size(1))] {
+        let path = folder.path().join(name);
+        options.clone().dedupe(true).save(&original, &path).unwrap();
+        let copy = Checkpoint::open(path).unwrap();
+        assert_eq!((fingerprints(&copy), copy.ties()), (fingerprints(&original), original.ties()), "{name}");
+    }
+    let bytes = fs::read(folder.path().join("a.safetensors")).unwrap();
+    let stored = SafeTensors::deserialize(&bytes).unwrap();
+    assert_eq!((stored.len(), stored.tensor("head.weight").is_ok()), (3, false));
+    assert_eq!(fs::read_dir(folder.path().join("a")).unwrap().count(), 3 + 1);
+}
+
+#[test]
+fn a_type_that_the_target_cannot_hold_is_refused_before_any_read() {
+    let (mut checkpoint, probe) = Probe::open(fixtures::bytes("torch_zip/dtypes.pt"));
+    checkpoint.retain(|tensor| ["F32", "BF16", "C128"].contains(&tensor.name()));
+    probe.take_count();
+    let folder = tempfile::tempdir().unwrap();
+    assert_says(checkpoint.save(folder.path().join("a.npz")), "--cast BF16=F32");
+    assert_says(SaveOptions::new().max_shard_size(1).save(&checkpoint, folder.path().join("a")), "--cast C128=C64");
+    assert_eq!((probe.take_count(), fs::read_dir(&folder).unwrap().count()), (0, 0));
 }
 
 #[test]

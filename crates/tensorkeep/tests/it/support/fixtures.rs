@@ -24,7 +24,7 @@ pub(crate) fn open(name: &str) -> Checkpoint {
     Checkpoint::open(path(name)).unwrap()
 }
 
-/// Every file that a family's `expected.json` lists.
+/// Every file or folder that a family's `expected.json` lists.
 pub(crate) fn all() -> BTreeMap<String, Fingerprints> {
     let mut all = BTreeMap::new();
     for family in fs::read_dir(path("")).unwrap().map(Result::unwrap) {

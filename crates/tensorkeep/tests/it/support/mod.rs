@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub(crate) mod fixtures;
+pub(crate) mod folder;
 pub(crate) mod models;
 pub(crate) mod torch;
 

@@ -1,0 +1,102 @@
+"""PyTorch, NumPy and safetensors read what we write: every type, views, ties and a training checkpoint."""
+
+import zipfile
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from fixtures import contents, torch_quantized, torch_sparse
+from interop_checks import readers
+from interop_checks.command import Command
+from interop_checks.verdict import compare, require
+from reference import DTYPES, fingerprints
+
+TYPES = {
+    ".pt": tuple(DTYPES.values()),
+    ".npz": tuple(name for name in DTYPES.values() if not name.startswith(("F4", "F8", "BF", "C32"))),
+    ".safetensors": tuple(name for name in DTYPES.values() if name not in ("C32", "C128")),
+}
+
+
+def run(command: Command, scratch: Path) -> None:
+    def converted(value: object, name: str, *options: str) -> Path:
+        torch.save(value, scratch / "original.pt")
+        command.convert(scratch / "original.pt", scratch / name, *options)
+        return scratch / name
+
+    for extension, types in TYPES.items():
+        for name, value in {
+            "types": contents.dtypes(types),
+            "views": contents.views(),
+            "ties": contents.ties(),
+            "objects": contents.objects(),
+            "module": contents.Network(),
+            "sparse": torch_sparse.coo(),
+            "quantized": torch_quantized.per_channel(),
+            "large_encoded": large_encoded(),
+        }.items():
+            path = converted(value, name + extension)
+            compare(path.name, readers.BY_EXTENSION[extension](path), fingerprints(value))
+            if extension != ".safetensors":
+                with zipfile.ZipFile(path) as archive:
+                    require(archive.testzip() is None, f"{path.name}: `zipfile` finds every checksum right")
+
+    for mmap in (False, True):
+        loaded = torch.load(scratch / "ties.pt", weights_only=True, mmap=mmap)
+        embed, head, equal = (loaded[name].data_ptr() for name in ("embed.weight", "head.weight", "equal"))
+        require(embed == head != equal, f"ties.pt with mmap={mmap}: tied tensors share memory, and equal ones don't")
+
+    deduped = fingerprints(contents.ties())
+    del deduped["head.weight"]
+    compare("--dedupe", readers.safetensors(converted(contents.ties(), "once.safetensors", "--dedupe")), deduped)
+
+    save_file(contents.Network().state_dict(), scratch / "flat.safetensors")
+    command.convert(scratch / "flat.safetensors", scratch / "flat.pt")
+    keys = contents.Network().load_state_dict(torch.load(scratch / "flat.pt", weights_only=True))
+    require(not keys.missing_keys and not keys.unexpected_keys, "flat.pt: `load_state_dict` takes it")
+
+    resumes(converted(training_state(*trained(steps=2)), "training.pt"))
+    command.convert(converted(training_state(*trained(steps=2)), "training.safetensors"), scratch / "back.pt")
+    resumes(scratch / "back.pt")
+
+
+def large_encoded() -> contents.Tree:
+    """Tensors that are decoded in many blocks, which end inside a row and inside a channel."""
+    values = torch.randn(402, 1005, 3, generator=torch.Generator().manual_seed(0))
+    holed = values.where(values[..., :1] > 1, 0)
+    tensors = {
+        "coo": holed.to_sparse(2),
+        "csc": holed.to_sparse_csc(dense_dim=1),
+        "bsr": holed.to_sparse_bsr((2, 5), dense_dim=1),
+        "quint4x2": torch.quantize_per_tensor(values, 0.3, 8, torch.quint4x2),
+    }
+    for axis, count in enumerate(values.shape):
+        scales, zeros = torch_quantized.scales(count) / 9, torch.arange(count) % 7
+        tensors[f"axis_{axis}"] = torch.quantize_per_channel(values, scales, zeros, axis, torch.qint8)
+    return tensors
+
+
+def trained(steps: int, start: contents.Tree | None = None) -> tuple[torch.nn.Module, torch.optim.Optimizer]:
+    model = contents.Network().layers
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.125)
+    if start:
+        model.load_state_dict(start["model"])
+        optimizer.load_state_dict(start["optimizer"])
+    for _ in range(steps):
+        optimizer.zero_grad()
+        model(contents.ramp(4, 2)).square().sum().backward()
+        optimizer.step()
+    return model, optimizer
+
+
+def training_state(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> contents.Tree:
+    return {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": 12, "name": "größe"}
+
+
+def resumes(path: Path) -> None:
+    """Two steps from the checkpoint, which was saved after two, end where four steps without a break do."""
+    saved = torch.load(path, weights_only=True)
+    require((saved["epoch"], saved["name"]) == (12, "größe"), f"{path.name}: plain values are kept")
+    resumed, unbroken = training_state(*trained(2, saved)), training_state(*trained(4))
+    compare(f"{path.name}, trained on", fingerprints(resumed), fingerprints(unbroken))
