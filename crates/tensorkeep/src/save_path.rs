@@ -99,6 +99,7 @@ impl SaveOptions {
                 "it holds `model.safetensors`, which `transformers` would load instead; move that away"
             ));
         }
+        Staging::check(folder)?;
         if !for_real {
             return Ok(saved);
         }

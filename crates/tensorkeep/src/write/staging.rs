@@ -19,11 +19,15 @@ pub(crate) struct Staging {
 }
 
 impl Staging {
-    pub(crate) fn create(folder: &Path) -> Result<Self> {
-        let inside = folder.exists();
-        if inside && !folder.is_dir() {
+    pub(crate) fn check(folder: &Path) -> Result<()> {
+        if folder.exists() && !folder.is_dir() {
             return Err(invalid!("it exists, and is not a folder"));
         }
+        Ok(())
+    }
+
+    pub(crate) fn create(folder: &Path) -> Result<Self> {
+        let inside = folder.exists();
         let temporary = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempdir_in(if inside {
             folder
         } else {
