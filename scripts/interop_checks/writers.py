@@ -32,7 +32,7 @@ def run(command: Command, scratch: Path) -> None:
             "ties": contents.ties(),
             "objects": contents.objects(),
             "module": contents.Network(),
-            "sparse": torch_sparse.coo(),
+            "sparse": {name: tensor for name, tensor in torch_sparse.coo().items() if DTYPES[tensor.dtype] in types},
             "quantized": torch_quantized.per_channel(),
             "large_encoded": large_encoded(),
         }.items():

@@ -43,7 +43,7 @@ fn rules_give_the_same_as_on_the_decoded_tensors() {
     let families = ["torch_sparse/", "torch_quantized/", "torch_distributed/"];
     for name in fixtures::all().keys().filter(|name| families.iter().any(|family| name.starts_with(family))) {
         let mut encoded = fixtures::open(name);
-        encoded.retain(|tensor| matches!(tensor.shape(), [2.., 2.., ..]) && !tensor.dtype().is_complex());
+        encoded.retain(|tensor| matches!(tensor.shape(), [(2..), (2..), ..]) && !tensor.dtype().is_complex());
         let plain = round_trip(&encoded, Format::Safetensors);
         let rules = Rules::new;
         for rules in [
@@ -77,11 +77,14 @@ fn a_damaged_index_is_an_error_with_or_without_checksums() {
     let rows = [2i64, 0, 2, 1, 2].map(i64::to_le_bytes).concat();
     let at = file.windows(rows.len()).position(|window| window == rows).unwrap();
     file[at] = 1;
-    let read = |checkpoint: Checkpoint| checkpoint.tensor("duplicates").unwrap().read();
-    assert_says(read(Checkpoint::from_bytes(file.clone()).unwrap()), "checksum mismatch");
+    let read = |checkpoint: &Checkpoint| checkpoint.tensor("duplicates").unwrap().read();
+    let checked = Checkpoint::from_bytes(file.clone()).unwrap();
+    for _first_and_second_time in 0..2 {
+        assert_says(read(&checked), "checksum mismatch");
+    }
     for outside in [3i64, -1, i64::MAX] {
         file[at..][..8].copy_from_slice(&outside.to_le_bytes());
         let unchecked = OpenOptions::new().checksums(false).open_bytes(file.clone()).unwrap();
-        assert_says(read(unchecked), "tensor `duplicates`: its sparse indices don't fit its shape");
+        assert_says(read(&unchecked), "its sparse indices don't fit its shape");
     }
 }

@@ -102,7 +102,10 @@ fn an_index_that_disagrees_with_a_shard_names_the_tensor() {
         (TENSOR, with_weight_map(|map| map[TENSOR] = SHARDS[1].into())),
         ("absent", with_weight_map(|map| drop(map.insert("absent".into(), SHARDS[0].into())))),
     ] {
-        assert_says(Checkpoint::open(&copy), &format!("tensor `{tensor}`: the index and the shards disagree"));
+        assert_says(
+            Checkpoint::open(&copy),
+            &format!("tensor `{tensor}`: the file is damaged: the index and the shards disagree"),
+        );
     }
 }
 

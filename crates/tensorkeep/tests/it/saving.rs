@@ -135,7 +135,7 @@ fn a_refused_or_failed_save_leaves_the_folder_as_it_was() {
 
     let refusal = SaveOptions::new().overwrite(false).save(&checkpoint, &path).unwrap_err();
     assert!(matches!(refusal.kind(), ErrorKind::AlreadyExists));
-    assert_says(checkpoint.save(folder.path().join("model.onnx")), "use .safetensors or .bpk");
+    assert_says(checkpoint.save(folder.path().join("model.onnx")), "use .safetensors, .bpk");
     probe.unplug();
     assert_says(checkpoint.save(&path), "unplugged");
     assert_eq!(fs::read(&path).unwrap(), b"old");

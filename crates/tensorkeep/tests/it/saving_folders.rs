@@ -38,7 +38,7 @@ fn shards_fill_in_order_and_the_index_says_where() {
     let path = parent.path().join("model");
     let saved = save(&model(&[2, 2, 1, 9, 3], 1.0), &path).unwrap();
     let mut files = folder::files(&path);
-    assert_eq!(saved.bytes, files.values().map(|bytes| bytes.len() as u64).sum());
+    assert_eq!(saved.bytes, files.values().map(|bytes| bytes.len() as u64).sum::<u64>());
 
     let index: serde_json::Value = serde_json::from_slice(&files.remove(INDEX).unwrap()).unwrap();
     assert_eq!((files.len(), &index["metadata"]["total_size"]), (4, &68.into()));
