@@ -31,6 +31,7 @@ def run(command: Command, scratch: Path) -> None:
             "views": contents.views(),
             "ties": contents.ties(),
             "objects": contents.objects(),
+            "training": training(),
             "module": contents.Network(),
             "sparse": {name: tensor for name, tensor in torch_sparse.coo().items() if DTYPES[tensor.dtype] in types},
             "quantized": torch_quantized.per_channel(),
@@ -56,9 +57,17 @@ def run(command: Command, scratch: Path) -> None:
     keys = contents.Network().load_state_dict(torch.load(scratch / "flat.pt", weights_only=True))
     require(not keys.missing_keys and not keys.unexpected_keys, "flat.pt: `load_state_dict` takes it")
 
-    resumes(converted(training_state(*trained(steps=2)), "training.pt"))
-    command.convert(converted(training_state(*trained(steps=2)), "training.safetensors"), scratch / "back.pt")
-    resumes(scratch / "back.pt")
+    model = contents.Network().layers
+    model.load_state_dict(torch.load(converted(training(), "model.pt", "--subtree", "model"), weights_only=True))
+    compare("the model of a training checkpoint", fingerprints(model), fingerprints(training()["model"]))
+
+
+def training() -> contents.Tree:
+    model = contents.Network().layers
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.125)
+    model(contents.ramp(4, 2)).square().sum().backward()
+    optimizer.step()
+    return {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": 12}
 
 
 def large_encoded() -> contents.Tree:
@@ -75,28 +84,3 @@ def large_encoded() -> contents.Tree:
         scales, zeros = torch_quantized.scales(count) / 9, torch.arange(count) % 7
         tensors[f"axis_{axis}"] = torch.quantize_per_channel(values, scales, zeros, axis, torch.qint8)
     return tensors
-
-
-def trained(steps: int, start: contents.Tree | None = None) -> tuple[torch.nn.Module, torch.optim.Optimizer]:
-    model = contents.Network().layers
-    optimizer = torch.optim.AdamW(model.parameters(), lr=0.125)
-    if start:
-        model.load_state_dict(start["model"])
-        optimizer.load_state_dict(start["optimizer"])
-    for _ in range(steps):
-        optimizer.zero_grad()
-        model(contents.ramp(4, 2)).square().sum().backward()
-        optimizer.step()
-    return model, optimizer
-
-
-def training_state(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> contents.Tree:
-    return {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": 12, "name": "größe"}
-
-
-def resumes(path: Path) -> None:
-    """Two steps from the checkpoint, which was saved after two, end where four steps without a break do."""
-    saved = torch.load(path, weights_only=True)
-    require((saved["epoch"], saved["name"]) == (12, "größe"), f"{path.name}: plain values are kept")
-    resumed, unbroken = training_state(*trained(2, saved)), training_state(*trained(4))
-    compare(f"{path.name}, trained on", fingerprints(resumed), fingerprints(unbroken))
