@@ -7,6 +7,8 @@ mod conformance;
 mod distributed;
 mod encodings;
 mod folders;
+#[cfg(feature = "gguf")]
+mod gguf;
 mod gzip;
 mod laziness;
 mod limits;
