@@ -1,5 +1,6 @@
 """DistilGPT2, resharded from its Hub snapshot, gives the same logits in transformers."""
 
+import shutil
 from pathlib import Path
 
 import torch
@@ -19,13 +20,14 @@ def run(command: Command, scratch: Path) -> None:
     weights = Path(cached_file(MODEL, "model.safetensors"))
     folder = scratch / "resharded"
     command.convert(weights.parent, folder, "--max-shard-size", "100MB")
+    shutil.copy(weights.with_name("config.json"), folder)
 
     shards = sorted(folder.glob("*.safetensors"))
     stored = {name: tensor for shard in shards for name, tensor in readers.safetensors(shard).items()}
     require(len(shards) > 1, f"{MODEL} is in {len(shards)} shards")
     compare("the shards by safetensors", stored, readers.safetensors(weights))
 
-    resharded, report = AutoModelForCausalLM.from_pretrained(folder, config=original.config, output_loading_info=True)
+    resharded, report = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
     require(not report["missing_keys"], "transformers misses no tensor")
     compare("the folder by transformers", fingerprints(resharded), fingerprints(original))
     tokens = torch.arange(0, 50_000, 2_000).unsqueeze(0)
