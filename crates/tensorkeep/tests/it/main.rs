@@ -7,16 +7,23 @@ mod burn_old_records;
 mod burn_quantized;
 mod casts;
 mod conformance;
+mod distributed;
+mod encodings;
+mod folders;
 #[cfg(feature = "gguf")]
 mod gguf;
+mod gzip;
 mod laziness;
 mod limits;
 mod modules;
+#[cfg(feature = "numpy")]
+mod numpy;
 mod records;
 mod reports;
 mod rules;
 mod rules_file;
 mod saving;
+mod saving_folders;
 mod stored_metadata;
 mod support;
 mod values;
