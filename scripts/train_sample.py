@@ -57,6 +57,7 @@ def main() -> None:
     config = {"widths": WIDTHS, "activation": "relu", "learning_rate": LEARNING_RATE}
     checkpoint = {"state_dict": model.state_dict(), "epoch": EPOCHS, "accuracy": accuracy, "config": config}
     torch.save(checkpoint, SAMPLES / "spirals.pt")
+    torch.save(checkpoint, SAMPLES / "spirals-legacy.pt", _use_new_zipfile_serialization=False)
     rows = ({"input": points[i].tolist(), "label": int(arms[i]), "logits": logits[i].tolist()} for i in range(8))
     (SAMPLES / "spirals.predictions.json").write_text("[\n " + ",\n ".join(map(json.dumps, rows)) + "\n]\n")
 

@@ -2,6 +2,7 @@
 
 mod convert;
 mod encodings;
+mod fit;
 mod inspect;
 mod shards;
 mod support;

@@ -2,7 +2,9 @@
 
 use alloc::{format, string::String, vec::Vec};
 
-use hashbrown::HashSet;
+use core::cmp::Reverse;
+
+use hashbrown::{HashMap, HashSet};
 
 use super::names::{Indexes, template};
 use crate::rules::Pattern;
@@ -12,6 +14,9 @@ pub(super) fn cover<'a>(chosen: &[&str], all: impl Iterator<Item = &'a str>) -> 
     let inside: HashSet<&str> = chosen.iter().copied().collect();
     let others: Vec<&str> = all.filter(|name| !inside.contains(name)).collect();
     let taken: HashSet<String> = others.iter().flat_map(|name| ends(name)).collect();
+
+    let mut reach: HashMap<String, usize> = HashMap::new();
+    chosen.iter().flat_map(|name| ends(name)).for_each(|glob| *reach.entry(glob).or_default() += 1);
 
     let (mut patterns, mut done, mut tried) = (Vec::new(), HashSet::new(), HashSet::new());
     for name in chosen {
@@ -25,7 +30,7 @@ pub(super) fn cover<'a>(chosen: &[&str], all: impl Iterator<Item = &'a str>) -> 
             *name == glob
                 || Pattern::glob(glob).compile().is_ok_and(|glob| !others.iter().any(|other| glob.matches(other)))
         };
-        let free = ends.into_iter().find(|glob| !taken.contains(glob));
+        let free = ends.into_iter().filter(|glob| !taken.contains(glob)).min_by_key(|glob| Reverse(reach[glob]));
         let glob = free
             .or_else(|| Some(layers).filter(|glob| tried.insert(glob.clone()) && is_safe(glob)))
             .filter(|_| is_plain);

@@ -128,7 +128,7 @@ impl<'a> Pairing<'a> {
                 continue;
             }
             let pairs: Vec<_> = source.tensors().zip(family.tensors()).collect();
-            if pairs.iter().all(|&(source, wanted)| self.wanted[wanted].fits(&self.sources[source].shape)) {
+            if pairs.iter().all(|&(source, wanted)| suits(&self.sources[source], &self.wanted[wanted])) {
                 for (source, wanted) in pairs {
                     (self.source_of[wanted], self.free_sources[source], self.free_wanted[wanted]) =
                         (Some(source), false, false);
@@ -189,9 +189,8 @@ fn families<'a>(
         layer.sort_by_key(|item| role(split_leaf(item.name).1));
         let describe = |item: &Item<'a>| {
             let shape = if let &[a, b] = item.shape { vec![a.min(b), a.max(b)] } else { item.shape.to_vec() };
-            // A lone tensor may have any name, but a bias is still no weight.
-            let role = Some(role(split_leaf(item.name).1)).filter(|&role| by_layer || role == "bias");
-            (role.unwrap_or_default(), shape, item.is_float)
+            // A lone tensor may have any name.
+            (if by_layer { role(split_leaf(item.name).1) } else { "" }, shape, item.is_float)
         };
         let signature: Signature<'a> = layer.iter().map(describe).collect();
         // The layers of a `Sequential` differ in kind, and only those of one kind are a family.
@@ -227,6 +226,13 @@ fn rivals(family: &Family, others_with: &HashMap<usize, Vec<usize>>) -> Vec<usiz
     rivals.sort_unstable();
     rivals.dedup();
     rivals
+}
+
+/// Whatever else they are called, a weight is no bias, and a mean no variance.
+fn suits(source: &Tensor, wanted: &Wanted<'_>) -> bool {
+    let roles = [source.name(), wanted.name].map(|name| role(split_leaf(name).1));
+    let are_known = roles.iter().all(|role| ["weight", "bias", "running_mean", "running_var"].contains(role));
+    wanted.fits(&source.shape) && !(are_known && roles[0] != roles[1])
 }
 
 fn same_layers(a: &Family, b: &Family) -> bool {

@@ -50,6 +50,8 @@ pub enum Omission {
     LargeValue(String),
     /// The whole tree of values.
     Values,
+    /// The tree of values, as far as PyTorch is concerned: it sees one flat dict of tensors. We read the values back.
+    ValuesForPyTorch,
     /// The text metadata.
     Metadata,
     /// The parameter ids.
@@ -61,6 +63,9 @@ impl fmt::Display for Omission {
         match self {
             Self::UnnamedTensor(path) => write!(f, "`{}`, a tensor that `state_dict()` leaves out", Escaped(path)),
             Self::Values => f.write_str("the values that are not tensors"),
+            Self::ValuesForPyTorch => {
+                f.write_str("the other values, for PyTorch, which will see one flat dict of tensors")
+            }
             Self::Metadata => f.write_str("the metadata"),
             Self::Ids => f.write_str("the parameter ids"),
             Self::LargeValue(path) => write!(f, "`{}`, a value too large for the header", Escaped(path)),

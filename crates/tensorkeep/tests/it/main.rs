@@ -13,6 +13,7 @@ mod folders;
 #[cfg(feature = "gguf")]
 mod gguf;
 mod gzip;
+mod inference;
 mod laziness;
 mod limits;
 mod modules;

@@ -1,7 +1,7 @@
 //! Rules as TOML.
 #![cfg(feature = "toml")]
 
-use tensorkeep::{Cast, DType, Pattern, Rules};
+use tensorkeep::{Cast, Convention, DType, Pattern, Rules};
 
 use crate::support::{assert_says, fixtures};
 
@@ -21,6 +21,7 @@ fn every_rule() -> Rules {
         .slice("*.positions", 0, 2..514)
         .split_sized(r"qkv\.(weight|bias)$", 0, [("q.$1", 8), ("k.$1", 2), ("v.$1", 2)])
         .join([r"gate\.weight$", r"up\.weight$"], 0, "gate_up.weight")
+        .convention("*.c_attn.weight", Convention::Burn)
         .tie("model.head.weight", "model.embed.weight")
 }
 

@@ -41,16 +41,16 @@ impl Rebuilder<'_> {
         let (pickle, bad) = (self.pickle, || bad_call(function));
         let Some(&[scheme, scales, zero_points, ref axis @ ..]) = pickle.tuple(parameters) else { return Err(bad()) };
         let scheme = match (pickle.global(scheme).ok_or_else(bad)?, axis.first().and_then(|&axis| pickle.size(axis))) {
-            ("torch.per_tensor_affine", _) => Scheme::PerTensor,
-            ("torch.per_channel_affine", Some(axis)) => Scheme::PerChannel { axis },
-            ("torch.per_channel_affine_float_qparams", Some(axis)) => Scheme::PerChannelFloat { axis },
+            ("torch.per_tensor_affine", _) => Scheme::Whole,
+            ("torch.per_channel_affine", Some(axis)) => Scheme::Channels { axis },
+            ("torch.per_channel_affine_float_qparams", Some(axis)) => Scheme::FloatChannels { axis },
             (other, _) => return Err(unsupported!("the quantization scheme `{other}` is unknown")),
         };
         let (scales, zero_points) =
             (self.numbers(scales)?.ok_or_else(bad)?, self.numbers(zero_points)?.ok_or_else(bad)?);
         // Saved under the integer scheme's name, but told apart by the type of the zero points.
         let scheme = match scheme {
-            Scheme::PerChannel { axis } if zero_points.dtype == DType::F32 => Scheme::PerChannelFloat { axis },
+            Scheme::Channels { axis } if zero_points.dtype == DType::F32 => Scheme::FloatChannels { axis },
             scheme => scheme,
         };
 

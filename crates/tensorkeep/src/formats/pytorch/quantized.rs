@@ -14,9 +14,9 @@ const ZERO_POINTS: usize = 2;
 /// PyTorch multiplies in a different precision for each scheme, and the last bit shows it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Scheme {
-    PerTensor,
-    PerChannel { axis: usize },
-    PerChannelFloat { axis: usize },
+    Whole,
+    Channels { axis: usize },
+    FloatChannels { axis: usize },
 }
 
 struct Affine {
@@ -32,8 +32,8 @@ struct Affine {
 /// `parts` are the codes, scales and zero points. Codes of under 8 bits come as flat bytes, lowest bits first.
 pub(super) fn tensor(scheme: Scheme, code_bits: usize, shape: Box<[usize]>, parts: [Tensor; 3]) -> Result<Tensor> {
     let (kind, channels, run) = match scheme {
-        Scheme::PerTensor => ("tensor", Some(1), u64::MAX),
-        Scheme::PerChannel { axis } | Scheme::PerChannelFloat { axis } => (
+        Scheme::Whole => ("tensor", Some(1), u64::MAX),
+        Scheme::Channels { axis } | Scheme::FloatChannels { axis } => (
             "channel",
             shape.get(axis).copied(),
             shape.iter().skip(axis.saturating_add(1)).fold(1u64, |run, &len| run.saturating_mul(len as u64)),
@@ -86,9 +86,9 @@ impl Decoder for Affine {
             let index = (channel(element) - lowest) as usize;
             let (scale, zero) = (scales[index], zeros[index]);
             *value = f32::to_le_bytes(match self.scheme {
-                Scheme::PerTensor => (code - zero) as f32 * scale as f32,
-                Scheme::PerChannel { .. } => ((code - zero) * scale) as f32,
-                Scheme::PerChannelFloat { .. } => (code as f32 - zero as f32) * scale as f32,
+                Scheme::Whole => (code - zero) as f32 * scale as f32,
+                Scheme::Channels { .. } => ((code - zero) * scale) as f32,
+                Scheme::FloatChannels { .. } => (code as f32 - zero as f32) * scale as f32,
             });
         }
         Ok(())

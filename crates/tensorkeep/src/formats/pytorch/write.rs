@@ -14,7 +14,7 @@ use crate::{
     },
     shape,
     tensor::Tensor,
-    write::{Output, check_dtypes, dedupe},
+    write::{Omission, Output, check_dtypes, dedupe},
 };
 
 const ROOT: &str = "archive/";
@@ -22,6 +22,7 @@ const ROOT: &str = "archive/";
 pub(crate) fn write_zip(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<()> {
     check_dtypes(checkpoint, Format::PyTorchZip, |dtype| dtypes::names(dtype).map(drop).ok_or(None))?;
     let metadata = carried::pack(checkpoint, Native::default(), &mut output.saved.omitted)?;
+    output.saved.omitted.extend((!checkpoint.values.is_empty()).then_some(Omission::ValuesForPyTorch));
     let stored = dedupe(checkpoint)?;
     let mut keys: HashMap<&str, usize> = stored.tensors().iter().map(Tensor::name).zip(0..).collect();
     for (alias, original) in &stored.aliases {

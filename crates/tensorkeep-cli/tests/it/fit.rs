@@ -1,0 +1,30 @@
+use std::fs;
+
+use crate::support::Folder;
+
+#[test]
+fn the_printed_rules_make_the_input_match_a_checkpoint_or_its_listing() {
+    let folder = Folder::new();
+    folder.run("convert spirals.pt target.bpk --subtree state_dict --rename layers fc").succeeds();
+    let listing = folder.run("inspect target.bpk --json --hash");
+    fs::write(folder.path("target.json"), &listing.stdout).unwrap();
+    for target in ["target.bpk", "target.json"] {
+        fs::write(folder.path("rules.toml"), folder.run(&format!("fit spirals.pt {target}")).succeeds().stdout)
+            .unwrap();
+        folder.run("convert spirals.pt out.bpk --rules rules.toml --force").succeeds();
+        assert_eq!(folder.run("inspect out.bpk --json --hash").json()["tensors"], listing.json()["tensors"]);
+    }
+}
+
+#[test]
+fn doubts_go_to_standard_error_and_exit_with_1() {
+    let folder = Folder::new();
+    folder.save("in.bpk", &[("left", &[1.0]), ("right", &[2.0]), ("old", &[1.0, 2.0])]);
+    folder.save("target.bpk", &[("x", &[0.0]), ("y", &[0.0]), ("new", &[0.0, 0.0])]);
+    let run = folder.run("fit in.bpk target.bpk");
+    assert_eq!(run.code, 1);
+    assert!(run.stderr.contains("these fit equally well: `left`, `right`"), "{}", run.stderr);
+    assert!(run.stdout.contains(r#"{ rename = { from = "^old$", to = "new" } }"#), "{}", run.stdout);
+    fs::write(folder.path("config.json"), "{}").unwrap();
+    folder.run("fit in.bpk config.json").fails_with("not the output of `inspect --json`");
+}

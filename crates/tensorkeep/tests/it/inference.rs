@@ -1,0 +1,197 @@
+//! Working out the rules that make a checkpoint fit.
+
+use std::collections::BTreeSet;
+
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use tensorkeep::{Checkpoint, Convention, Module, ModuleRecord, Proposal, Rules};
+
+use crate::support::models::{Linear, checkpoint, ramp, state};
+
+/// A checkpoint from lines such as `h.#.fc 4x2+`: `#` is each of three layers, and `+` adds a bias to a weight.
+fn model(layers: &str) -> Checkpoint {
+    let mut tensors = Vec::new();
+    for (name, shape) in layers.split(',').map(|line| line.trim().split_once(' ').unwrap()) {
+        let lens: Vec<usize> = shape.trim_end_matches('+').split('x').map(|len| len.parse().unwrap()).collect();
+        for name in (0..if name.contains('#') { 3 } else { 1 }).map(|layer| name.replace('#', &layer.to_string())) {
+            match shape.ends_with('+') {
+                true => {
+                    tensors.extend([(format!("{name}.weight"), lens.clone()), (format!("{name}.bias"), vec![lens[0]])])
+                }
+                false => tensors.push((name, lens.clone())),
+            }
+        }
+    }
+    checkpoint(
+        &tensors
+            .iter()
+            .zip(0..)
+            .map(|((name, shape), n)| (name.as_str(), ramp(shape, 100.0 * n as f32)))
+            .collect::<Vec<_>>(),
+    )
+}
+
+fn calls(rules: &Rules) -> String {
+    rules.to_string().replace("Rules::new()", "").replace("\n    ", "")
+}
+
+#[track_caller]
+fn assert_proposes(from: &str, to: &str, expected: &str) {
+    let Proposal { rules, doubts, unmatched, .. } = model(from).fit(&model(to));
+    assert!(doubts.is_empty() && unmatched.is_empty(), "{rules}\n{doubts:?} {unmatched:?}");
+    assert_eq!(calls(&rules), expected);
+}
+
+#[test]
+fn a_prefix_or_subtree_is_found() {
+    assert_proposes("a 2, b 2", "a 2, b 2", "");
+    assert_proposes("module._orig_mod.a 2, module._orig_mod.b 2", "a 2, b 2", r#".strip_prefix("module._orig_mod.")"#);
+    assert_proposes("state_dict.fc 2x3+, optimizer.0.exp_avg 2x3", "fc 2x3+", r#".subtree("state_dict")"#);
+    assert_proposes("a 2, b 2", "net.a 2, net.b 2", r#".add_prefix("net.")"#);
+}
+
+#[test]
+fn one_rule_covers_every_layer() {
+    assert_proposes("h.#.mlp 4x2+, h.#.ln 2+", "h.#.ff 4x2+, h.#.ln 2+", r#".rename(r"\.mlp\.", ".ff.")"#);
+    assert_proposes(
+        "h.#.ln.gamma 2, h.#.ln.beta 2",
+        "h.#.ln 2+",
+        r#".rename(r"\.gamma$", ".weight").rename(r"\.beta$", ".bias")"#,
+    );
+    assert_proposes("net.layer#.fc 4x2+", "blocks.#.fc 4x2+", r#".rename(r"^net\.layer(\d+)\.", "blocks.$1.")"#);
+}
+
+#[test]
+fn gaps_in_a_list_are_closed_even_where_a_name_happens_to_match() {
+    assert_proposes("fc.0 2x2+, fc.2 2x2+, fc.4 2x2+", "fc.# 2x2+", r#".renumber("fc")"#);
+    assert_proposes("net.0 2x2+, net.2 2x2+, net.4 2x2+", "fc.# 2x2+", r#".renumber("net").rename(r"^net\.", "fc.")"#);
+}
+
+#[test]
+fn like_shapes_go_by_their_names() {
+    let (from, to) = (
+        "h.#.v_proj 2x2+, h.#.k_proj 2x2+, h.#.q_proj 2x2+, pooler 2x2+",
+        "h.#.query 2x2+, h.#.key 2x2+, h.#.value 2x2+",
+    );
+    let renames =
+        r#".rename(r"\.v_proj\.", ".value.").rename(r"\.k_proj\.", ".key.").rename(r"\.q_proj\.", ".query.")"#;
+    assert_proposes(from, to, &format!(r#".drop("pooler.*"){renames}"#));
+}
+
+#[test]
+fn a_fused_tensor_is_split_in_the_order_that_its_name_gives() {
+    let (from, to) = (model("h.#.kqv 8x4+"), model("h.#.query 4x4+, h.#.key 2x4+, h.#.value 2x4+"));
+    let proposal = from.fit(&to);
+    assert!(proposal.unmatched.is_empty(), "{proposal:?}");
+    let by_hand = Rules::new().split_sized("kqv", 0, [("key", 2), ("query", 4), ("value", 2)]);
+    assert_eq!(
+        from.apply(&proposal.rules).unwrap().read_all().unwrap(),
+        from.apply(&by_hand).unwrap().read_all().unwrap()
+    );
+}
+
+#[test]
+fn oblong_matrices_are_transposed_and_square_ones_only_on_evidence() {
+    assert_proposes("h.#.weight 2x4, norm.weight 2", "h.#.weight 4x2, norm.weight 2", r#".transpose("h.*")"#);
+    let (mut from, mut to) = (model("a.weight 2x4, b 2x2+"), model("a.weight 4x2, b 2x2+"));
+    let proposal = from.fit(&to);
+    assert_eq!(proposal.unmatched, ["b.weight"]);
+    assert!(proposal.doubts[0].to_string().contains("`b.weight` is square"));
+
+    from.set_convention(Convention::PyTorch);
+    to.set_convention(Convention::Burn);
+    assert_eq!(calls(&from.fit(&to).rules), r#".transpose("*.weight").convention("*", Convention::Burn)"#);
+}
+
+#[test]
+fn a_tie_is_proposed_if_the_target_shows_it_and_is_a_doubt_if_not() {
+    let from = model("embed.weight 5x2");
+    let tied = from.apply(&Rules::new().tie("head.weight", "embed.weight")).unwrap();
+    assert_eq!(calls(&from.fit(&tied).rules), r#".tie("head.weight", "embed.weight")"#);
+    let proposal = from.fit(&model("embed.weight 5x2, head.weight 5x2"));
+    assert!(proposal.rules.is_empty() && proposal.doubts[0].to_string().contains("if it is tied"));
+}
+
+#[test]
+fn equal_candidates_are_both_named_and_neither_is_picked() {
+    let proposal = model("h.#.first 2+, h.#.second 2+, old 3x2+").fit(&model("h.#.a 2+, h.#.b 2+, new 3x2+"));
+    assert_eq!(calls(&proposal.rules), r#".rename(r"^old\.", "new.")"#);
+    assert_eq!(proposal.doubts[0].candidates, ["h.{0..2}.first", "h.{0..2}.second"]);
+    assert_eq!(proposal.unmatched.len(), 12);
+
+    let proposal = model("model.fc 2x3+, ema.fc 2x3+").fit(&model("fc 2x3+"));
+    assert!(proposal.rules.is_empty());
+    assert_eq!(proposal.doubts[0].candidates, ["ema", "model"]);
+}
+
+#[test]
+fn a_failed_load_prints_the_proposal_and_can_apply_it() {
+    let trained = vec![Linear::new(1.0), Linear::new(9.0)];
+    let file =
+        trained.to_record().checkpoint().unwrap().apply(&Rules::new().add_prefix("module.").transpose("*")).unwrap();
+    let mut fresh = vec![Linear::lazy(), Linear::lazy()];
+    let message = fresh.load_from(&file).unwrap_err().to_string();
+    assert!(
+        message.ends_with("Rules::new()\n      .strip_prefix(\"module.\")\n      .transpose(\"*.weight\")"),
+        "{message}"
+    );
+
+    let report = fresh.load_from(ModuleRecord::from(file).infer_rules(true)).unwrap();
+    assert_eq!(report.inferred, Rules::new().strip_prefix("module.").transpose("*.weight"));
+    assert_eq!(state(&fresh), state(&trained));
+}
+
+/// Each part of a block has two names: related ones, or ones that say nothing about each other.
+const NAMES: [(&str, &str); 8] = [
+    ("attn.q_proj", "attention.query"),
+    ("attn.k_proj", "attention.key"),
+    ("mlp.up", "ff.up_proj"),
+    ("mlp.down", "ff.down_proj"),
+    ("ln", "norm"),
+    ("extra", "surplus"),
+    ("mix", "blend"),
+    ("tail", "rest.of"),
+];
+
+/// A part: its shape, whether it has a bias, whether it is renamed, and whether it is transposed.
+type Part = (Vec<usize>, bool, bool, bool);
+
+fn random_pair(parts: &[Part], layers: usize, step: usize, prefix: &str, decoy: bool) -> (Checkpoint, Checkpoint) {
+    let (mut from, mut to) = (Checkpoint::new(), Checkpoint::new());
+    for (layer, ((shape, bias, renamed, turned), (old, new))) in
+        (0..layers).flat_map(|layer| parts.iter().zip(NAMES).map(move |part| (layer, part)))
+    {
+        for (leaf, shape) in [("weight", &shape[..]), ("bias", &shape[..1])].into_iter().take(1 + usize::from(*bias)) {
+            let alone = checkpoint(&[("x", ramp(shape, 100.0 * from.tensors().len() as f32))]);
+            // Only oblong matrices are turned: with a square one turned alone, no evidence would be left at all.
+            let turn =
+                if *turned && shape.first() != shape.last() { Rules::new().transpose("x") } else { Rules::new() };
+            let name = format!("{prefix}h.{}.{}.{leaf}", layer * step, if *renamed { old } else { new });
+            from.insert(&name, alone.apply(&turn).unwrap().tensors()[0].read().unwrap()).unwrap();
+            to.insert(&format!("blocks.{layer}.{new}.{leaf}"), alone.tensors()[0].clone()).unwrap();
+        }
+    }
+    if decoy {
+        from.insert(&format!("{prefix}pooler.weight"), ramp(&parts[0].0, -500.0)).unwrap();
+    }
+    (from, to)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn each_proposal_is_right_or_marked_as_doubtful(
+        parts in vec((vec(2..4usize, 1..3), any::<bool>(), any::<bool>(), any::<bool>()), 1..=8),
+        (layers, step, decoy) in (1..5usize, 1..3usize, any::<bool>()),
+        prefix in prop::sample::select(&["", "module.", "state_dict.net."][..]),
+    ) {
+        let (from, to) = random_pair(&parts, layers, step, prefix, decoy);
+        let proposal = from.fit(&to);
+        let result = from.apply(&proposal.rules).unwrap().read_all().unwrap();
+        let unmatched: BTreeSet<_> = proposal.unmatched.iter().collect();
+        for (name, expected) in to.read_all().unwrap() {
+            prop_assert!(unmatched.contains(&name) || result[&name] == expected, "{name} is wrong after {}", proposal.rules);
+        }
+        prop_assert_eq!(unmatched.is_empty(), proposal.doubts.is_empty(), "{:?}", proposal);
+    }
+}
