@@ -19,6 +19,8 @@ mod dtypes;
 mod load;
 mod params;
 mod save;
+#[cfg(feature = "training")]
+pub mod training;
 
 use std::path::Path;
 

@@ -3,12 +3,15 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use indicatif::BinaryBytes;
-use tensorkeep::{
-    __private::{Count, Escaped},
-    Checkpoint, Error, SaveOptions, Saved,
-};
+use tensorkeep::{__private::Escaped, Checkpoint, SaveOptions, Saved};
 
-use crate::{account, failure::Outcome, input::Reading, rules::RuleFlags, terminal};
+use crate::{
+    account,
+    failure::Outcome,
+    input::Reading,
+    rules::{self, RuleFlags},
+    saving, terminal,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -45,25 +48,9 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Outcome {
     let rules = args.rules.rules()?;
-    let checkpoint = args.reading.open(&args.input)?.apply(&rules)?;
-    let changes = checkpoint.changes();
-    changes
-        .idle_rules
-        .iter()
-        .for_each(|rule| terminal::warning(format_args!("the rule {} matched nothing", Escaped(rule))));
-    if checkpoint.tensors().is_empty() && !changes.dropped.is_empty() {
-        return Err(Error::custom("the rules leave no tensors; `tensorkeep inspect` shows the names").into());
-    }
-
+    let checkpoint = rules::apply(&args.reading.open(&args.input)?, &rules)?;
     let saved = save(args, &checkpoint)?;
-    saved.omitted.iter().for_each(|omission| terminal::warning(format_args!("not carried over: {omission}")));
-    if let Some(first) = saved.decoded.first() {
-        let count = Count(saved.decoded.len(), "quantized or sparse tensor");
-        terminal::warning(format_args!("decoded {count} to plain values, starting with `{}`", Escaped(first)));
-    }
-    if saved.overflows > 0 {
-        terminal::warning(format_args!("{} overflowed in the cast", Count(saved.overflows as usize, "finite value")));
-    }
+    saving::warn_of_losses(&saved);
     let (verb, path) = (if args.dry_run { "would write" } else { "wrote" }, Escaped(args.output.display()));
     terminal::say(format_args!("{verb} {path} ({}): {}", BinaryBytes(saved.bytes), account::summary(&checkpoint)));
     Ok(ExitCode::SUCCESS)
@@ -77,10 +64,5 @@ fn save(args: &Args, checkpoint: &Checkpoint) -> Outcome<Saved> {
         account::write_plan(&mut terminal::stdout(), checkpoint)?;
         return Ok(saved);
     }
-    let bar = terminal::progress_bar(0);
-    let options = options.progress(move |progress| {
-        bar.set_length(progress.total);
-        bar.set_position(progress.done);
-    });
-    Ok(options.save(checkpoint, &args.output)?)
+    Ok(saving::save(options, checkpoint, &args.output)?)
 }

@@ -36,7 +36,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
         opened => opened,
     };
     let proposal = args.reading.open(&args.input)?.fit(&target?);
-    terminal::print_escaped(&proposal.rules.to_toml()?)?;
+    terminal::unless_closed(terminal::print_escaped(&proposal.rules.to_toml()?))?;
 
     proposal.doubts.iter().for_each(|doubt| terminal::warning(format_args!("doubt: {doubt}")));
     if proposal.unmatched.is_empty() && proposal.doubts.is_empty() {

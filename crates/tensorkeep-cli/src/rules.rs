@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use tensorkeep::{Cast, DType, Result, Rules};
+use tensorkeep::{__private::Escaped, Cast, Checkpoint, DType, Error, Result, Rules};
+
+use crate::terminal;
 
 /// They apply in the order of these fields, whatever their order on the command line.
 #[derive(clap::Args)]
@@ -75,4 +77,18 @@ fn parse_cast(text: &str) -> Result<Cast> {
         Some((from, to)) => Cast::to(to.parse()?).only_from(from.parse()?),
         None => Cast::to(text.parse::<DType>()?).floats_only(),
     })
+}
+
+/// Applies the rules, and warns of those that match nothing.
+pub(crate) fn apply(checkpoint: &Checkpoint, rules: &Rules) -> Result<Checkpoint> {
+    let result = checkpoint.apply(rules)?;
+    let changes = result.changes();
+    changes
+        .idle_rules
+        .iter()
+        .for_each(|rule| terminal::warning(format_args!("the rule {} matched nothing", Escaped(rule))));
+    match result.tensors().is_empty() && !changes.dropped.is_empty() {
+        true => Err(Error::custom("the rules leave no tensors; `tensorkeep inspect` shows the names")),
+        false => Ok(result),
+    }
 }

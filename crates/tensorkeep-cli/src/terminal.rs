@@ -59,3 +59,8 @@ pub(crate) fn print_escaped(text: &str) -> io::Result<()> {
     }
     out.flush()
 }
+
+/// For a command whose exit status is an answer, which a reader that has stopped listening must not change.
+pub(crate) fn unless_closed(printed: io::Result<()>) -> io::Result<()> {
+    printed.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}

@@ -51,6 +51,8 @@ pub(crate) struct Origin {
     pub(crate) file: Option<String>,
     pub(crate) format: Option<Format>,
     pub(crate) python_classes: Vec<String>,
+    /// The parts of the file that have checksums and are no tensors, as bytes.
+    pub(crate) other_members: Vec<Tensor>,
 }
 
 impl Origin {
@@ -200,12 +202,13 @@ impl Checkpoint {
     /// Trust the bytes only once this returns `Ok`: a checksum can fail after some of what it covers was consumed.
     pub fn read_chunks<E: From<Error>>(&self, mut consume: impl FnMut(usize, &[u8]) -> Result<(), E>) -> Result<(), E> {
         let tensors: Vec<_> = self.tensors.iter().collect();
-        read::stream(&tensors, |chunk| consume(chunk.index, chunk.bytes)).map(drop)
+        read::stream(&tensors, Coverage::WholeStorages, |chunk| consume(chunk.index, chunk.bytes)).map(drop)
     }
 
     /// A copy that is wholly in memory, and has no more use for the file.
     pub fn materialize(&self) -> Result<Self> {
         let mut copy = self.clone();
+        copy.origin.other_members.clear();
         let mut tensors: Vec<_> = copy.tensors.iter_mut().collect();
         unnamed_tensors(&mut copy.values, &mut tensors);
         tensors.retain(|tensor| tensor.has_data());

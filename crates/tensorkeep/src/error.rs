@@ -93,8 +93,8 @@ pub enum ErrorKind {
 
     /// Data doesn't match its checksum.
     #[error(
-        "checksum mismatch (CRC-32 {actual:08x}, recorded {expected:08x}): the data is damaged, so fetch the file \
-         again; to read it anyway, use `--no-checksums` or `OpenOptions::checksums(false)`"
+        "checksum mismatch (CRC-32 {actual:08x}, recorded {expected:08x}): the data is damaged, or was \
+         changed by a tool that kept the old checksum; to read it anyway, use `--no-checksums` or `OpenOptions::checksums(false)`"
     )]
     #[non_exhaustive]
     Checksum {
@@ -190,6 +190,14 @@ pub enum ErrorKind {
     #[error("it already exists; to replace it, use `--force` or `SaveOptions::overwrite(true)`")]
     AlreadyExists,
 
+    /// Another checkpointer is writing to the folder.
+    #[error("another checkpointer is writing here; stop that run, or give this one a folder of its own")]
+    Locked,
+
+    /// A save was cancelled, and left nothing behind.
+    #[error("the save was cancelled, and nothing was written")]
+    Cancelled,
+
     /// The input is valid, but asks for something that the library or the target format can't do.
     #[error("{0}")]
     Unsupported(String),
@@ -222,6 +230,21 @@ impl Error {
     /// The tensor concerned, if there is one.
     pub fn tensor(&self) -> Option<&str> {
         self.0.tensor.as_deref()
+    }
+
+    /// Whether the cause is that the file is cut off or corrupted, as opposed to unreachable or of an unknown kind.
+    pub fn is_damage(&self) -> bool {
+        use ErrorKind::*;
+        matches!(
+            self.kind(),
+            Empty
+                | Truncated { .. }
+                | Malformed(_)
+                | MissingStorage { .. }
+                | ShortStorage { .. }
+                | MissingFile { .. }
+                | Checksum { .. }
+        )
     }
 
     /// Names the file, unless a step nearer the fault already has.

@@ -28,6 +28,8 @@ pub enum Format {
     BurnRecord,
     /// A folder of shards with an index, as `transformers` writes. It is written with safetensors shards.
     Sharded,
+    /// A [`Checkpointer`](crate::Checkpointer)'s folder, or one step of it.
+    Training,
     /// One NumPy array (.npy).
     Npy,
     /// A zip of NumPy arrays (.npz).
@@ -46,6 +48,7 @@ impl fmt::Display for Format {
             Self::PyTorchDistributed => "pytorch-distributed",
             Self::BurnRecord => "burn-record",
             Self::Sharded => "sharded",
+            Self::Training => "training",
             Self::Npy => "npy",
             Self::Npz => "npz",
             Self::Gguf => "gguf",

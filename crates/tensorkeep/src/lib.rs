@@ -37,10 +37,14 @@ compile_error!("tensorkeep hands out little-endian values as they are, so it nee
 
 mod buffer;
 mod changes;
+#[cfg(feature = "std")]
+mod check;
 mod checkpoint;
 mod data;
 mod dtype;
 mod error;
+#[cfg(all(test, feature = "std"))]
+mod faults;
 mod fold;
 mod format;
 mod formats;
@@ -56,6 +60,8 @@ mod parallel;
 mod pickle;
 mod plan;
 mod read;
+#[cfg(feature = "std")]
+mod recover;
 mod rules;
 mod save;
 #[cfg(feature = "std")]
@@ -65,14 +71,14 @@ mod slot;
 mod source;
 mod tensor;
 mod text;
+#[cfg(feature = "std")]
+mod training;
 mod value;
 mod write;
 
 pub use half::{bf16, f16};
 pub use tensorkeep_derive::Module;
 
-#[cfg(feature = "std")]
-pub use crate::source::MappedFile;
 pub use crate::{
     changes::{Change, Changes},
     checkpoint::Checkpoint,
@@ -93,6 +99,13 @@ pub use crate::{
     tensor::{Encoding, Tensor},
     value::Value,
     write::{Omission, Progress, Saved},
+};
+#[cfg(feature = "std")]
+pub use crate::{
+    check::{Damage, Diff, Difference, Distance, Stats, TensorDiff, Tolerance, Verification},
+    recover::Salvaged,
+    source::MappedFile,
+    training::{Best, Checkpointer, Parts, Step, StepSaved},
 };
 
 /// Shared with the other tensorkeep crates, which pin this one's exact version. Not part of the public API.

@@ -82,7 +82,15 @@ impl OpenOptions {
         self.open_window(&Window::new(source))
     }
 
-    fn open_window(&self, file: &Window) -> Result<Checkpoint> {
+    pub(crate) fn opening(&self) -> &Opening {
+        &self.0
+    }
+
+    pub(crate) fn lenient(&self) -> Self {
+        Self(Opening { lenient: true, ..self.0 })
+    }
+
+    pub(crate) fn open_window(&self, file: &Window) -> Result<Checkpoint> {
         named(file.name(), self.read(file))
     }
 

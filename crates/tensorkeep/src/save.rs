@@ -1,11 +1,14 @@
 //! Saving a checkpoint in any format.
 
 use alloc::{borrow::Cow, sync::Arc, vec::Vec};
-use core::fmt;
+use core::{
+    fmt,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use crate::{
     checkpoint::Checkpoint,
-    error::{Result, unsupported},
+    error::{ErrorKind, Result, unsupported},
     format::Format,
     formats::{self, burn::burnpack, safetensors},
     write::{self, Output, Progress, Saved, Sink},
@@ -26,12 +29,20 @@ pub struct SaveOptions {
     pub(crate) overwrite: bool,
     pub(crate) max_shard_size: Option<u64>,
     dedupe: bool,
+    pub(crate) cancel: Arc<AtomicBool>,
     pub(crate) progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
 
 impl Default for SaveOptions {
     fn default() -> Self {
-        Self { format: None, overwrite: true, max_shard_size: None, dedupe: false, progress: Arc::new(drop) }
+        Self {
+            format: None,
+            overwrite: true,
+            max_shard_size: None,
+            dedupe: false,
+            cancel: Arc::default(),
+            progress: Arc::new(drop),
+        }
     }
 }
 
@@ -71,6 +82,12 @@ impl SaveOptions {
         Self { progress: Arc::new(report), ..self }
     }
 
+    /// Stops the save, leaving nothing behind, if `flag` is set while tensors are being written.
+    #[must_use]
+    pub fn cancel_on(self, flag: Arc<AtomicBool>) -> Self {
+        Self { cancel: flag, ..self }
+    }
+
     /// The tensors to store. PyTorch's format has ties of its own.
     pub(crate) fn stored<'a>(&self, checkpoint: &'a Checkpoint, format: Format) -> Result<Cow<'a, Checkpoint>> {
         match self.dedupe && format != Format::PyTorchZip {
@@ -82,7 +99,11 @@ impl SaveOptions {
     /// Writes one file. Without a sink it only checks and counts.
     pub(crate) fn write(&self, checkpoint: &Checkpoint, format: Format, sink: Option<&mut dyn Sink>) -> Result<Saved> {
         let checkpoint = &*self.stored(checkpoint, format)?;
-        let mut output = Output::new(sink.map(|sink| sink as _), &*self.progress);
+        let report = |progress| {
+            (self.progress)(progress);
+            if self.cancel.load(Ordering::Relaxed) { Err(ErrorKind::Cancelled.into()) } else { Ok(()) }
+        };
+        let mut output = Output::new(sink.map(|sink| sink as _), &report);
         match format {
             Format::Safetensors => safetensors::write(checkpoint, &mut output)?,
             Format::Burnpack => burnpack::write(checkpoint, &mut output)?,

@@ -1,6 +1,6 @@
 //! Saving to a file or a folder, all or nothing.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use crate::{
     checkpoint::Checkpoint,
@@ -13,7 +13,7 @@ use crate::{
     save::SaveOptions,
     source::{FileSource, Window, stays_inside},
     tensor::Tensor,
-    write::{AtomicFile, Progress, Saved, Staging},
+    write::{AtomicFile, Progress, Saved, Staging, disk},
 };
 
 /// What `transformers` does.
@@ -83,7 +83,9 @@ impl SaveOptions {
         };
         let (before, total, report): (u64, _, _) =
             (size(&shards.files[..number]), size(&shards.files), self.progress.clone());
-        Self::new().progress(move |progress| report(Progress { done: before + progress.done, total }))
+        Self::new()
+            .cancel_on(self.cancel.clone())
+            .progress(move |progress| report(Progress { done: before + progress.done, total }))
     }
 
     fn save_shards(&self, checkpoint: &Checkpoint, folder: &Path, for_real: bool) -> Result<Saved> {
@@ -116,7 +118,7 @@ impl SaveOptions {
         staging.commit(&names, INDEX_NAME, |prefix| shards.index.to_json(prefix))?;
         for stale in old.iter().filter(|old| old.is_ours()).flat_map(Index::shards) {
             if stays_inside(stale) && stale.ends_with(".safetensors") && names.binary_search(&stale).is_err() {
-                let _harmless_if_it_stays = fs::remove_file(folder.join(stale));
+                let _harmless_if_it_stays = disk::remove_file(&folder.join(stale));
             }
         }
         Ok(saved)

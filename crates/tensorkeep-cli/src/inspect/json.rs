@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use tensorkeep::{__private::Json, Checkpoint, Convention, Encoding, Value};
+use tensorkeep::{__private::Json, Checkpoint, Convention, Encoding, Stats, Value};
 
 use super::measure::Row;
 
@@ -32,11 +32,32 @@ struct Entry<'a> {
     stored_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sha256: &'a Option<Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stats: Option<Summary<'a>>,
+}
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    min: f64,
+    max: f64,
+    mean: f64,
+    deviation: f64,
+    zeros: u64,
+    nans: u64,
+    infinities: u64,
+    histogram: &'a [u64],
+}
+
+impl<'a> Summary<'a> {
+    fn new(stats: &'a Stats) -> Self {
+        let &Stats { min, max, mean, deviation, zeros, nans, infinities, ref histogram, .. } = stats;
+        Self { min, max, mean, deviation, zeros, nans, infinities, histogram }
+    }
 }
 
 impl<'a> Listing<'a> {
     pub(super) fn new(checkpoint: &'a Checkpoint, rows: &'a [Row<'a>]) -> Self {
-        let entries = rows.iter().map(|Row { tensor, sha256 }| Entry {
+        let entries = rows.iter().map(|Row { tensor, sha256, stats }| Entry {
             name: tensor.name(),
             dtype: tensor.dtype().to_string(),
             shape: tensor.shape(),
@@ -45,6 +66,7 @@ impl<'a> Listing<'a> {
             encoding: tensor.encoding().map(Encoding::name),
             stored_bytes: tensor.encoding().map(Encoding::stored_bytes),
             sha256,
+            stats: stats.as_ref().map(Summary::new),
         });
         Self {
             format: checkpoint.format().map(|format| format.to_string()),

@@ -2,7 +2,7 @@
 
 use indicatif::BinaryBytes;
 use sha2::{Digest, Sha256};
-use tensorkeep::{Checkpoint, Encoding, Result, Tensor};
+use tensorkeep::{Checkpoint, Encoding, Result, Stats, Tensor};
 
 use crate::terminal;
 
@@ -10,6 +10,7 @@ pub(super) struct Row<'a> {
     pub(super) tensor: &'a Tensor,
     /// Absent unless asked for, and then `None` for a tensor without data.
     pub(super) sha256: Option<Option<String>>,
+    pub(super) stats: Option<Stats>,
 }
 
 impl Row<'_> {
@@ -17,14 +18,36 @@ impl Row<'_> {
     pub(super) fn notes(&self) -> Vec<String> {
         let stored =
             |encoding: &Encoding| format!("stored as {}, {}", encoding.name(), BinaryBytes(encoding.stored_bytes()));
-        self.tensor.encoding().map(stored).into_iter().chain(self.sha256.iter().flatten().cloned()).collect()
+        self.tensor
+            .encoding()
+            .map(stored)
+            .into_iter()
+            .chain(self.stats.as_ref().map(describe))
+            .chain(self.sha256.iter().flatten().cloned())
+            .collect()
     }
 }
 
-pub(super) fn rows(checkpoint: &Checkpoint, hash: bool) -> Result<Vec<Row<'_>>> {
+fn describe(stats: &Stats) -> String {
+    const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let Stats { min, max, mean, deviation, zeros, nans, infinities, histogram, .. } = stats;
+    let tallest = histogram.iter().copied().max().unwrap_or(0).max(1);
+    let bars: String = histogram.iter().map(|count| BARS[(count * 8).div_ceil(tallest) as usize]).collect();
+    let counts =
+        [(zeros, "zero"), (nans, "NaN"), (infinities, "infinite")].into_iter().filter(|(count, _)| **count > 0);
+    let counts: String = counts.map(|(count, what)| format!(", {count} {what}")).collect();
+    format!("{min:>9.2e} {bars} {max:<9.2e} mean {mean:.2e} ± {deviation:.2e}{counts}")
+}
+
+pub(super) fn rows(checkpoint: &Checkpoint, hash: bool, stats: bool) -> Result<Vec<Row<'_>>> {
     let mut hashes = if hash { hashes(checkpoint)? } else { Vec::new() }.into_iter();
+    let mut stats = if stats { checkpoint.stats()? } else { Vec::new() }.into_iter();
     let mut hash_of = |tensor: &Tensor| tensor.has_data().then(|| hashes.next()).flatten();
-    Ok(checkpoint.tensors().iter().map(|tensor| Row { tensor, sha256: hash.then(|| hash_of(tensor)) }).collect())
+    Ok(checkpoint
+        .tensors()
+        .iter()
+        .map(|tensor| Row { tensor, sha256: hash.then(|| hash_of(tensor)), stats: stats.next().flatten() })
+        .collect())
 }
 
 /// One for each tensor that has data.

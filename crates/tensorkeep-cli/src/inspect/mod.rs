@@ -24,13 +24,17 @@ pub(crate) struct Args {
     #[arg(long)]
     hash: bool,
 
+    /// Read every tensor, and give its range, mean, deviation, zeros, NaNs, infinities and histogram
+    #[arg(long)]
+    stats: bool,
+
     #[command(flatten)]
     reading: Reading,
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
     let checkpoint = args.reading.open(&args.input)?;
-    let rows = measure::rows(&checkpoint, args.hash)?;
+    let rows = measure::rows(&checkpoint, args.hash, args.stats)?;
     if args.json {
         terminal::print_json(&json::Listing::new(&checkpoint, &rows))?;
     } else {

@@ -1,15 +1,22 @@
 //! What a format has no field for, carried as JSON under one key of its text metadata. See docs/formats.md.
 
 use alloc::{
+    boxed::Box,
     collections::BTreeMap,
+    format,
     string::{String, ToString},
     vec::Vec,
 };
 
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 
-use super::{json_value::Json, ordered::Ordered};
+use super::{
+    json_value::{self, Json},
+    opening::Opening,
+    ordered::Ordered,
+};
 use crate::{
     checkpoint::Checkpoint,
     error::{Result, invalid, malformed, unsupported},
@@ -39,6 +46,9 @@ struct Carried<V> {
     /// Names that are not stored, each with the name of the tensor that it stands for.
     #[serde(default, skip_serializing_if = "Ordered::is_empty")]
     aliases: Ordered<String>,
+    /// The CRC-32 of each tensor's stored bytes, as eight hexadecimal digits.
+    #[serde(default, skip_serializing_if = "Ordered::is_empty")]
+    crc32: Ordered<String>,
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
     values: Option<V>,
 }
@@ -50,14 +60,16 @@ pub(crate) struct Native {
     pub(crate) values: bool,
 }
 
-/// The metadata to write for `checkpoint`. Adds what can't be carried to `omitted`.
-pub(crate) fn pack(
-    checkpoint: &Checkpoint,
-    native: Native,
-    omitted: &mut Vec<Omission>,
-) -> Result<BTreeMap<String, String>> {
+/// A checkpoint's metadata, complete but for the checksums, which only writing the tensors gives.
+pub(crate) struct Packed {
+    carried: Carried<Box<RawValue>>,
+    pub(crate) metadata: BTreeMap<String, String>,
+}
+
+/// Adds what can't be carried to `omitted`.
+pub(crate) fn pack(checkpoint: &Checkpoint, native: Native, omitted: &mut Vec<Omission>) -> Result<Packed> {
     omitted.extend(unnamed_tensors(checkpoint));
-    let values = fitting(&checkpoint.values, omitted)?;
+    let values = Some(fitting(&checkpoint.values, omitted)?).filter(|values| !native.values && !values.is_empty());
     let with_ids = checkpoint.tensors().iter().filter(|_| !native.ids);
     let carried = Carried {
         version: VERSION,
@@ -65,11 +77,23 @@ pub(crate) fn pack(
         ids: Ordered(with_ids.filter_map(|tensor| Some((tensor.name().into(), tensor.id?.to_string()))).collect()),
         ties: checkpoint.ties().into_iter().map(|names| names.into_iter().map(String::from).collect()).collect(),
         aliases: Ordered(checkpoint.aliases.clone()),
-        values: Some(Json(&values)).filter(|_| !native.values && !values.is_empty()),
+        crc32: Ordered::default(),
+        values: values.map(|values| to_raw_value(&Json(&values))).transpose().map_err(|error| invalid!("{error}"))?,
     };
-    let mut metadata = checkpoint.metadata.clone();
-    metadata.insert(KEY.into(), to_json(&carried)?);
-    Ok(metadata)
+    Ok(Packed { carried, metadata: checkpoint.metadata.clone() })
+}
+
+impl Packed {
+    /// The metadata to write. Its length doesn't depend on the checksums' values.
+    pub(crate) fn with_crcs<'a>(
+        &mut self,
+        crcs: impl IntoIterator<Item = (&'a str, u32)>,
+    ) -> Result<BTreeMap<String, String>> {
+        self.carried.crc32 = Ordered(crcs.into_iter().map(|(name, crc)| (name.into(), format!("{crc:08x}"))).collect());
+        let mut metadata = self.metadata.clone();
+        metadata.insert(KEY.into(), to_json(&self.carried)?);
+        Ok(metadata)
+    }
 }
 
 /// For a format that has no metadata: names all that stays behind.
@@ -122,11 +146,22 @@ pub(crate) fn to_json(value: &impl Serialize) -> Result<String> {
 /// Gives `checkpoint` the file's `metadata`, and whatever our key in it carries. Returns whether the key was there.
 ///
 /// Names that the file no longer has are passed over: other tools copy metadata onto changed weights.
-pub(crate) fn unpack(checkpoint: &mut Checkpoint, mut metadata: BTreeMap<String, String>) -> Result<bool> {
+pub(crate) fn unpack(
+    checkpoint: &mut Checkpoint,
+    mut metadata: BTreeMap<String, String>,
+    opening: &Opening,
+) -> Result<bool> {
     let json = metadata.remove(KEY);
     checkpoint.metadata = metadata;
     let Some(json) = json else { return Ok(false) };
-    let carried = parse(&json)?;
+    let carried = match parse(&json) {
+        Err(_) if opening.lenient => return Ok(true),
+        parsed => parsed?,
+    };
+    for (name, crc) in carried.crc32.0.iter().filter(|_| opening.checksums) {
+        let crc = u32::from_str_radix(crc, 16).map_err(|_| malformed!("`{crc}` is not a checksum").at_tensor(name))?;
+        checkpoint.get_mut(name).into_iter().for_each(|tensor| tensor.set_crc(crc));
+    }
 
     checkpoint.convention = carried.convention;
     checkpoint.values = carried.values.map(|values| values.0).unwrap_or_default();
@@ -164,9 +199,7 @@ fn parse(json: &str) -> Result<Carried<Json<Value>>> {
     if version > VERSION {
         return Err(unsupported!("its `{KEY}` metadata has version {version}, which needs a newer tensorkeep"));
     }
-    let mut parser = serde_json::Deserializer::from_str(json);
-    parser.disable_recursion_limit();
-    Carried::deserialize(&mut parser).map_err(damaged)
+    json_value::parse(json.as_bytes()).map_err(damaged)
 }
 
 /// Whether we wrote the file that has this metadata.

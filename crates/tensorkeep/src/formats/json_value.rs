@@ -49,6 +49,13 @@ impl Serialize for Json<&Value> {
     }
 }
 
+/// Parses JSON that may hold values, which bound their own depth.
+pub(crate) fn parse<T: de::DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+    let mut parser = serde_json::Deserializer::from_slice(json);
+    parser.disable_recursion_limit();
+    T::deserialize(&mut parser)
+}
+
 /// It bounds its own depth, so the JSON parser's lower limit can be switched off.
 impl<'de> Deserialize<'de> for Json<Value> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

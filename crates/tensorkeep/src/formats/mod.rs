@@ -1,7 +1,7 @@
 //! One module a format: from bytes to a `Checkpoint`, and for some, back.
 
 pub(crate) mod burn;
-mod carried;
+pub(crate) mod carried;
 pub(crate) mod detect;
 #[cfg(feature = "std")]
 pub(crate) mod folder;

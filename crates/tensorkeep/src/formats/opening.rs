@@ -4,10 +4,11 @@ use alloc::vec::Vec;
 
 use crate::{
     checkpoint::Checkpoint,
+    dtype::DType,
     error::Result,
     limits::{Limits, budget},
-    source::Window,
-    tensor::{Encoding, Tensor},
+    source::{Source, Window},
+    tensor::{Body, Encoding, Tensor},
     value::Value,
 };
 
@@ -22,6 +23,8 @@ pub(crate) const ROOT_TENSOR: &str = "tensor";
 pub(crate) struct Opening {
     pub(crate) limits: Limits,
     pub(crate) checksums: bool,
+    /// Whether a tensor that is not all there is listed, as an error to read, and doesn't stop the rest from opening.
+    pub(crate) lenient: bool,
 }
 
 /// Opens a file of any format that lies inside another, such as a shard.
@@ -29,7 +32,7 @@ pub(crate) type ReadAny<'a> = &'a dyn Fn(&Window) -> Result<Checkpoint>;
 
 impl Default for Opening {
     fn default() -> Self {
-        Self { limits: Limits::default(), checksums: true }
+        Self { limits: Limits::default(), checksums: true, lenient: false }
     }
 }
 
@@ -38,6 +41,24 @@ impl Opening {
     pub(crate) fn read_index(&self, index: &Window) -> Result<Vec<u8>> {
         budget!(self.limits, index_bytes).spend(index.len())?;
         index.to_vec()
+    }
+
+    /// The file, proven to have its first `len` bytes. If lenient, those that it lacks are an error only when read.
+    pub(crate) fn reach(&self, file: &Window, len: u64) -> Result<Window> {
+        match file.require(len) {
+            Err(_) if self.lenient => Ok(Window::new(CutOff { file: file.clone(), len })),
+            present => present.map(|()| file.clone()),
+        }
+    }
+
+    /// If lenient, turns damage into a tensor that gives that error when read.
+    pub(crate) fn tolerate(&self, tensor: Result<Tensor>) -> Result<Tensor> {
+        match tensor {
+            Err(error) if self.lenient && error.is_damage() => {
+                Ok(Tensor::new(DType::U8, [1].into(), Body::Unreadable(error)))
+            }
+            tensor => tensor,
+        }
     }
 
     /// Adds a tensor, within the limit on their number.
@@ -64,5 +85,25 @@ impl Opening {
         let sizes = tensors.into_iter().filter(|tensor| tensor.has_data()).map(size);
         let excess = sizes.fold(0, u64::saturating_add).saturating_sub(stored.saturating_mul(FREE_EXPANSION));
         budget!(self.limits, expanded_bytes).spend(excess)
+    }
+}
+
+/// A file as long as its index says.
+struct CutOff {
+    file: Window,
+    len: u64,
+}
+
+impl Source for CutOff {
+    fn size(&self) -> u64 {
+        self.len
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.file.require(offset + buffer.len() as u64).and_then(|()| self.file.read_at(offset, buffer))
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.file.name()
     }
 }

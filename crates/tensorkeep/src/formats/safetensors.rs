@@ -55,17 +55,19 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     }
 
     let data_len = entries.iter().map(|(_, entry)| entry.data_offsets.1).max().unwrap_or(0);
-    file.require((8 + header_len).saturating_add(data_len))?;
-    let data = file.slice(8 + header_len, data_len)?;
+    let data = opening.reach(file, (8 + header_len).saturating_add(data_len))?.slice(8 + header_len, data_len)?;
     let mut checkpoint = Checkpoint::new();
     for (name, entry) in &entries {
         let tensor = entry.dtype.parse().and_then(|dtype| tensor_at(&data, entry.data_offsets, dtype, &entry.shape));
-        opening.add(&mut checkpoint, tensor.map_err(|error| error.at_tensor(name))?.named(name.as_str()))?;
+        opening.add(
+            &mut checkpoint,
+            opening.tolerate(tensor).map_err(|error| error.at_tensor(name))?.named(name.as_str()),
+        )?;
     }
     check_disjoint(entries.iter().map(|(name, entry)| (entry.data_offsets, name.as_str())))?;
 
     checkpoint.origin.format = Some(Format::Safetensors);
-    let is_ours = carried::unpack(&mut checkpoint, metadata.unwrap_or_default())?;
+    let is_ours = carried::unpack(&mut checkpoint, metadata.unwrap_or_default(), opening)?;
     if !is_ours && checkpoint.metadata.get("format").is_some_and(|format| format == "pt") {
         checkpoint.convention = Some(Convention::PyTorch);
     }
@@ -80,10 +82,10 @@ pub(crate) fn write(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<
     if checkpoint.contains(METADATA) {
         return Err(unsupported!("safetensors keeps this name for itself; rename the tensor").at_tensor(METADATA));
     }
-    let mut metadata = carried::pack(checkpoint, Native::default(), &mut output.saved.omitted)?;
+    let mut packed = carried::pack(checkpoint, Native::default(), &mut output.saved.omitted)?;
     if checkpoint.convention == Some(Convention::PyTorch) {
         // `transformers` looks for it.
-        metadata.insert("format".into(), "pt".into());
+        packed.metadata.insert("format".into(), "pt".into());
     }
 
     // Gaps aren't allowed, so the widest types go first to keep every tensor aligned.
@@ -96,16 +98,18 @@ pub(crate) fn write(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<
         end = offsets[index].1;
     }
 
-    let mut header = header(&metadata, tensors, &offsets)?.into_bytes();
-    header.resize(header.len().next_multiple_of(8), b' ');
-    if header.len() > HEADER_LIMIT {
-        return Err(unsupported!(
-            "the header would pass the 100 MB that safetensors allows; save fewer tensors a file"
-        ));
-    }
-    output.write(&(header.len() as u64).to_le_bytes())?;
-    output.write(&header)?;
-    output.write_tensors(&order.iter().map(|&index| &tensors[index]).collect::<Vec<_>>(), 1)
+    let stored: Vec<_> = order.iter().map(|&index| &tensors[index]).collect();
+    output.write_indexed(&stored, 1, |crcs| {
+        let metadata = packed.with_crcs(stored.iter().map(|tensor| tensor.name()).zip(crcs.iter().copied()))?;
+        let mut header = header(&metadata, tensors, &offsets)?.into_bytes();
+        header.resize(header.len().next_multiple_of(8), b' ');
+        match header.len() <= HEADER_LIMIT {
+            true => Ok([&(header.len() as u64).to_le_bytes(), &header[..]].concat()),
+            false => {
+                Err(unsupported!("the header would pass the 100 MB that safetensors allows; use `--max-shard-size`"))
+            }
+        }
+    })
 }
 
 fn header(metadata: &BTreeMap<String, String>, tensors: &[Tensor], offsets: &[(u64, u64)]) -> Result<String> {

@@ -1,10 +1,12 @@
 //! The reader: turns tensors' descriptions into bytes, in blocks that fit the cache, on every core.
 
+mod compare;
 mod fill;
 mod owned;
 mod stream;
 mod tally;
 
+pub(crate) use compare::{same_bits, side_by_side};
 pub(crate) use owned::{Ownership, read_many};
 pub(crate) use stream::{Chunk, stream};
 pub(crate) use tally::Coverage;

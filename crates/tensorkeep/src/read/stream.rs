@@ -32,6 +32,7 @@ pub(crate) struct Chunk<'a> {
 /// A checksum can fail after some of its bytes were consumed.
 pub(crate) fn stream<E: From<Error>>(
     tensors: &[&Tensor],
+    coverage: Coverage,
     mut consume: impl FnMut(Chunk<'_>) -> Result<(), E>,
 ) -> Result<u64, E> {
     tensors.iter().try_for_each(|tensor| tensor.check_readable())?;
@@ -44,7 +45,7 @@ pub(crate) fn stream<E: From<Error>>(
         parallel::overlap(|| ready.chunks().try_for_each(&mut consume), fill)?;
         tally.merge(filled?)?;
         if next.parts.is_empty() {
-            return Ok(tally.settle(Coverage::WholeStorages)?);
+            return Ok(tally.settle(coverage)?);
         }
         mem::swap(&mut ready, &mut next);
     }

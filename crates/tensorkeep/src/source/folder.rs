@@ -16,6 +16,11 @@ pub(crate) trait Folder {
     /// The names of the files directly inside.
     fn list(&self) -> Result<Vec<String>>;
 
+    /// The names of the folders directly inside.
+    fn subfolders(&self) -> Result<Vec<String>>;
+
+    fn child(&self, name: &str) -> Result<Box<dyn Folder>>;
+
     /// The file at a path that stays inside the folder, or `None` if there is none.
     fn open(&self, path: &str) -> Result<Option<Window>>;
 
@@ -44,13 +49,25 @@ impl LocalFolder {
     pub(crate) fn new(path: &Path) -> Result<Self> {
         Ok(Self { path: std::path::absolute(path.join("."))?, held: Cell::new(0) })
     }
+
+    fn names(&self, of_folders: bool) -> Result<Vec<String>> {
+        let entries = self.path.read_dir()?.collect::<io::Result<Vec<_>>>()?;
+        let chosen = entries.iter().filter(|entry| entry.path().is_dir() == of_folders);
+        Ok(chosen.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+    }
 }
 
 impl Folder for LocalFolder {
     fn list(&self) -> Result<Vec<String>> {
-        let entries = self.path.read_dir()?.collect::<io::Result<Vec<_>>>()?;
-        let files = entries.iter().filter(|entry| !entry.path().is_dir());
-        Ok(files.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+        self.names(false)
+    }
+
+    fn subfolders(&self) -> Result<Vec<String>> {
+        self.names(true)
+    }
+
+    fn child(&self, name: &str) -> Result<Box<dyn Folder>> {
+        Ok(Box::new(Self::new(&self.path.join(name))?))
     }
 
     fn open(&self, path: &str) -> Result<Option<Window>> {

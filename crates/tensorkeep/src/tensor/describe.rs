@@ -108,7 +108,7 @@ pub(crate) trait Deferred: Send + Sync {
 /// How a quantized or sparse tensor is stored. Reading the tensor itself gives its dense, dequantized values.
 pub struct Encoding {
     name: String,
-    parts: Vec<Tensor>,
+    pub(super) parts: Vec<Tensor>,
     /// None for a kind that can only be listed.
     pub(crate) decoder: Option<Box<dyn Decoder>>,
     shape: Box<[usize]>,

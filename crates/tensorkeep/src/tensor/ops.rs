@@ -147,6 +147,24 @@ impl Tensor {
         }
     }
 
+    /// Gives a tensor that was just made, and fills its own storage, the CRC of what is stored.
+    pub(crate) fn set_crc(&mut self, value: u32) {
+        match &mut self.body {
+            Body::Packed(bytes) => Arc::make_mut(bytes).set_crc(value),
+            Body::View(view) => match Arc::get_mut(&mut view.storage).map(|storage| &mut storage.content) {
+                Some(Content::Stored { crc, .. }) => *crc = Some(value),
+                Some(Content::Decoded(encoding)) => {
+                    Arc::get_mut(encoding)
+                        .into_iter()
+                        .flat_map(|encoding| &mut encoding.parts)
+                        .for_each(|part| part.set_crc(value));
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
     /// Marks this tensor as a stored copy of `original`.
     pub(crate) fn tie_to(&mut self, original: &Self) {
         let Body::View(original) = &original.unpacked().body else { return };

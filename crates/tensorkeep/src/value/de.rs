@@ -83,6 +83,13 @@ impl<'a> Deserializer<'a> for Branch<'a> {
         }
     }
 
+    fn deserialize_u128<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Misfit> {
+        match self.0 {
+            Value::Text(digits) => visitor.visit_u128(digits.parse().map_err(de::Error::custom)?),
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
     fn deserialize_seq<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Misfit> {
         match self.0 {
             Value::Bytes(bytes) => SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor),
@@ -119,7 +126,7 @@ impl<'a> Deserializer<'a> for Branch<'a> {
 
     serde::forward_to_deserialize_any! {
         <V: Visitor<'a>>
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct tuple
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct tuple
         tuple_struct map struct identifier
     }
 }

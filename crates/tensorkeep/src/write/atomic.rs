@@ -8,14 +8,17 @@ use std::{
 
 use tempfile::{NamedTempFile, TempPath};
 
-use super::output::Sink;
+use super::{
+    disk::{self, DiskFile, folder_of},
+    output::Sink,
+};
 use crate::error::{Error, ErrorKind, Result, invalid};
 
 pub(super) const TEMPORARY_PREFIX: &str = ".tensorkeep-";
 
 /// Bytes on their way to `path`, in a temporary file beside it that is removed unless committed.
 pub(crate) struct AtomicFile {
-    file: BufWriter<File>,
+    file: BufWriter<DiskFile>,
     temporary: TempPath,
     path: PathBuf,
     overwrite: bool,
@@ -36,14 +39,14 @@ impl AtomicFile {
     pub(crate) fn create(path: &Path, overwrite: bool) -> Result<Self> {
         Self::check(path, overwrite)?;
         // Created like any other file, so that the umask decides its permissions.
-        let create = |path: &Path| File::create_new(path);
+        let create = |path: &Path| disk::change(|| File::create_new(path));
         let temporary: NamedTempFile =
             tempfile::Builder::new().prefix(TEMPORARY_PREFIX).suffix(".tmp").make_in(folder_of(path), create)?;
         let (file, temporary) = temporary.into_parts();
         if let Ok(replaced) = path.metadata() {
             file.set_permissions(replaced.permissions())?;
         }
-        Ok(Self { file: BufWriter::with_capacity(256 << 10, file), temporary, path: path.into(), overwrite })
+        Ok(Self { file: BufWriter::with_capacity(256 << 10, DiskFile(file)), temporary, path: path.into(), overwrite })
     }
 
     /// Replaces the file at `path` with `bytes`.
@@ -55,16 +58,13 @@ impl AtomicFile {
 
     /// Syncs the data, renames the file into place, and syncs the new name.
     pub(crate) fn commit(self) -> Result<()> {
-        self.file.into_inner().map_err(io::Error::from)?.sync_all()?;
-        let renamed = match self.overwrite {
-            true => self.temporary.persist(&self.path),
-            false => self.temporary.persist_noclobber(&self.path),
-        };
-        renamed.map_err(|failure| match failure.error.kind() {
+        self.file.into_inner().map_err(io::Error::from)?.sync()?;
+        let rename = if self.overwrite { TempPath::persist } else { TempPath::persist_noclobber };
+        disk::change(|| Ok(rename(self.temporary, &self.path)?)).map_err(|error| match error.kind() {
             io::ErrorKind::AlreadyExists => ErrorKind::AlreadyExists.into(),
-            _ => Error::from(failure.error),
+            _ => Error::from(error),
         })?;
-        sync_folder(folder_of(&self.path))
+        Ok(disk::sync_folder(folder_of(&self.path))?)
     }
 }
 
@@ -72,21 +72,9 @@ impl Sink for AtomicFile {
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         Ok(self.file.write_all(bytes)?)
     }
-}
 
-pub(super) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Only Unix can open a folder to sync it, and not on every file system.
-pub(super) fn sync_folder(folder: &Path) -> Result<()> {
-    if !cfg!(unix) {
-        return Ok(());
-    }
-    match File::open(folder)?.sync_all() {
-        Err(error) if !matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => {
-            Err(error.into())
-        }
-        _ => Ok(()),
+    fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.flush()?;
+        Ok(self.file.get_mut().write_at_start(bytes)?)
     }
 }

@@ -1,6 +1,6 @@
 //! A file being written from front to back.
 
-use alloc::{string::String, vec::Vec};
+use alloc::{string::String, vec, vec::Vec};
 use core::fmt;
 
 use crc32fast::Hasher;
@@ -10,7 +10,7 @@ use crate::{
     dtype::DType,
     error::{ErrorKind, Result, unsupported},
     format::Format,
-    read::{self, Chunk},
+    read::{self, Chunk, Coverage},
     tensor::Tensor,
     text::Escaped,
 };
@@ -27,6 +27,8 @@ pub struct Saved {
     pub decoded: Vec<String>,
     /// How many finite values a cast put out of its type's range.
     pub overflows: u64,
+    /// The length and CRC of the index at the start of the file.
+    pub(crate) index: (u64, u32),
 }
 
 impl Saved {
@@ -86,12 +88,20 @@ pub struct Progress {
 /// Where bytes go.
 pub(crate) trait Sink {
     fn append(&mut self, bytes: &[u8]) -> Result<()>;
+
+    /// Replaces the bytes of the first `append`, with as many. Nothing is appended afterwards.
+    fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()>;
 }
 
 impl Sink for Vec<u8> {
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.try_reserve(bytes.len()).map_err(|_| ErrorKind::OutOfMemory { bytes: self.len() + bytes.len() })?;
         self.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
+        self[..bytes.len()].copy_from_slice(bytes);
         Ok(())
     }
 }
@@ -105,12 +115,12 @@ pub(crate) enum Edge {
 pub(crate) struct Output<'a> {
     /// None in a dry run, which only counts.
     sink: Option<&'a mut dyn Sink>,
-    report: &'a dyn Fn(Progress),
+    report: &'a dyn Fn(Progress) -> Result<()>,
     pub(crate) saved: Saved,
 }
 
 impl<'a> Output<'a> {
-    pub(crate) fn new(sink: Option<&'a mut dyn Sink>, report: &'a dyn Fn(Progress)) -> Self {
+    pub(crate) fn new(sink: Option<&'a mut dyn Sink>, report: &'a dyn Fn(Progress) -> Result<()>) -> Self {
         Self { sink, report, saved: Saved::default() }
     }
 
@@ -124,16 +134,32 @@ impl<'a> Output<'a> {
     }
 
     /// Writes zeros up to the next multiple of `alignment`, which is at most 256.
-    pub(crate) fn pad_to(&mut self, alignment: u64) -> Result<()> {
+    fn pad_to(&mut self, alignment: u64) -> Result<()> {
         self.write(&[0; 256][..(self.saved.bytes.next_multiple_of(alignment) - self.saved.bytes) as usize])
     }
 
-    /// Streams the tensors' values, each from a multiple of `alignment`.
-    pub(crate) fn write_tensors(&mut self, tensors: &[&Tensor], alignment: u64) -> Result<()> {
-        self.write_framed(tensors, |output, _, edge| match edge {
+    /// Writes a whole file: the index, then the tensors' values, each from a multiple of `alignment`.
+    ///
+    /// `index` is given each tensor's CRC: zeros at first, and the real ones once the tensors have gone by.
+    pub(crate) fn write_indexed(
+        &mut self,
+        tensors: &[&Tensor],
+        alignment: u64,
+        mut index: impl FnMut(&[u32]) -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        let mut crcs = vec![0; tensors.len()];
+        self.write(&index(&crcs)?)?;
+        self.write_framed(tensors, |output, number, edge| match edge {
             Edge::Before => output.pad_to(alignment),
-            Edge::After { .. } => Ok(()),
-        })
+            Edge::After { crc } => {
+                crcs[number] = crc;
+                Ok(())
+            }
+        })?;
+        let Some(sink) = &mut self.sink else { return Ok(()) };
+        let index = index(&crcs)?;
+        self.saved.index = (index.len() as u64, crc32fast::hash(&index));
+        sink.rewrite_start(&index)
     }
 
     /// Streams the tensors' values, and lets `frame` write before and after each, given its index.
@@ -154,7 +180,7 @@ impl<'a> Output<'a> {
         }
         let mut progress = Progress { done: 0, total: tensors.iter().map(|tensor| tensor.byte_len()).sum() };
         let mut crc = Hasher::new();
-        self.saved.overflows += read::stream(tensors, |Chunk { index, start, bytes }| {
+        self.saved.overflows += read::stream(tensors, Coverage::WholeStorages, |Chunk { index, start, bytes }| {
             if start == 0 {
                 frame(self, index, Edge::Before)?;
             }
@@ -164,8 +190,7 @@ impl<'a> Output<'a> {
                 frame(self, index, Edge::After { crc: core::mem::take(&mut crc).finalize() })?;
             }
             progress.done += bytes.len() as u64;
-            (self.report)(progress);
-            Result::<()>::Ok(())
+            (self.report)(progress)
         })?;
         Ok(())
     }

@@ -7,7 +7,10 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::atomic::{AtomicFile, TEMPORARY_PREFIX, folder_of, sync_folder};
+use super::{
+    atomic::{AtomicFile, TEMPORARY_PREFIX},
+    disk::{change, folder_of, sync_folder},
+};
 use crate::error::{Result, invalid};
 
 /// A temporary folder for new files. An index, written last, is what makes them the checkpoint.
@@ -52,9 +55,9 @@ impl Staging {
         let (staged, index_path) = (self.temporary.path().to_owned(), self.folder.join(index_name));
         if !self.inside {
             AtomicFile::write(&staged.join(index_name), &index("")?)?;
-            fs::rename(&staged, &self.folder)?;
+            change(|| fs::rename(&staged, &self.folder))?;
             self.temporary.disable_cleanup(true);
-            return sync_folder(folder_of(&self.folder));
+            return Ok(sync_folder(folder_of(&self.folder))?);
         }
         // New files are about to take the names of old ones, so first switch to them where they are.
         if index_path.exists() {
@@ -66,9 +69,9 @@ impl Staging {
         }
         for name in files {
             let (file, link) = (staged.join(name), staged.join("link"));
-            fs::hard_link(&file, &link)
+            change(|| fs::hard_link(&file, &link))
                 .or_else(|_| fs::copy(&file, &link).and_then(|_| fs::File::open(&link)?.sync_all()))?;
-            fs::rename(&link, self.folder.join(name))?;
+            change(|| fs::rename(&link, self.folder.join(name)))?;
         }
         sync_folder(&self.folder)?;
         AtomicFile::write(&index_path, &index("")?)?;

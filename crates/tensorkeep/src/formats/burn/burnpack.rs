@@ -2,21 +2,23 @@
 
 use alloc::{collections::BTreeMap, string::String, vec::Vec};
 
+use core::cmp::Ordering;
+
 use ciborium::Value as Cbor;
 use serde::{Deserialize, Serialize};
 
 use super::params;
-use crate::formats::{
-    carried::{self, Native},
-    opening::Opening,
-    ordered::Ordered,
-    ranges::check_disjoint,
-};
 use crate::{
     checkpoint::Checkpoint,
     dtype::DType,
     error::{Result, invalid, malformed, unsupported},
     format::{Convention, Format},
+    formats::{
+        carried::{self, Native},
+        opening::Opening,
+        ordered::Ordered,
+        ranges::check_disjoint,
+    },
     id::ParamId,
     source::Window,
     tensor::Tensor,
@@ -74,10 +76,11 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
 
     // The index is sorted by name, and the data is in the module's order.
     index.tensors.0.sort_by_key(|(_, entry)| entry.data_offsets);
-    let data = data_section(file, HEADER_LEN + index_len, &index)?;
+    let data = data_section(file, HEADER_LEN + index_len, &index, opening)?;
     let mut checkpoint = Checkpoint::new();
     for (name, entry) in &index.tensors.0 {
-        let tensor = params::tensor(&data, entry.data_offsets, &entry.dtype, &entry.shape)
+        let tensor = opening
+            .tolerate(params::tensor(&data, entry.data_offsets, &entry.dtype, &entry.shape))
             .map_err(|error| error.at_tensor(name))?;
         opening
             .add(&mut checkpoint, Tensor { id: entry.param_id.map(ParamId::from), ..tensor.named(name.as_str()) })?;
@@ -85,7 +88,7 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     check_disjoint(index.tensors.0.iter().map(|(name, entry)| (entry.data_offsets, name.as_str())))?;
 
     checkpoint.origin.format = Some(Format::Burnpack);
-    if !carried::unpack(&mut checkpoint, index.metadata)? {
+    if !carried::unpack(&mut checkpoint, index.metadata, opening)? {
         checkpoint.convention = Some(Convention::Burn);
         params::tie_by_id(&mut checkpoint);
     }
@@ -95,18 +98,26 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     Ok(checkpoint)
 }
 
-fn data_section(file: &Window, index_end: u64, index: &Index) -> Result<Window> {
+fn data_section(file: &Window, index_end: u64, index: &Index, opening: &Opening) -> Result<Window> {
     let offsets = || index.tensors.0.iter().map(|(_, entry)| entry.data_offsets);
     let len = offsets().map(|(_, end)| end).max().unwrap_or(0);
     // Burn 0.19 wrote no padding, under the same version number. A later file that is cut short by exactly its
     // first padding has the same length, and gives itself away by its gaps or by what 0.19 never wrote.
-    let unpadded = file.len() - index_end == len
-        && offsets().try_fold(0, |next, (start, end)| (start == next).then_some(end)).is_some()
+    let padding =
+        file.slice(index_end, (index_end.next_multiple_of(ALIGNMENT) - index_end).min(file.len() - index_end))?;
+    let could_be_old = offsets().try_fold(0, |next, (start, end)| (start == next).then_some(end)).is_some()
         && index.scalars.is_empty()
         && !carried::is_in(&index.metadata);
+    let unpadded = could_be_old
+        && match (file.len() - index_end).cmp(&len) {
+            Ordering::Equal => true,
+            Ordering::Less => {
+                offsets().any(|(start, _)| start % ALIGNMENT != 0) || padding.to_vec()?.iter().any(|&byte| byte != 0)
+            }
+            Ordering::Greater => false,
+        };
     let start = if unpadded || len == 0 { index_end } else { index_end.next_multiple_of(ALIGNMENT) };
-    file.require(start.saturating_add(len))?;
-    file.slice(start, len)
+    opening.reach(file, start.saturating_add(len))?.slice(start, len)
 }
 
 pub(crate) fn write(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<()> {
@@ -121,7 +132,7 @@ pub(crate) fn write(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<
     };
     let scalars: Vec<_> = entries.iter().filter_map(|(key, value)| Some((key.clone(), Scalar::of(value)?))).collect();
     let native = Native { ids: true, values: !scalars.is_empty() && scalars.len() == entries.len() };
-    let metadata = carried::pack(checkpoint, native, &mut output.saved.omitted)?;
+    let mut packed = carried::pack(checkpoint, native, &mut output.saved.omitted)?;
 
     let (dtypes, payloads): (Vec<_>, Vec<_>) =
         checkpoint.tensors().iter().map(params::stored_form).collect::<Result<_>>()?;
@@ -132,15 +143,16 @@ pub(crate) fn write(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<
         let (shape, param_id) = (tensor.shape.to_vec(), tensor.id.map(u64::from));
         (tensor.name().into(), Entry { dtype, shape, data_offsets: (start, end), param_id })
     });
-    let index = Index { tensors: Ordered(tensors.collect()), metadata, scalars: Ordered(scalars) };
-    let mut encoded = Vec::new();
-    ciborium::into_writer(&index, &mut encoded).map_err(|error| invalid!("{error}"))?;
-    check_burn_limits(&payloads, encoded.len(), end)?;
-
-    output.write(&[&MAGIC[..], &VERSION.to_le_bytes(), &(encoded.len() as u32).to_le_bytes()].concat())?;
-    output.write(&encoded)?;
-    output.pad_to(ALIGNMENT)?;
-    output.write_tensors(&payloads.iter().collect::<Vec<_>>(), ALIGNMENT)
+    let mut index = Index { tensors: Ordered(tensors.collect()), metadata: BTreeMap::new(), scalars: Ordered(scalars) };
+    output.write_indexed(&payloads.iter().collect::<Vec<_>>(), ALIGNMENT, |crcs| {
+        index.metadata = packed.with_crcs(checkpoint.tensors().iter().map(Tensor::name).zip(crcs.iter().copied()))?;
+        let mut encoded = Vec::new();
+        ciborium::into_writer(&index, &mut encoded).map_err(|error| invalid!("{error}"))?;
+        check_burn_limits(&payloads, encoded.len(), end)?;
+        let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes(), &(encoded.len() as u32).to_le_bytes(), &encoded].concat();
+        bytes.resize(bytes.len().next_multiple_of(ALIGNMENT as usize), 0);
+        Ok(bytes)
+    })
 }
 
 fn check_burn_limits(payloads: &[Tensor], index_len: usize, data_len: u64) -> Result<()> {

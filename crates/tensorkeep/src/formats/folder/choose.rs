@@ -4,7 +4,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::sharded::{self, Index};
+use super::{
+    sharded::{self, Index},
+    steps::{self, MANIFEST, Manifest},
+};
 use crate::{
     checkpoint::Checkpoint,
     error::{ErrorKind, Result, malformed},
@@ -31,6 +34,14 @@ fn pattern(regex: &str) -> Regex {
 pub(crate) fn read(folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
     let mut names = folder.list()?;
     names.sort();
+    if let Some(manifest) = names
+        .iter()
+        .any(|name| name == MANIFEST)
+        .then(|| Manifest::read(folder, MANIFEST, opening).transpose())
+        .flatten()
+    {
+        return manifest?.merged(folder, opening, read_any);
+    }
     let mut indexes = Vec::new();
     for name in names.iter().filter(|name| INDEX.is_match(name)) {
         let file = folder.require(name)?;
@@ -48,6 +59,9 @@ pub(crate) fn read(folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>
         #[cfg(feature = "pytorch")]
         ([only], None) if *only == DISTRIBUTED => super::distributed::read(folder, opening),
         ([only], None) => read_any(&folder.require(only)?),
+        ([], _) if let Some(latest) = steps::list(folder, opening)?.into_iter().next() => {
+            latest.manifest?.merged(&*folder.child(&latest.name)?, opening, read_any)
+        }
         ([], _) => Err(match strays.first() {
             Some(shard) => malformed!("the folder has shards such as `{shard}`, but their index is missing"),
             None => ErrorKind::NotACheckpoint { looks_like: Some("a folder without weights") }.into(),

@@ -4,5 +4,6 @@ mod choose;
 #[cfg(feature = "pytorch")]
 pub(crate) mod distributed;
 pub(crate) mod sharded;
+pub(crate) mod steps;
 
 pub(crate) use choose::{DISTRIBUTED, read};

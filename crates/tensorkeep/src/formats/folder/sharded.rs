@@ -88,7 +88,7 @@ pub(crate) fn read(index: &Index, folder: &dyn Folder, opening: &Opening, read_a
         )?;
     }
     if index.is_ours() {
-        carried::unpack(&mut checkpoint, index.text_metadata())?;
+        carried::unpack(&mut checkpoint, index.text_metadata(), opening)?;
     }
     checkpoint.origin.format = Some(Format::Sharded);
     Ok(checkpoint)
@@ -134,7 +134,7 @@ pub(crate) fn divide(checkpoint: &Checkpoint, max_bytes: u64, omitted: &mut Vec<
     let files = files.collect();
 
     // What spans shards, such as ties and values, goes in the index.
-    let carried = carried::pack(checkpoint, Native { ids: true, values: false }, omitted)?;
+    let carried = carried::pack(checkpoint, Native { ids: true, values: false }, omitted)?.with_crcs([])?;
     let total_size: u64 = checkpoint.tensors().iter().map(Tensor::byte_len).sum();
     let metadata =
         carried.into_iter().map(|(key, text)| (key, text.into())).chain([("total_size".into(), total_size.into())]);

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     checkpoint::Checkpoint,
+    dtype::DType,
     error::{ErrorKind, Result, malformed, unsupported},
     format::Format,
     formats::{carried, opening::Opening, zip::Archive},
@@ -48,20 +49,37 @@ pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoin
         if let Some(json) = record(CARRIED_MEMBER)? {
             let metadata = serde_json::from_slice(&json)
                 .map_err(|error| malformed!("`{CARRIED_MEMBER}` can't be read: {error}"))?;
-            carried::unpack(&mut checkpoint, metadata)?;
+            carried::unpack(&mut checkpoint, metadata, opening)?;
         }
+        checkpoint.origin.other_members = other_members(archive, root)?;
         return Ok(checkpoint);
     }
     let classes = script::classes(archive, root, &mut budget!(opening.limits, index_bytes))?;
     let mut checkpoint = read("data", Format::TorchScript, &classes)?;
     // `state_dict()` leaves these out, but a frozen module has all its weights among them.
     let constants = read("constants", Format::TorchScript, &classes)?;
+    checkpoint.origin.other_members = other_members(archive, root)?;
     if !constants.tensors().is_empty() {
         let entries =
             constants.tensors().iter().map(|tensor| (tensor.name().into(), Value::Tensor(tensor.clone().into())));
         checkpoint.values.push_entry("CONSTANTS", Value::Map(entries.collect()));
     }
     Ok(checkpoint)
+}
+
+/// The members that are neither storages nor read at opening, for `verify`.
+fn other_members(archive: &Archive, root: &str) -> Result<Vec<Tensor>> {
+    let is_other = |name: &&str| {
+        name.strip_prefix(root).is_some_and(|name| !name.starts_with("data") && !name.starts_with("constants"))
+    };
+    let members =
+        archive.names().into_iter().filter(is_other).filter_map(|name| Some((name, archive.member(name).ok()??)));
+    members
+        .map(|(name, (bytes, crc))| {
+            Ok(Tensor::dense(Storage::stored(bytes.clone(), crc), DType::U8, [bytes.len() as usize].into())?
+                .named(name))
+        })
+        .collect()
 }
 
 /// The folder that holds `data.pkl`, with its slash. It is named after the file as first saved.

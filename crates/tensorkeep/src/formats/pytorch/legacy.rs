@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use super::storage::{StorageId, Storages, class_name, missing};
 use crate::{
     error::{Result, malformed, unsupported},
+    formats::opening::Opening,
     limits::Budget,
     pickle::{self, Id, Node, Pickle},
     source::{Cursor, Window},
@@ -26,7 +27,12 @@ pub(super) fn is_magic_number(first: &Pickle) -> bool {
 pub(super) struct Table(HashMap<Box<str>, Arc<Storage>>);
 
 /// Reads on from after the magic number. Returns the main pickle and its storages.
-pub(super) fn read(file: &Window, input: &mut Cursor, budget: &mut Budget) -> Result<(Pickle, Table)> {
+pub(super) fn read(
+    file: &Window,
+    input: &mut Cursor,
+    budget: &mut Budget,
+    opening: &Opening,
+) -> Result<(Pickle, Table)> {
     let protocol = pickle::load(input, budget)?;
     if protocol.int(protocol.root) != Some(PROTOCOL) {
         return Err(unsupported!("it is a legacy PyTorch file of an unknown version"));
@@ -35,12 +41,12 @@ pub(super) fn read(file: &Window, input: &mut Cursor, budget: &mut Budget) -> Re
     let _system = pickle::load(input, budget)?;
     let main = pickle::load(input, budget)?;
     let keys = pickle::load(input, budget)?;
-    let table = table(file, input.position(), &main, &keys)?;
+    let table = table(file, input.position(), &main, &keys, opening)?;
     Ok((main, table))
 }
 
 /// Each storage's length is the count before it in the file. The pickle supplies only the size of an element.
-fn table(file: &Window, mut position: u64, main: &Pickle, keys: &Pickle) -> Result<Table> {
+fn table(file: &Window, mut position: u64, main: &Pickle, keys: &Pickle, opening: &Opening) -> Result<Table> {
     let mut declared = HashMap::new();
     for (id, node) in main.nodes() {
         if let (&Node::Persistent(key), None) = (node, class_name(main, id)) {
@@ -56,6 +62,16 @@ fn table(file: &Window, mut position: u64, main: &Pickle, keys: &Pickle) -> Resu
 
     let mut table = Table::default();
     for (index, storage) in listed.iter().enumerate() {
+        if opening.lenient {
+            // The counts may be the very thing that is damaged, and a storage whose count is wrong is not trusted.
+            let len = byte_len(storage, storage.count as u64);
+            if file.array(position).is_ok_and(|count| u64::from_le_bytes(count) == storage.count as u64) {
+                let window = opening.reach(file, (position + 8).saturating_add(len))?.slice(position + 8, len)?;
+                table.0.insert(storage.key.into(), Storage::stored(window, None));
+            }
+            position = position.saturating_add(len).saturating_add(8);
+            continue;
+        }
         let stored = file
             .array(position)
             .and_then(|count| file.slice(position + 8, byte_len(storage, u64::from_le_bytes(count))));
@@ -85,7 +101,7 @@ impl Storages for Table {
 pub(super) fn embedded_storage(file: &Window, budget: &mut Budget) -> Result<Tensor> {
     let mut input = Cursor::new(file.clone());
     if is_magic_number(&pickle::load(&mut input, budget)?) {
-        let (main, mut table) = read(file, &mut input, budget)?;
+        let (main, mut table) = read(file, &mut input, budget, &Opening::default())?;
         if let Node::Persistent(key) = main[main.root] {
             return table.resolve(&main, key);
         }

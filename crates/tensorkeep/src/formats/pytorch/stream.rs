@@ -18,7 +18,7 @@ pub(crate) fn read_stream(file: &Window, opening: &Opening) -> Result<Checkpoint
     let (mut input, mut budget) = (Cursor::new(file.clone()), budget!(opening.limits, index_bytes));
     let first = pickle::load(&mut input, &mut budget)?;
     let ((main, mut table), format) = match legacy::is_magic_number(&first) {
-        true => (legacy::read(file, &mut input, &mut budget)?, Format::PyTorchLegacy),
+        true => (legacy::read(file, &mut input, &mut budget, opening)?, Format::PyTorchLegacy),
         false if input.remaining() > 0 => return Err(more_follows(input.remaining())),
         false => ((first, legacy::Table::default()), Format::Pickle),
     };

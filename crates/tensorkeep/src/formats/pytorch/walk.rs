@@ -78,7 +78,8 @@ impl Walk<'_> {
     fn visit(&mut self, id: Id, named: bool) -> Result<Option<Value>> {
         let again = std::mem::replace(&mut self.seen[id.index()], true);
         let name = if self.ancestors.is_empty() { ROOT_TENSOR } else { &self.path };
-        if let Some(tensor) = self.rebuilder.tensor(id).map_err(|error| error.at_tensor(name))? {
+        let tensor = self.rebuilder.tensor(id).transpose().map(|tensor| self.opening.tolerate(tensor));
+        if let Some(tensor) = tensor.transpose().map_err(|error| error.at_tensor(name))? {
             let placed = self.place(tensor.named(name), named, again)?;
             return if placed.is_some() { Ok(placed) } else { self.tensor_attributes(id) };
         }

@@ -21,7 +21,7 @@ const ROOT: &str = "archive/";
 
 pub(crate) fn write_zip(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<()> {
     check_dtypes(checkpoint, Format::PyTorchZip, |dtype| dtypes::names(dtype).map(drop).ok_or(None))?;
-    let metadata = carried::pack(checkpoint, Native::default(), &mut output.saved.omitted)?;
+    let metadata = carried::pack(checkpoint, Native::default(), &mut output.saved.omitted)?.with_crcs([])?;
     output.saved.omitted.extend((!checkpoint.values.is_empty()).then_some(Omission::ValuesForPyTorch));
     let stored = dedupe(checkpoint)?;
     let mut keys: HashMap<&str, usize> = stored.tensors().iter().map(Tensor::name).zip(0..).collect();

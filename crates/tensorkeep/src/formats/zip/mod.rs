@@ -1,6 +1,8 @@
 //! Zip archives, which PyTorch and NumPy both use.
 
+mod member;
 mod read;
+mod recover;
 mod write;
 
 pub(crate) use read::Archive;

@@ -1,18 +1,17 @@
 //! The members of a zip archive, as windows. Opening reads the central directory and nothing else.
 
-use std::{io, sync::OnceLock};
+use std::io;
 
 use hashbrown::HashMap;
 use rawzip::{CompressionMethod, ReaderAt, ZipLocator};
 
+use super::{member::Member, recover};
 use crate::{
-    error::{Error, ErrorKind, Result, malformed, unsupported},
+    error::{Error, ErrorKind, Result, malformed},
     formats::opening::Opening,
-    limits::budget,
-    source::{Inflated, Source, Window},
+    limits::{Budget, budget},
+    source::Window,
 };
-
-const LOCAL_HEADER_LEN: u64 = 30;
 
 pub(crate) struct Archive {
     file: Window,
@@ -22,55 +21,15 @@ pub(crate) struct Archive {
     pub(crate) unpacked_len: u64,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Member {
-    header: u64,
-    /// Where the next member or the directory starts.
-    limit: u64,
-    packed_len: u64,
-    len: u64,
-    crc: u32,
-    method: CompressionMethod,
-    encrypted: bool,
-}
-
 impl Archive {
     pub(crate) fn open(file: &Window, opening: &Opening) -> Result<Self> {
-        let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
-        let search = &mut buffer[..file.len().clamp(64, 4096) as usize];
-        let archive = ZipLocator::new().locate_in_reader(Reader(file), search, file.len());
-        let archive = archive.map_err(|(_, error)| translate(error))?;
-
-        let (mut index, mut decompressed) =
-            (budget!(opening.limits, index_bytes), budget!(opening.limits, decompressed_bytes));
-        let mut listed: Vec<(Box<str>, Member)> = Vec::new();
-        let mut records = archive.entries(&mut buffer);
-        while let Some(record) = records.next_entry().map_err(translate)? {
-            // Archivers on Windows have used backslashes.
-            let name = String::from_utf8_lossy(record.file_path().as_ref()).replace('\\', "/");
-            index.spend((name.len() + 2 * size_of::<Member>()) as u64)?;
-            let member = Member {
-                header: record.local_header_offset(),
-                limit: archive.directory_offset().min(file.len()),
-                packed_len: record.compressed_size_hint(),
-                len: record.uncompressed_size_hint(),
-                crc: record.crc32(),
-                method: record.compression_method(),
-                encrypted: record.flags().is_encrypted(),
-            };
-            if member.method != CompressionMethod::STORE {
-                decompressed.spend(member.len)?;
-            }
-            listed.push((name.into(), member));
-        }
-
-        listed.sort_unstable_by_key(|(_, member)| member.header);
-        let mut members = HashMap::with_capacity(listed.len());
-        let (mut next_header, mut unpacked_len) = (u64::MAX, 0u64);
-        for (name, mut member) in listed.into_iter().rev() {
-            member.limit = member.limit.min(next_header);
-            member.check(&name)?;
-            (next_header, unpacked_len) = (member.header, unpacked_len.saturating_add(member.len));
+        let mut index = budget!(opening.limits, index_bytes);
+        let listed = if opening.lenient { recover::members(file, &mut index)? } else { directory(file, &mut index)? };
+        let (mut members, mut unpacked_len) = (HashMap::with_capacity(listed.len()), 0u64);
+        let mut decompressed = budget!(opening.limits, decompressed_bytes);
+        for (name, member) in listed {
+            decompressed.spend(if member.method == CompressionMethod::STORE { 0 } else { member.len })?;
+            unpacked_len = unpacked_len.saturating_add(member.len);
             if members.contains_key(&name) {
                 return Err(malformed!("the archive has two members named `{name}`"));
             }
@@ -89,14 +48,7 @@ impl Archive {
     /// A member's unpacked bytes, and their CRC-32 if there is one to check.
     pub(crate) fn member(&self, name: &str) -> Result<Option<(Window, Option<u32>)>> {
         let Some(&member) = self.members.get(name) else { return Ok(None) };
-        let extent = self.file.slice(member.header, member.limit - member.header)?;
-        let packed = Window::new(Packed { extent, len: member.packed_len, start: OnceLock::new() });
-        let window = match member.method {
-            _ if member.encrypted => return Err(unsupported!("the archive is encrypted; unpack it with its password")),
-            CompressionMethod::STORE => packed,
-            CompressionMethod::DEFLATE => Window::new(Inflated::new(packed, member.len)),
-            other => return Err(unsupported!("`{name}` is compressed with {other}; zip it again with deflate")),
-        };
+        let window = member.open(&self.file, name)?;
         // PyTorch writes 0 when told not to compute checksums.
         Ok(Some((window, Some(member.crc).filter(|&crc| crc != 0 && self.opening.checksums))))
     }
@@ -112,66 +64,35 @@ impl Archive {
     }
 }
 
-impl Member {
-    fn check(&self, name: &str) -> Result<()> {
-        /// No deflate stream unpacks to more than this many times its size.
-        const BEST_RATIO: u64 = 1032;
-        let end = self.header.saturating_add(LOCAL_HEADER_LEN).saturating_add(self.packed_len);
-        let plausible = match self.method {
-            CompressionMethod::STORE => self.encrypted || self.len == self.packed_len,
-            CompressionMethod::DEFLATE => self.len / BEST_RATIO <= self.packed_len,
-            _ => true,
+/// The members that the central directory lists, each proven to end before the next begins.
+fn directory(file: &Window, budget: &mut Budget) -> Result<Vec<(Box<str>, Member)>> {
+    let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
+    let search = &mut buffer[..file.len().clamp(64, 4096) as usize];
+    let archive = ZipLocator::new().locate_in_reader(Reader(file), search, file.len());
+    let archive = archive.map_err(|(_, error)| translate(error))?;
+
+    let (mut listed, mut records) = (Vec::new(), archive.entries(&mut buffer));
+    while let Some(record) = records.next_entry().map_err(translate)? {
+        let name = Member::name(record.file_path().as_ref());
+        budget.spend((name.len() + 2 * size_of::<Member>()) as u64)?;
+        let member = Member {
+            header: record.local_header_offset(),
+            limit: 0,
+            packed_len: record.compressed_size_hint(),
+            len: record.uncompressed_size_hint(),
+            crc: record.crc32(),
+            method: record.compression_method(),
+            encrypted: record.flags().is_encrypted(),
         };
-        match end <= self.limit && plausible {
-            true => Ok(()),
-            false => Err(malformed!("the archive's member `{name}` doesn't fit the place that the directory gives it")),
-        }
+        listed.push((name, member));
     }
-}
-
-/// A member's bytes as stored. They follow a local header of unknown length, which is read only when they are, so
-/// that opening costs no read a member.
-struct Packed {
-    extent: Window,
-    len: u64,
-    start: OnceLock<u64>,
-}
-
-impl Packed {
-    fn start(&self) -> Result<u64> {
-        if let Some(&start) = self.start.get() {
-            return Ok(start);
-        }
-        let header: [u8; LOCAL_HEADER_LEN as usize] = self.extent.array(0)?;
-        let field = |at: usize| u64::from(u16::from_le_bytes([header[at], header[at + 1]]));
-        let start = LOCAL_HEADER_LEN + field(26) + field(28);
-        match header.starts_with(b"PK\x03\x04") && start + self.len <= self.extent.len() {
-            true => Ok(*self.start.get_or_init(|| start)),
-            false => Err(malformed!("a member's local header disagrees with the archive's directory")),
-        }
+    listed.sort_unstable_by_key(|(_, member)| member.header);
+    let mut next = archive.directory_offset().min(file.len());
+    for (name, member) in listed.iter_mut().rev() {
+        member.limit = std::mem::replace(&mut next, member.header);
+        member.check(name)?;
     }
-}
-
-impl Source for Packed {
-    fn size(&self) -> u64 {
-        self.len
-    }
-
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.extent.read_at(self.start()? + offset, buffer)
-    }
-
-    fn name(&self) -> Option<&str> {
-        self.extent.name()
-    }
-
-    fn as_bytes(&self) -> Option<&[u8]> {
-        self.extent.as_bytes()?.get(self.start().ok()? as usize..)?.get(..self.len as usize)
-    }
-
-    fn is_sequential(&self) -> bool {
-        self.extent.is_sequential()
-    }
+    Ok(listed)
 }
 
 struct Reader<'a>(&'a Window);

@@ -1,0 +1,90 @@
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::{Folder, repository};
+
+#[test]
+fn diff_answers_by_its_exit_status() {
+    let folder = Folder::new();
+    folder.run("convert spirals.pt same.bpk").succeeds();
+    assert_eq!(folder.run("diff spirals.pt same.bpk").succeeds().stdout, "6 tensors the same, 0 different\n");
+
+    folder.save("a.bpk", &[("w", &[1.0, 2.0]), ("old", &[7.0])]);
+    folder.save("b.safetensors", &[("w", &[1.0, 2.5]), ("new", &[7.0])]);
+    let run = folder.run("diff a.bpk b.safetensors");
+    assert!(run.code == 1 && run.stdout.contains("renamed     old -> new: F32 [1]"), "{}", run.stdout);
+    assert_eq!(folder.run("diff a.bpk b.safetensors --json").json()["different"][0]["max_absolute"], 0.5);
+    fs::write(folder.path("r.toml"), "version = 1\nrules = [{ rename = { from = 'old', to = 'new' } }]").unwrap();
+    folder.run("diff a.bpk b.safetensors --rules r.toml --rtol 0.2").succeeds();
+    folder.run("diff a.bpk b.safetensors --atol nan").fails_with("expected a number");
+}
+
+#[test]
+fn stats_show_in_both_listings() {
+    let folder = Folder::new();
+    folder.save("a.bpk", &[("w", &[0.0, 0.0, 3.0, f32::NAN])]);
+    let listing = folder.run("inspect a.bpk --stats").succeeds().stdout;
+    assert!(listing.contains("0.00e0 █              ▄ 3.00e0") && listing.contains("2 zero, 1 NaN"), "{listing}");
+    assert_eq!(folder.run("inspect a.bpk --stats --json").json()["tensors"][0]["stats"]["mean"], 1.0);
+}
+
+#[test]
+fn verify_says_when_there_is_nothing_to_check() {
+    let folder = Folder::new();
+    assert_eq!(folder.run("verify spirals.pt").succeeds().stdout, "sound: 6 tensors checked\n");
+    fs::copy(repository("samples/spirals-legacy.pt"), folder.path("legacy.pt")).unwrap();
+    assert!(folder.run("verify legacy.pt").succeeds().stdout.contains("has no checksums"));
+    folder.run("verify absent.pt").fails_with("absent.pt");
+}
+
+#[test]
+fn a_cut_off_download_is_verified_as_damaged_and_salvaged() {
+    let folder = Folder::new();
+    let bytes = fs::read(folder.path("spirals.pt")).unwrap();
+    fs::write(folder.path("cut.pt"), &bytes[..3000]).unwrap();
+    let verified = folder.run("verify cut.pt");
+    assert!(verified.code == 1 && verified.stdout.contains("lost `state_dict.layers.1.weight`"), "{}", verified.stdout);
+
+    let salvaged = folder.run("salvage cut.pt out.safetensors --json").succeeds().json();
+    assert_eq!(salvaged["checked"], json!(["state_dict.layers.0.weight", "state_dict.layers.0.bias"]));
+    assert_eq!(folder.run("diff out.safetensors spirals.pt --json").json()["same"], 2);
+
+    fs::write(folder.path("cut.pt"), &bytes[..1200]).unwrap();
+    folder.run("salvage cut.pt none.safetensors").fails_with("nothing was written");
+}
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_leaves_no_temporary_file() {
+    use std::process::{Command, Stdio};
+
+    // A sparse file: it takes no room, and far longer to convert than a signal takes to arrive.
+    let (folder, len) = (Folder::new(), 16u64 << 30);
+    let header = format!(r#"{{"w":{{"dtype":"U8","shape":[{len}],"data_offsets":[0,{len}]}}}}"#);
+    fs::write(folder.path("big.safetensors"), [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat())
+        .unwrap();
+    fs::File::options()
+        .write(true)
+        .open(folder.path("big.safetensors"))
+        .unwrap()
+        .set_len(8 + header.len() as u64 + len)
+        .unwrap();
+    let before = folder.files();
+    for arguments in [&["out.safetensors"][..], &["shards", "--max-shard-size", "1GB"]] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tensorkeep"));
+        let mut child = command
+            .current_dir(folder.path(""))
+            .args(["convert", "big.safetensors"])
+            .args(arguments)
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        while folder.files() == before {
+            assert!(child.try_wait().unwrap().is_none());
+        }
+        assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success());
+        assert!(String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap().contains("cancelled"));
+        assert_eq!(folder.files(), before);
+    }
+}

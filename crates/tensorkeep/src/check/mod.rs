@@ -1,0 +1,9 @@
+//! Questions that take reading a whole checkpoint: is it sound, what is in it, and how does it differ from another?
+
+mod diff;
+mod stats;
+mod verify;
+
+pub use diff::{Diff, Difference, Distance, TensorDiff, Tolerance};
+pub use stats::Stats;
+pub use verify::{Damage, Verification};

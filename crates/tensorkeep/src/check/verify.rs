@@ -1,0 +1,110 @@
+//! Reading every byte against every checksum.
+
+use alloc::{string::String, vec::Vec};
+
+use crate::{
+    checkpoint::Checkpoint,
+    error::{Error, Result},
+    read::{self, Coverage},
+    tensor::{Body, Content, Tensor},
+    value::Value,
+};
+
+/// What reading a whole checkpoint found.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Verification {
+    /// The tensors that match their checksums.
+    pub checked: Vec<String>,
+    /// The tensors that could be read, but have no checksum to show that they are right.
+    pub unchecked: Vec<String>,
+    /// The tensors that are cut off, or fail their checksums.
+    pub damaged: Vec<Damage>,
+    /// Damage to the file that is not in a named tensor.
+    pub file_damage: Vec<Error>,
+}
+
+/// One damaged tensor.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Damage {
+    /// Its name.
+    pub name: String,
+    /// What is wrong with it.
+    pub error: Error,
+}
+
+impl Verification {
+    /// Whether no damage was found. That says little of the [`unchecked`](Self::unchecked) tensors.
+    pub fn is_sound(&self) -> bool {
+        self.damaged.is_empty() && self.file_damage.is_empty()
+    }
+}
+
+impl Checkpoint {
+    /// Reads everything, in a few megabytes of memory, and names each damaged tensor.
+    ///
+    /// An error that is not damage, such as a failing disk or network, is returned as an error.
+    pub fn verify(&self) -> Result<Verification> {
+        let is_meta = |tensor: &Tensor| {
+            tensor.check_readable().is_err_and(|error| !error.is_damage()) && tensor.encoding().is_none()
+        };
+        let named: Vec<_> = self.tensors().iter().filter(|tensor| !is_meta(tensor)).collect();
+        let mut others: Vec<_> = self.origin.other_members.iter().collect();
+        self.values.walk("", &mut |_, value| {
+            others.extend(if let Value::Tensor(tensor) = value { Some(&**tensor) } else { None })
+        });
+        others.retain(|tensor| !is_meta(tensor));
+
+        let mut verification = Verification::default();
+        let mut errors = Vec::new();
+        find_damage(&named, &mut errors)
+            .and_then(|()| find_damage(&others, &mut errors))
+            .map_err(|error| self.blame(error))?;
+        verification.file_damage.extend(errors.split_off(named.len()).into_iter().flatten());
+        for (tensor, error) in named.into_iter().zip(errors) {
+            let name = tensor.name().into();
+            match error {
+                Some(error) => verification.damaged.push(Damage { name, error }),
+                None if has_checksum(tensor) => verification.checked.push(name),
+                None => verification.unchecked.push(name),
+            }
+        }
+        Ok(verification)
+    }
+}
+
+/// Adds each tensor's damage, or `None`. A sound file takes one pass, and halving finds the damage in another.
+fn find_damage(tensors: &[&Tensor], errors: &mut Vec<Option<Error>>) -> Result<()> {
+    // An encoding's raw parts are all that is stored, and can be read even if it can't be decoded.
+    let stored = tensors
+        .iter()
+        .flat_map(|&tensor| tensor.encoding().map_or(core::slice::from_ref(tensor), |encoding| encoding.parts()));
+    match (read::stream(&stored.collect::<Vec<_>>(), Coverage::WholeStorages, |_| Result::<()>::Ok(())), tensors) {
+        (Ok(_), _) => errors.extend(tensors.iter().map(|_| None)),
+        (Err(error), _) if !error.is_damage() => return Err(error),
+        (Err(error), [_]) => errors.push(Some(error)),
+        (Err(_), _) => {
+            let (front, back) = tensors.split_at(tensors.len() / 2);
+            find_damage(front, errors)?;
+            find_damage(back, errors)?;
+        }
+    }
+    Ok(())
+}
+
+fn has_checksum(tensor: &Tensor) -> bool {
+    match &tensor.unpacked().body {
+        _ if tensor.element_count() == 0 => true,
+        Body::View(view) => match &view.storage.content {
+            Content::Stored { crc, .. } => crc.is_some(),
+            Content::Values(inner) => has_checksum(inner),
+            Content::Deferred(deferred) => deferred.tensor().is_ok_and(has_checksum),
+            // A scale that lies in a zip's pickle is in memory, and was checked with the pickle.
+            Content::Decoded(encoding) => encoding.parts().first().is_some_and(has_checksum),
+            Content::Memory(_) => false,
+        },
+        Body::Tiles(tiles) => tiles.iter().all(|tile| has_checksum(&tile.tensor)),
+        Body::Packed(_) | Body::Unreadable(_) => false,
+    }
+}

@@ -1,0 +1,139 @@
+//! A training folder: one subfolder a step, which counts once its manifest is there. See docs/training.md.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    checkpoint::Checkpoint,
+    error::{Error, ErrorKind, Result, malformed, unsupported},
+    format::Format,
+    formats::{
+        json_value::{self, Json},
+        opening::{Opening, ReadAny},
+    },
+    source::{Folder, stays_inside},
+    value::Value,
+};
+
+pub(crate) const MANIFEST: &str = "tensorkeep-step.json";
+/// The manifest of a step that is being written or removed. It says which files are ours to clear.
+pub(crate) const PENDING: &str = "tensorkeep-pending.json";
+pub(crate) const VERSION: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub(crate) version: u32,
+    pub(crate) step: u64,
+    /// Counts the folder's saves, so that the latest is known even after a run went back to an earlier step.
+    pub(crate) serial: u64,
+    pub(crate) metric: Option<f64>,
+    pub(crate) parts: Vec<PartFile>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct PartFile {
+    pub(crate) name: String,
+    pub(crate) file: String,
+    /// The length and CRC of the start of the file, up to where its tensors' own checksums take over.
+    pub(crate) index_bytes: u64,
+    pub(crate) index_crc32: u32,
+}
+
+/// One part of a step, opened.
+pub(crate) enum Part {
+    Tensors(Box<Checkpoint>),
+    State(Value),
+}
+
+impl Manifest {
+    /// `None` if the folder has no file of that name.
+    pub(crate) fn read(folder: &dyn Folder, name: &str, opening: &Opening) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let Some(file) = folder.open(name)? else { return Ok(None) };
+        let json = opening.read_index(&file)?;
+        let damaged = |error| malformed!("the manifest can't be read: {error}").in_file(file.name());
+        if serde_json::from_slice::<Versioned>(&json).map_err(damaged)?.version > VERSION {
+            return Err(unsupported!("this step was saved by a newer tensorkeep").in_file(file.name()));
+        }
+        let manifest: Self = serde_json::from_slice(&json).map_err(damaged)?;
+        match manifest.parts.iter().all(|part| stays_inside(&part.file)) {
+            true => Ok(Some(manifest)),
+            false => Err(malformed!("the manifest points outside its folder").in_file(file.name())),
+        }
+    }
+
+    pub(crate) fn open_parts(
+        &self,
+        folder: &dyn Folder,
+        opening: &Opening,
+        read_any: ReadAny<'_>,
+    ) -> Result<Vec<(String, Part)>> {
+        let open = |part: &PartFile| {
+            let file = folder.require(&part.file)?;
+            let index = file.slice(0, part.index_bytes).and_then(|index| opening.read_index(&index))?;
+            let (expected, actual) = (part.index_crc32, crc32fast::hash(&index));
+            if opening.checksums && actual != expected {
+                return Err(Error::from(ErrorKind::Checksum { expected, actual }).in_file(file.name()));
+            }
+            Ok(match part.file.ends_with(".json") {
+                true => Part::State(
+                    json_value::parse::<Json<Value>>(&index)
+                        .map_err(|error| malformed!("{error}").in_file(file.name()))?
+                        .0,
+                ),
+                false => Part::Tensors(read_any(&file)?.into()),
+            })
+        };
+        self.parts.iter().map(|part| Ok((part.name.clone(), open(part)?))).collect()
+    }
+
+    /// The step as one checkpoint, with each part under its name.
+    pub(crate) fn merged(&self, folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
+        let mut checkpoint = Checkpoint::new();
+        checkpoint.values.push_entry("step", Value::Int(self.step.into()));
+        self.metric.into_iter().for_each(|metric| checkpoint.values.push_entry("metric", Value::Float(metric)));
+        for (name, part) in self.open_parts(folder, opening, read_any)? {
+            let value = match part {
+                Part::State(value) => value,
+                Part::Tensors(part) => {
+                    checkpoint.convention = checkpoint.convention.or(part.convention);
+                    opening.absorb(&mut checkpoint, &name, *part)?
+                }
+            };
+            if !value.is_empty() {
+                checkpoint.values.push_entry(&name, value);
+            }
+        }
+        checkpoint.origin.format = Some(Format::Training);
+        Ok(checkpoint)
+    }
+}
+
+/// A subfolder that has a manifest, which may be damaged.
+pub(crate) struct Listed {
+    pub(crate) name: String,
+    pub(crate) manifest: Result<Manifest>,
+}
+
+pub(crate) fn step_folders(folder: &dyn Folder) -> Result<Vec<String>> {
+    let is_step = |name: &String| {
+        name.strip_prefix("step-").is_some_and(|rest| rest.bytes().all(|c| c.is_ascii_digit() || c == b'.'))
+    };
+    Ok(folder.subfolders()?.into_iter().filter(is_step).collect())
+}
+
+/// The folder's steps, the latest first. Those whose manifests can't be read come before them all.
+pub(crate) fn list(folder: &dyn Folder, opening: &Opening) -> Result<Vec<Listed>> {
+    let mut steps = Vec::new();
+    for name in step_folders(folder)? {
+        match Manifest::read(&*folder.child(&name)?, MANIFEST, opening).transpose() {
+            Some(Err(error)) if !error.is_damage() => return Err(error),
+            manifest => steps.extend(manifest.map(|manifest| Listed { name, manifest })),
+        }
+    }
+    steps.sort_by_key(|step| (step.manifest.as_ref().map_or(u64::MAX, |manifest| manifest.serial), step.name.clone()));
+    steps.reverse();
+    Ok(steps)
+}

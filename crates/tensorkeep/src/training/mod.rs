@@ -1,0 +1,11 @@
+//! Checkpoints of a training run: a folder of steps, each of which appears whole or not at all.
+
+mod checkpointer;
+mod parts;
+mod shelf;
+mod step;
+
+pub use checkpointer::Checkpointer;
+pub use parts::Parts;
+pub use shelf::{Best, StepSaved};
+pub use step::Step;

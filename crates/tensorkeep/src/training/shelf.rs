@@ -1,0 +1,183 @@
+//! Putting steps into a training folder, and taking old ones out.
+
+use std::sync::Arc;
+
+use hashbrown::HashSet;
+
+use super::parts::{Content, Parts};
+use crate::{
+    error::{Error, Result, invalid},
+    format::{Convention, Format},
+    formats::{
+        carried::to_json,
+        folder::steps::{self, Listed, MANIFEST, Manifest, PENDING, PartFile, VERSION},
+        json_value::Json,
+        opening::Opening,
+    },
+    save::SaveOptions,
+    write::{Sink, Store},
+};
+
+/// Which end of the metric is best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Best {
+    /// As for a loss.
+    Lowest,
+    /// As for an accuracy.
+    Highest,
+}
+
+/// What saving a step did. The step itself is safely on disk.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StepSaved {
+    /// Its number.
+    pub step: u64,
+    /// The numbers of the older steps that were removed.
+    pub removed: Vec<u64>,
+    /// Why older steps, or the leftovers of a killed save, could not be removed. The next save tries again.
+    pub failed_removals: Vec<Error>,
+}
+
+#[derive(Clone)]
+pub(super) struct Shelf {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) keep_last: usize,
+    pub(super) best: Option<Best>,
+}
+
+impl Shelf {
+    pub(super) fn list(&self) -> Result<Vec<Listed>> {
+        steps::list(&*self.store.reader()?, &Opening::default())
+    }
+
+    /// The steps that have a metric, the best first, and of equals the latest.
+    pub(super) fn ranked<'a>(&self, steps: &'a [Listed]) -> Vec<&'a Listed> {
+        let metric = |step: &Listed| {
+            step.manifest
+                .as_ref()
+                .ok()?
+                .metric
+                .zip(self.best)
+                .map(|(metric, best)| if best == Best::Lowest { metric } else { -metric })
+        };
+        let mut ranked: Vec<_> = steps.iter().filter_map(|step| Some((metric(step)?, step))).collect();
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        ranked.into_iter().map(|(_, step)| step).collect()
+    }
+
+    pub(super) fn save(&self, step: u64, parts: &Parts) -> Result<StepSaved> {
+        let serial =
+            1 + self.list()?.iter().flat_map(|step| &step.manifest).map(|manifest| manifest.serial).max().unwrap_or(0);
+        let (contents, files): (Vec<_>, _) = checked(parts)?.into_iter().unzip();
+        let mut manifest = Manifest { version: VERSION, step, serial, metric: parts.metric, parts: files };
+        // A step that is saved again gets a folder of its own, so that the old one lasts until the new one is whole.
+        let taken = self.store.reader()?.subfolders()?;
+        let names =
+            [format!("step-{step:08}")].into_iter().chain((serial..).map(|serial| format!("step-{step:08}.{serial}")));
+        let folder = names.into_iter().find(|name| !taken.contains(name)).unwrap_or_default();
+
+        let written = self.write(&folder, &mut manifest, &contents);
+        let mut saved = StepSaved { step, failed_removals: self.clear_leftovers(), ..StepSaved::default() };
+        written?;
+        match self.list() {
+            Ok(steps) => self.remove_old(&steps, &mut saved),
+            Err(error) => saved.failed_removals.push(error),
+        }
+        Ok(saved)
+    }
+
+    fn write(&self, folder: &str, manifest: &mut Manifest, contents: &[&Content]) -> Result<()> {
+        self.store.write(&format!("{folder}/{PENDING}"), to_json(manifest)?.as_bytes())?;
+        for (part, content) in manifest.parts.iter_mut().zip(contents) {
+            let mut file = self.store.create(&format!("{folder}/{}", part.file))?;
+            (part.index_bytes, part.index_crc32) = match content {
+                Content::Tensors(checkpoint) => {
+                    SaveOptions::new().write(checkpoint, format_of(content), Some(&mut *file as &mut dyn Sink))?.index
+                }
+                Content::State(value) => {
+                    let json = to_json(&Json(value))?;
+                    file.append(json.as_bytes())?;
+                    (json.len() as u64, crc32fast::hash(json.as_bytes()))
+                }
+            };
+            file.commit()?;
+        }
+        self.store.write(&format!("{folder}/{MANIFEST}"), to_json(manifest)?.as_bytes())
+    }
+
+    fn remove_old(&self, steps: &[Listed], saved: &mut StepSaved) {
+        let mut numbers = HashSet::new();
+        let readable = || steps.iter().filter_map(|step| Some((step.name.as_str(), step.manifest.as_ref().ok()?)));
+        let current: Vec<&str> =
+            readable().filter(|(_, manifest)| numbers.insert(manifest.step)).map(|(name, _)| name).collect();
+        let best = self.ranked(steps).into_iter().map(|step| step.name.as_str()).find(|name| current.contains(name));
+        let kept: HashSet<&str> = current.iter().copied().take(self.keep_last).chain(best).collect();
+        for (name, manifest) in readable().filter(|(name, _)| !kept.contains(name)) {
+            // First it stops being a step, so that a kill half way leaves no damaged one.
+            let pending =
+                to_json(manifest).and_then(|json| self.store.write(&format!("{name}/{PENDING}"), json.as_bytes()));
+            match pending
+                .and_then(|()| self.store.remove(&format!("{name}/{MANIFEST}")))
+                .and_then(|()| self.clear(name))
+            {
+                Ok(()) => saved.removed.push(manifest.step),
+                Err(error) => saved.failed_removals.push(error.in_file(Some(name))),
+            }
+        }
+    }
+
+    pub(super) fn clear_leftovers(&self) -> Vec<Error> {
+        match self.store.reader().and_then(|reader| steps::step_folders(&*reader)) {
+            Ok(names) => names.iter().filter_map(|name| Some(self.clear(name).err()?.in_file(Some(name)))).collect(),
+            Err(error) => vec![error],
+        }
+    }
+
+    /// Removes the files of a step that is pending and not whole, and none that its manifest doesn't name.
+    fn clear(&self, name: &str) -> Result<()> {
+        let folder = self.store.reader()?.child(name)?;
+        if let Some(pending) = Manifest::read(&*folder, PENDING, &Opening::default())? {
+            if folder.open(MANIFEST)?.is_none() {
+                pending.parts.iter().try_for_each(|part| self.store.remove(&format!("{name}/{}", part.file)))?;
+            }
+            self.store.remove(&format!("{name}/{PENDING}"))?;
+        }
+        self.store.tidy(name)
+    }
+}
+
+/// Burn's own loaders read burnpack, and safetensors holds more types.
+fn format_of(content: &Content) -> Format {
+    match content {
+        Content::Tensors(checkpoint) if checkpoint.convention == Some(Convention::Burn) => Format::Burnpack,
+        _ => Format::Safetensors,
+    }
+}
+
+/// Each part's content and file.
+fn checked(parts: &Parts) -> Result<Vec<(&Content, PartFile)>> {
+    // Some file systems ignore case.
+    let mut names: HashSet<String> = ["tensorkeep-step", "tensorkeep-pending"].map(String::from).into();
+    let mut files = Vec::new();
+    for (name, content) in &parts.parts {
+        let is_plain = !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"_-".contains(&c));
+        if !is_plain || !names.insert(name.to_lowercase()) {
+            return Err(invalid!(
+                "a part's name must be its own, and made of letters, digits, `_` and `-`; `{name}` is not"
+            ));
+        }
+        let content = content.as_ref().map_err(Clone::clone)?;
+        let extension = match (content, format_of(content)) {
+            (Content::State(_), _) => "json",
+            (_, Format::Burnpack) => "bpk",
+            _ => "safetensors",
+        };
+        files.push((
+            content,
+            PartFile { name: name.clone(), file: format!("{name}.{extension}"), ..PartFile::default() },
+        ));
+    }
+    Ok(files)
+}

@@ -1,0 +1,80 @@
+//! One saved step, opened.
+
+use serde::Deserialize;
+
+use crate::{
+    checkpoint::Checkpoint,
+    error::{Error, ErrorKind, Result, invalid},
+    formats::folder::steps::{Manifest, Part},
+    open::OpenOptions,
+    source::Folder,
+    text::nearest,
+};
+
+/// A saved step, all of which has been read against its checksums.
+pub struct Step {
+    manifest: Manifest,
+    parts: Vec<(String, Part)>,
+    pub(super) passed_over: Vec<Error>,
+}
+
+impl Step {
+    pub(super) fn open(folder: &dyn Folder, manifest: &Manifest) -> Result<Self> {
+        let options = OpenOptions::new();
+        let parts = manifest.open_parts(folder, options.opening(), &|file| options.open_window(file))?;
+        for (_, part) in &parts {
+            if let Part::Tensors(checkpoint) = part {
+                checkpoint.read_chunks(|_, _| Result::<()>::Ok(()))?;
+            }
+        }
+        Ok(Self { manifest: manifest.clone(), parts, passed_over: Vec::new() })
+    }
+
+    /// The number that it was saved under.
+    pub fn number(&self) -> u64 {
+        self.manifest.step
+    }
+
+    /// The metric that it was saved with.
+    pub fn metric(&self) -> Option<f64> {
+        self.manifest.metric
+    }
+
+    /// Why each step that would have been chosen before this one was not. Tell the user: work was lost.
+    pub fn passed_over(&self) -> &[Error] {
+        &self.passed_over
+    }
+
+    /// A part that was added by [`Parts::tensors`](crate::Parts::tensors).
+    pub fn tensors(&self, name: &str) -> Result<&Checkpoint> {
+        match self.part(name)? {
+            Part::Tensors(checkpoint) => Ok(checkpoint),
+            Part::State(_) => Err(invalid!("the part `{name}` is a state, not tensors")),
+        }
+    }
+
+    /// A part that was added by [`Parts::state`](crate::Parts::state).
+    pub fn state<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<T> {
+        match self.part(name)? {
+            Part::State(value) => value.deserialize(),
+            Part::Tensors(_) => Err(invalid!("the part `{name}` is tensors, not a state")),
+        }
+    }
+
+    fn part(&self, name: &str) -> Result<&Part> {
+        let unknown = || ErrorKind::UnknownName {
+            name: name.into(),
+            nearest: nearest(name, self.parts.iter().map(|part| &*part.0)),
+        };
+        Ok(&self.parts.iter().find(|part| part.0 == name).ok_or_else(unknown)?.1)
+    }
+}
+
+impl std::fmt::Debug for Step {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Step")
+            .field("number", &self.number())
+            .field("passed_over", &self.passed_over)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,80 @@
+//! Checksums, `diff` and `stats`.
+
+use tensorkeep::{Checkpoint, DType, Difference, Format, OpenOptions, Rules, TensorData, Tolerance};
+
+use crate::support::{
+    WRITABLE, assert_says, floats,
+    models::{checkpoint, ramp},
+    round_trip,
+};
+
+#[test]
+fn changed_weights_under_our_metadata_are_noticed_and_can_be_read_anyway() {
+    for format in WRITABLE {
+        let mut bytes = checkpoint(&[("a", floats(&[1.0])), ("b", floats(&[2.0]))]).to_bytes(format).unwrap();
+        *bytes.last_mut().unwrap() ^= 0x80;
+        let file = Checkpoint::from_bytes(bytes.clone()).unwrap();
+        assert_says(
+            file.tensor("b").unwrap().read(),
+            "changed by a tool that kept the old checksum; to read it anyway",
+        );
+        let verification = file.verify().unwrap();
+        assert_eq!((&verification.checked[..], &*verification.damaged[0].name), (&["a".to_owned()][..], "b"));
+
+        let mended = round_trip(&OpenOptions::new().checksums(false).open_bytes(bytes).unwrap(), format);
+        assert_eq!((mended.verify().unwrap().checked.len(), &mended.read_all().unwrap()["b"]), (2, &floats(&[-2.0])));
+    }
+}
+
+#[test]
+fn diff_tells_what_happened_to_each_tensor() {
+    let names = ["same", "gone", "old", "square", "oblong", "moved", "flat", "half"];
+    let first = checkpoint(
+        &names
+            .into_iter()
+            .zip(0..)
+            .map(|(name, n)| (name, ramp(&[2, 2 + usize::from(name != "square")], 10.0 * n as f32)))
+            .collect::<Vec<_>>(),
+    );
+    let rules =
+        Rules::new().drop("gone").rename("^old", "new").transpose("{square,oblong,moved}").rename("moved", "there");
+    let rules = rules.reshape("flat", [-1]).cast(tensorkeep::Cast::to(DType::F16).matching("half"));
+    let mut second = round_trip(&first.apply(&rules).unwrap(), Format::Safetensors);
+    second.insert("extra", floats(&[0.0])).unwrap();
+
+    let diff = first.diff(&second, Tolerance::default()).unwrap();
+    use Difference::*;
+    let expected = [Removed, Renamed, Transposed, Transposed, Transposed, Reshaped, Retyped, Added];
+    assert_eq!((diff.same, diff.different.iter().map(|tensor| tensor.difference).collect()), (1, expected.to_vec()));
+    assert_eq!(diff.different[4].second.as_ref().unwrap().name(), "there");
+}
+
+#[test]
+fn diff_measures_errors_and_honours_the_tolerance() {
+    let one = |values: &[f32]| checkpoint(&[("w", floats(&[&vec![0.0; 700_000], values].concat()))]);
+    let (first, second) = (one(&[3.0, 4.0, f32::NAN]), one(&[4.0, 3.0, f32::NAN]));
+    let distance = first.diff(&second, Tolerance::default()).unwrap().different[0].distance.unwrap();
+    assert_eq!(
+        (distance.max_absolute, distance.max_relative, distance.cosine, distance.outside),
+        (1.0, 1.0 / 3.0, 0.96, 2)
+    );
+    for (absolute, relative, same) in [(1.0, 0.0, 1), (0.9, 0.0, 0), (0.0, 0.34, 1), (0.0, 0.3, 0)] {
+        assert_eq!(first.diff(&second, Tolerance::new(absolute, relative)).unwrap().same, same);
+    }
+    assert_eq!(first.diff(&one(&[3.0, 4.0, 0.0]), Tolerance::new(1e30, 1.0)).unwrap().same, 0);
+
+    let wide = |value: i64| checkpoint(&[("w", TensorData::from_vec(vec![value], [1]).unwrap())]);
+    assert_eq!(wide(1 << 60).diff(&wide((1 << 60) + 1), Tolerance::default()).unwrap().same, 0);
+}
+
+#[test]
+fn stats_are_of_the_finite_values() {
+    let values = [2.0, 4.0, 4.0, 4.0, 5.0, 5.0, 7.0, 9.0, f32::NAN, f32::NEG_INFINITY].map(|value| value - 2.0);
+    let complex = TensorData::from_bytes(&[0; 8], DType::C64, [1]).unwrap();
+    let all = checkpoint(&[("c", complex), ("w", floats(&values)), ("none", floats(&[]))]).stats().unwrap();
+    let stats = all[1].as_ref().unwrap();
+    assert_eq!([stats.min, stats.max, stats.mean, stats.deviation], [0.0, 7.0, 3.0, 2.0]);
+    assert_eq!([stats.zeros, stats.nans, stats.infinities], [1, 1, 1]);
+    assert_eq!(stats.histogram, [1, 0, 0, 0, 3, 0, 2, 0, 0, 0, 0, 1, 0, 0, 0, 1]);
+    assert!(all[0].is_none() && all[2].as_ref().unwrap().mean.is_nan());
+}
