@@ -3,7 +3,10 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use indicatif::BinaryBytes;
-use tensorkeep::{__private::Escaped, Checkpoint, SaveOptions, Saved};
+use tensorkeep::{
+    __private::{Escaped, display_name},
+    Checkpoint, SaveOptions, Saved,
+};
 
 use crate::{
     account,
@@ -31,6 +34,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "SIZE", value_parser = |size: &str| parse_size::parse_size(size))]
     max_shard_size: Option<u64>,
 
+    /// Write only part R, from 0, of a sharded folder that N independent processes write
+    #[arg(long, value_name = "R/N", value_parser = parse_part)]
+    part: Option<(usize, usize)>,
+
     /// Store tied tensors once; only tensorkeep restores their other names
     #[arg(long)]
     dedupe: bool,
@@ -46,18 +53,25 @@ pub(crate) struct Args {
     reading: Reading,
 }
 
+fn parse_part(text: &str) -> Result<(usize, usize), &'static str> {
+    let part = text.split_once('/').and_then(|(rank, of)| rank.parse().ok().zip(of.parse().ok()));
+    part.filter(|(rank, of)| rank < of).ok_or("expected R/N, with R from 0 to N - 1")
+}
+
 pub(crate) fn run(args: &Args) -> Outcome {
     let rules = args.rules.rules()?;
     let checkpoint = rules::apply(&args.reading.open(&args.input)?, &rules)?;
     let saved = save(args, &checkpoint)?;
     saving::warn_of_losses(&saved);
-    let (verb, path) = (if args.dry_run { "would write" } else { "wrote" }, Escaped(args.output.display()));
+    let (verb, path) = (if args.dry_run { "would write" } else { "wrote" }, Escaped(display_name(&args.output)));
+    let path = args.part.map_or(path.to_string(), |(rank, of)| format!("part {rank}/{of} of {path}"));
     terminal::say(format_args!("{verb} {path} ({}): {}", BinaryBytes(saved.bytes), account::summary(&checkpoint)));
     Ok(ExitCode::SUCCESS)
 }
 
 fn save(args: &Args, checkpoint: &Checkpoint) -> Outcome<Saved> {
     let options = args.max_shard_size.into_iter().fold(SaveOptions::new(), SaveOptions::max_shard_size);
+    let options = args.part.into_iter().fold(options, |options, (rank, of)| options.part(rank, of));
     let options = options.overwrite(args.force).dedupe(args.dedupe);
     if args.dry_run {
         let saved = options.dry_run(checkpoint, &args.output)?;

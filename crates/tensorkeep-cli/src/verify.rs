@@ -8,7 +8,7 @@ use std::{
 
 use serde::Serialize;
 use tensorkeep::{
-    __private::{Count, Escaped},
+    __private::{Count, Escaped, display_name},
     Error, SaveOptions, Verification,
 };
 
@@ -82,7 +82,7 @@ pub(crate) fn salvage(args: &SalvageArgs) -> Outcome {
         unchecked => format!("; {unchecked} of those saved had no checksum, so only their length is known to be right"),
     };
     let verdict =
-        format!("saved {} to {}, and {lost} lost{caveat}", Count(count, "tensor"), Escaped(args.output.display()));
+        format!("saved {} to {}, and {lost} lost{caveat}", Count(count, "tensor"), Escaped(display_name(&args.output)));
     print(&salvaged.verification, args.source.json, &verdict)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -190,6 +190,26 @@ pub enum ErrorKind {
     #[error("it already exists; to replace it, use `--force` or `SaveOptions::overwrite(true)`")]
     AlreadyExists,
 
+    /// A server has nothing at that place.
+    #[error(
+        "no checkpoint is there (404); check the place and the revision, and if it is a folder, name the file in it"
+    )]
+    NotFound,
+
+    /// A server refused access.
+    #[error("access is denied ({status}); {credentials}")]
+    #[non_exhaustive]
+    Denied {
+        /// 401 or 403.
+        status: u16,
+        /// What to check.
+        credentials: &'static str,
+    },
+
+    /// A request failed, and so did its retries.
+    #[error("the request failed: {0}")]
+    Network(String),
+
     /// Another checkpointer is writing to the folder.
     #[error("another checkpointer is writing here; stop that run, or give this one a folder of its own")]
     Locked,

@@ -13,7 +13,7 @@
 //!
 //! # Features
 //!
-//! All but `ndarray` are on by default.
+//! All but `ndarray` and `remote` are on by default.
 //!
 //! - `std`: files, threads and memory maps. Without it the crate is `no_std` with `alloc`, and still has modules,
 //!   records and rules, and safetensors and burnpack as bytes.
@@ -22,6 +22,7 @@
 //! - `burn-records`: the .mpk and .json records of Burn up to 0.21.
 //! - `archives`: gzip around any format. The formats that come in zip files turn it on.
 //! - `toml`: rules files.
+//! - `remote`: the Hugging Face Hub, HTTP and object storage, wherever a path is taken.
 //! - `ndarray`: `ndarray` arrays as parameters.
 #![cfg_attr(not(feature = "std"), no_std)]
 // Helpers that only some formats use are checked in the build that has every format.
@@ -58,14 +59,20 @@ mod open;
 mod parallel;
 #[cfg(feature = "pytorch")]
 mod pickle;
+#[cfg(feature = "std")]
+mod place;
 mod plan;
 mod read;
 #[cfg(feature = "std")]
 mod recover;
+#[cfg(feature = "remote")]
+mod remote;
 mod rules;
 mod save;
 #[cfg(feature = "std")]
 mod save_path;
+#[cfg(feature = "std")]
+mod save_store;
 mod shape;
 mod slot;
 mod source;
@@ -111,6 +118,8 @@ pub use crate::{
 /// Shared with the other tensorkeep crates, which pin this one's exact version. Not part of the public API.
 #[doc(hidden)]
 pub mod __private {
+    #[cfg(feature = "std")]
+    pub use crate::place::display_name;
     pub use crate::{
         data::shared_data,
         fold::{Folded, fold},

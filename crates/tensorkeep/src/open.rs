@@ -18,13 +18,15 @@ use crate::{
 #[cfg(feature = "std")]
 use crate::{
     formats::folder::{self, sharded},
-    source::{FileSource, Folder, LocalFolder},
+    place::{self, Found},
+    source::Folder,
 };
 
 impl Checkpoint {
     /// Opens a checkpoint of any format, which is told by its content. Only the index is read.
     ///
-    /// `path` may also be a folder that holds one checkpoint, or the index of its shards.
+    /// `path` may also be a folder that holds one checkpoint, or the index of its shards. With the feature
+    /// `remote` it may be `hf://owner/repo[@revision][/path]`, or an `https://`, `s3://`, `gs://` or `az://` URL.
     #[cfg(feature = "std")]
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         OpenOptions::new().open(path)
@@ -65,11 +67,13 @@ impl OpenOptions {
     /// Opens the checkpoint at `path`.
     #[cfg(feature = "std")]
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Checkpoint> {
-        let path = path.as_ref();
-        if path.is_dir() {
-            return self.open_folder(&LocalFolder::new(path)?, &path.to_string_lossy());
+        let name = place::display_name(path.as_ref());
+        match place::find(path.as_ref()).map_err(|error| error.in_file(Some(&name)))? {
+            Found::File(file, folder) => self.open_in(&file, &*folder),
+            Found::Folder(folder) => {
+                named(Some(&name), folder::read(&*folder, &self.0, &|file| self.open_window(file)))
+            }
         }
-        self.open_in(&Window::new(FileSource::open(path)?), &LocalFolder::new(path.parent().unwrap_or(path))?)
     }
 
     /// Opens a checkpoint that is in memory.
@@ -96,7 +100,7 @@ impl OpenOptions {
 
     /// Opens a file that may be the index of the shards in `folder`.
     #[cfg(feature = "std")]
-    pub(crate) fn open_in(&self, file: &Window, folder: &dyn Folder) -> Result<Checkpoint> {
+    fn open_in(&self, file: &Window, folder: &dyn Folder) -> Result<Checkpoint> {
         let has_name = |end| file.name().is_some_and(|name| name.ends_with(end));
         let read = || match detect(file)? {
             Container::Json if has_name(".json") && file.name().is_some_and(|name| name.contains("index")) => {
@@ -107,11 +111,6 @@ impl OpenOptions {
             _ => self.read(file),
         };
         named(file.name(), read())
-    }
-
-    #[cfg(feature = "std")]
-    pub(crate) fn open_folder(&self, folder: &dyn Folder, name: &str) -> Result<Checkpoint> {
-        named(Some(name), folder::read(folder, &self.0, &|file| self.open_window(file)))
     }
 
     fn read(&self, file: &Window) -> Result<Checkpoint> {

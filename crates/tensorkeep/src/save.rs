@@ -28,6 +28,7 @@ pub struct SaveOptions {
     pub(crate) format: Option<Format>,
     pub(crate) overwrite: bool,
     pub(crate) max_shard_size: Option<u64>,
+    pub(crate) part: Option<(usize, usize)>,
     dedupe: bool,
     pub(crate) cancel: Arc<AtomicBool>,
     pub(crate) progress: Arc<dyn Fn(Progress) + Send + Sync>,
@@ -39,6 +40,7 @@ impl Default for SaveOptions {
             format: None,
             overwrite: true,
             max_shard_size: None,
+            part: None,
             dedupe: false,
             cancel: Arc::default(),
             progress: Arc::new(drop),
@@ -68,6 +70,15 @@ impl SaveOptions {
     #[must_use]
     pub fn max_shard_size(self, bytes: u64) -> Self {
         Self { max_shard_size: Some(bytes), ..self }
+    }
+
+    /// Writes only share number `rank`, from 0, of the shards of a folder that `of` independent processes write.
+    ///
+    /// All must save the same checkpoint with the same options. The index appears once every part is there, and a
+    /// part can be run again.
+    #[must_use]
+    pub fn part(self, rank: usize, of: usize) -> Self {
+        Self { part: Some((rank, of)), ..self }
     }
 
     /// Sets whether tied tensors are stored once. We restore their other names on reading, but other readers don't.

@@ -1,19 +1,17 @@
 //! Saving to a file or a folder, all or nothing.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use crate::{
     checkpoint::Checkpoint,
     error::{ErrorKind, Result, invalid, unsupported},
     format::Format,
-    formats::{
-        folder::sharded::{self, INDEX_NAME, Index, Shards},
-        opening::Opening,
-    },
+    formats::folder::sharded::{self, INDEX_NAME, Index, Shards},
+    place,
     save::SaveOptions,
-    source::{FileSource, Window, stays_inside},
-    tensor::Tensor,
-    write::{AtomicFile, Progress, Saved, Staging, disk},
+    save_store::old_index,
+    source::stays_inside,
+    write::{AtomicFile, Saved, Staging},
 };
 
 /// What `transformers` does.
@@ -43,6 +41,9 @@ impl SaveOptions {
     fn save_to(&self, checkpoint: &Checkpoint, path: &Path, for_real: bool) -> Result<Saved> {
         let save = || match self.format_at(path)? {
             Format::Sharded => self.save_shards(checkpoint, path, for_real),
+            format if place::as_url(path).is_some() => {
+                self.save_object(checkpoint, format, &path.to_string_lossy(), for_real)
+            }
             format if for_real => {
                 let mut file = AtomicFile::create(path, self.overwrite)?;
                 let saved = self.write(checkpoint, format, Some(&mut file))?;
@@ -50,11 +51,12 @@ impl SaveOptions {
             }
             format => AtomicFile::check(path, self.overwrite).and_then(|()| self.write(checkpoint, format, None)),
         };
-        save().map_err(|error| error.in_file(Some(&path.to_string_lossy())))
+        save().map_err(|error| error.in_file(Some(&place::display_name(path))))
     }
 
-    pub(crate) fn format_at(&self, path: &Path) -> Result<Format> {
-        match (self.format.or_else(|| format_for(path)), self.max_shard_size) {
+    fn format_at(&self, path: &Path) -> Result<Format> {
+        match (self.format.or_else(|| format_for(path)), self.max_shard_size.or(self.part.map(|_| DEFAULT_SHARD_SIZE)))
+        {
             (Some(Format::Sharded), _) | (None, Some(_)) => Ok(Format::Sharded),
             (Some(format), None) => Ok(format),
             (Some(format), Some(_)) => Err(invalid!("shards go in a folder, but this names one {format} file")),
@@ -65,7 +67,7 @@ impl SaveOptions {
         }
     }
 
-    pub(crate) fn divide(&self, checkpoint: &Checkpoint, saved: &mut Saved) -> Result<Shards> {
+    fn divide(&self, checkpoint: &Checkpoint, saved: &mut Saved) -> Result<Shards> {
         let stored = self.stored(checkpoint, Format::Sharded)?;
         let shards = sharded::divide(&stored, self.max_shard_size.unwrap_or(DEFAULT_SHARD_SIZE), &mut saved.omitted)?;
         // Every shard is rehearsed, so that a refusal comes before the first is written.
@@ -76,52 +78,57 @@ impl SaveOptions {
         Ok(shards)
     }
 
-    /// The options for one shard, whose progress counts as part of the whole.
-    pub(crate) fn for_shard(&self, shards: &Shards, number: usize) -> Self {
-        let size = |shards: &[(String, Checkpoint)]| {
-            shards.iter().flat_map(|(_, shard)| shard.tensors()).map(Tensor::byte_len).sum()
-        };
-        let (before, total, report): (u64, _, _) =
-            (size(&shards.files[..number]), size(&shards.files), self.progress.clone());
-        Self::new()
-            .cancel_on(self.cancel.clone())
-            .progress(move |progress| report(Progress { done: before + progress.done, total }))
-    }
-
-    fn save_shards(&self, checkpoint: &Checkpoint, folder: &Path, for_real: bool) -> Result<Saved> {
+    fn save_shards(&self, checkpoint: &Checkpoint, path: &Path, for_real: bool) -> Result<Saved> {
         let mut saved = Saved::default();
-        let shards = self.divide(checkpoint, &mut saved)?;
-        let names: Vec<_> = shards.files.iter().map(|(name, _)| name.as_str()).collect();
-        if !self.overwrite && names.iter().chain([&INDEX_NAME]).any(|name| folder.join(name).symlink_metadata().is_ok())
-        {
-            return Err(ErrorKind::AlreadyExists.into());
+        let (shards, store, is_local) =
+            (self.divide(checkpoint, &mut saved)?, place::store(path)?, place::as_url(path).is_none());
+        if is_local {
+            Staging::check(path)?;
         }
-        if folder.join("model.safetensors").exists() {
+        let (folder, is_new) = (store.reader()?, is_local && !path.exists());
+        let present = if is_new { Vec::new() } else { folder.list()? };
+        if present.iter().any(|name| name == "model.safetensors") {
             return Err(invalid!(
                 "it holds `model.safetensors`, which `transformers` would load instead; move that away"
             ));
         }
-        Staging::check(folder)?;
-        if !for_real {
-            return Ok(saved);
+        match self.part {
+            Some((rank, of)) if rank >= of => {
+                return Err(invalid!("parts count from 0, so there is no part {rank}/{of}"));
+            }
+            None if !self.overwrite && present.iter().any(|name| name == INDEX_NAME || shards.has(name)) => {
+                return Err(ErrorKind::AlreadyExists.into());
+            }
+            _ if !for_real => return Ok(saved),
+            _ => {}
         }
 
-        let staging = Staging::create(folder)?;
+        let old = old_index(&*folder)?;
+        let (shards, overflows) = match self.part {
+            Some(part) => return self.put_part(&*store, &shards, part, old.as_ref(), saved),
+            None if is_local => self.stage_shards(path, &shards).map(|overflows| (shards, overflows))?,
+            None => self.put_shards(&*store, shards, old.as_ref())?,
+        };
+        let stale: BTreeSet<_> = old.iter().filter(|old| old.is_ours()).flat_map(Index::shards).collect();
+        for name in
+            stale.into_iter().filter(|name| stays_inside(name) && name.ends_with(".safetensors") && !shards.has(name))
+        {
+            let _harmless_if_it_stays = store.remove(name);
+        }
+        Ok(Saved { overflows, ..saved })
+    }
+
+    /// Returns the count of overflows.
+    fn stage_shards(&self, folder: &Path, shards: &Shards) -> Result<u64> {
+        let (staging, mut overflows) = (Staging::create(folder)?, 0);
         for (number, (name, shard)) in shards.files.iter().enumerate() {
             let mut file = staging.file(name)?;
-            saved.overflows +=
-                self.for_shard(&shards, number).write(shard, Format::Safetensors, Some(&mut file))?.overflows;
+            overflows +=
+                self.for_shard(&shards.files, number).write(shard, Format::Safetensors, Some(&mut file))?.overflows;
             file.commit()?;
         }
-        let old = FileSource::open(&folder.join(INDEX_NAME))
-            .and_then(|file| Index::read(&Window::new(file), &Opening::default()));
-        staging.commit(&names, INDEX_NAME, |prefix| shards.index.to_json(prefix))?;
-        for stale in old.iter().filter(|old| old.is_ours()).flat_map(Index::shards) {
-            if stays_inside(stale) && stale.ends_with(".safetensors") && names.binary_search(&stale).is_err() {
-                let _harmless_if_it_stays = disk::remove_file(&folder.join(stale));
-            }
-        }
-        Ok(saved)
+        let names: Vec<_> = shards.files.iter().map(|(name, _)| name.as_str()).collect();
+        staging.commit(&names, INDEX_NAME, |prefix| shards.index.to_json(prefix)).map(|()| overflows)
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use indicatif::{BinaryBytes, HumanCount};
 use tensorkeep::{
-    __private::{Count, Escaped},
+    __private::{Count, Escaped, display_name},
     Checkpoint, Tensor,
 };
 
@@ -23,7 +23,7 @@ pub(super) fn write(out: &mut impl Write, path: &Path, checkpoint: &Checkpoint, 
     let format = checkpoint.format().map(|format| format.to_string());
     let convention = checkpoint.convention().map(|convention| format!("{convention} names and layouts"));
     let about: Vec<_> = format.into_iter().chain(convention).collect();
-    writeln!(out, "{HEADING}{}{HEADING:#}: {}\n", Escaped(path.display()), about.join(", "))?;
+    writeln!(out, "{HEADING}{}{HEADING:#}: {}\n", Escaped(display_name(path)), about.join(", "))?;
     tree::write(out, rows)?;
 
     let ties = checkpoint.ties();

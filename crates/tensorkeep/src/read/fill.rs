@@ -19,7 +19,7 @@ const TASK: usize = 2 << 20;
 /// A transposing block takes this many input rows if it can, so that it writes whole cache lines.
 const TRANSPOSED_ROWS: usize = 64;
 /// Reading across a gap of up to a page is cheaper than another system call.
-const BRIDGED_GAP: u64 = 4096;
+pub(super) const BRIDGED_GAP: u64 = 4096;
 
 /// A request for a tensor's bytes, in row-major order from byte `start`.
 pub(super) struct Job<'a> {
@@ -40,6 +40,9 @@ pub(super) fn run(jobs: &mut [Job<'_>]) -> Result<Tally> {
     for Job { tensor, start, output } in jobs {
         let done = worker.fill_range(tensor.unpacked(), &tensor.name, *start, output);
         done.map_err(|error| error.at_tensor(&tensor.name))?;
+        if tensor.is_share {
+            worker.tally.forget(&tensor.name);
+        }
     }
     Ok(worker.tally)
 }

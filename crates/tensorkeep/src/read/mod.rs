@@ -1,5 +1,6 @@
 //! The reader: turns tensors' descriptions into bytes, in blocks that fit the cache, on every core.
 
+mod announce;
 mod compare;
 mod fill;
 mod owned;

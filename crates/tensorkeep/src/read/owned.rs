@@ -5,6 +5,7 @@ use alloc::{sync::Arc, vec::Vec};
 use hashbrown::HashMap;
 
 use super::{
+    announce::announce,
     fill::{self, Job},
     tally::{Coverage, Tally},
 };
@@ -56,6 +57,7 @@ pub(crate) fn read_many(
         } else if let Some(data) = without_copy(tensor, ownership, &mut tally)? {
             Slot::Ready(data)
         } else {
+            announce(tensor);
             let buffer = Buffer::zeroed(tensor.dtype, tensor.byte_len() as usize);
             Slot::Filling(buffer.map_err(|error| error.at_tensor(&tensor.name))?)
         };

@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::mem;
 
 use super::{
+    announce::announce,
     fill::{self, Job},
     tally::{Coverage, Tally},
 };
@@ -36,6 +37,7 @@ pub(crate) fn stream<E: From<Error>>(
     mut consume: impl FnMut(Chunk<'_>) -> Result<(), E>,
 ) -> Result<u64, E> {
     tensors.iter().try_for_each(|tensor| tensor.check_readable())?;
+    tensors.iter().for_each(|tensor| announce(tensor));
     let mut tally = Tally::default();
     let (mut ready, mut next) = (Batch::default(), Batch::default());
     let mut position = (0, 0);

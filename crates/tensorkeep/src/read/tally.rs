@@ -57,6 +57,11 @@ impl Tally {
         self.push(Segment { storage: storage.clone(), tensor: tensor.clone(), start: offset, end, crc })
     }
 
+    /// Gives up on checking the storages that `tensor` has read only in part.
+    pub(super) fn forget(&mut self, tensor: &str) {
+        while self.segments.pop_if(|segment| *segment.tensor == *tensor).is_some() {}
+    }
+
     /// Adds what was read next.
     pub(super) fn merge(&mut self, next: Self) -> Result<()> {
         self.overflows += next.overflows;
@@ -109,6 +114,7 @@ impl Segment {
 
     fn read_up_to(&mut self, end: u64) -> Result<()> {
         let Content::Stored { window, .. } = &self.storage.content else { return Ok(()) };
+        window.will_read(self.end, end.saturating_sub(self.end));
         let mut block = buffer::zeroed(end.saturating_sub(self.end).min(GAP_READ) as usize)?;
         while self.end < end {
             let block = &mut block[..(end - self.end).min(GAP_READ) as usize];

@@ -138,6 +138,17 @@ impl Items {
                 let slice = |tensor: &Tensor| tensor.slice(axis, start..end.map_or_else(|| tensor.axis_len(axis), Ok)?);
                 self.rearrange(matching, |tensor| Some(slice(tensor)))
             }
+            Rule::Rank { rank, of, .. } if rank >= of => {
+                Err(invalid!("ranks count from 0, so there is no rank {rank} of {of}"))
+            }
+            &Rule::Rank { ref matching, axis, rank, of } => {
+                let share = |tensor: &Tensor| {
+                    let len = tensor.axis_len(axis)?;
+                    let edge = |rank: usize| len.div_ceil(of).saturating_mul(rank).min(len);
+                    Ok(Tensor { is_share: of > 1, ..tensor.slice(axis, edge(rank)..edge(rank + 1))? })
+                };
+                self.rearrange(matching, |tensor| Some(share(tensor)))
+            }
             Rule::Split { from, axis, to, sizes } => self.split(from, *axis, to, sizes.as_deref()),
             Rule::Join { from, axis, to } => self.join(from, *axis, to),
             Rule::Convention { matching, is } => {

@@ -120,6 +120,14 @@ impl Rules {
         self.with(Rule::Slice { matching: pattern.into(), axis, start, end })
     }
 
+    /// Keeps share number `rank`, from 0, when one axis of the tensors that match is divided between `of` machines.
+    ///
+    /// The shares are those of `torch.chunk`, so the last may be short or empty. Only the share's bytes are read,
+    /// which leaves a checksum over the whole tensor unchecked.
+    pub fn rank(self, pattern: impl Into<Pattern>, axis: usize, rank: usize, of: usize) -> Self {
+        self.with(Rule::Rank { matching: pattern.into(), axis, rank, of })
+    }
+
     /// Cuts each tensor that the regex `from` matches into equal parts, each [renamed](Self::rename) by one of `to`.
     pub fn split(self, from: impl Into<String>, axis: usize, to: impl IntoIterator<Item: Into<String>>) -> Self {
         self.with(Rule::Split { from: from.into(), axis, to: to.into_iter().map(Into::into).collect(), sizes: None })

@@ -42,6 +42,12 @@ pub(super) enum Rule {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         end: Option<usize>,
     },
+    Rank {
+        matching: Pattern,
+        axis: usize,
+        rank: usize,
+        of: usize,
+    },
     Split {
         from: String,
         axis: usize,
@@ -83,6 +89,7 @@ impl fmt::Display for Rule {
             Self::Slice { matching, axis, start, end: Some(end) } => {
                 write!(f, "slice({matching}, {axis}, {start}..{end})")
             }
+            Self::Rank { matching, axis, rank, of } => write!(f, "rank({matching}, {axis}, {rank}, {of})"),
             Self::Split { from, axis, to, sizes: None } => write!(f, "split({}, {axis}, {to:?})", Literal(from)),
             Self::Split { from, axis, to, sizes: Some(sizes) } => {
                 write!(f, "split_sized({}, {axis}, {:?})", Literal(from), to.iter().zip(sizes).collect::<Vec<_>>())

@@ -23,6 +23,12 @@ pub trait Source: Send + Sync + 'static {
         None
     }
 
+    /// Says that this range is about to be read, after those announced before it. A source whose reads are slow to
+    /// start can fetch it ahead, and returns `true` to hear of more.
+    fn will_read(&self, _offset: u64, _len: u64) -> bool {
+        false
+    }
+
     /// Whether reads are much cheaper in ascending order, as in a compressed stream.
     fn is_sequential(&self) -> bool {
         false

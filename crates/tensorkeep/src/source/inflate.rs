@@ -62,6 +62,12 @@ impl Source for Inflated {
         self.packed.name()
     }
 
+    /// The packed stream has no offsets of its own, so all of it is wanted.
+    fn will_read(&self, _: u64, _: u64) -> bool {
+        self.packed.will_read(0, self.packed.len());
+        false
+    }
+
     fn is_sequential(&self) -> bool {
         true
     }

@@ -37,6 +37,11 @@ impl Window {
         self.source.is_sequential()
     }
 
+    pub(crate) fn will_read(&self, offset: u64, len: u64) -> bool {
+        let offset = offset.min(self.len);
+        self.source.will_read(self.start + offset, len.min(self.len - offset))
+    }
+
     /// Checks that the first `len` bytes exist, and otherwise says how many are missing.
     pub(crate) fn require(&self, len: u64) -> Result<()> {
         match len.checked_sub(self.len) {

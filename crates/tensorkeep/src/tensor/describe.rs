@@ -24,6 +24,8 @@ pub struct Tensor {
     pub(crate) shape: Box<[usize]>,
     pub(crate) id: Option<ParamId>,
     pub(crate) mark: Mark,
+    /// Whether it is one machine's share, so that the rest of its storage must not be read for the checksum's sake.
+    pub(crate) is_share: bool,
     pub(crate) body: Body,
 }
 
@@ -103,6 +105,8 @@ pub(crate) enum Content {
 pub(crate) trait Deferred: Send + Sync {
     fn byte_len(&self) -> u64;
     fn tensor(&self) -> Result<&Tensor>;
+    /// Says that all of it is about to be read, without opening it.
+    fn announce(&self);
 }
 
 /// How a quantized or sparse tensor is stored. Reading the tensor itself gives its dense, dequantized values.
@@ -230,7 +234,7 @@ impl Tensor {
 
     /// The shape must have passed [`shape::byte_len`].
     pub(crate) fn new(dtype: DType, shape: Box<[usize]>, body: Body) -> Self {
-        Self { name: Arc::default(), dtype, shape, id: None, mark: Mark::None, body }
+        Self { name: Arc::default(), dtype, shape, id: None, mark: Mark::None, is_share: false, body }
     }
 
     /// A tensor with a type and a shape but no values, to stand in a target for [`Checkpoint::fit`](crate::Checkpoint::fit).

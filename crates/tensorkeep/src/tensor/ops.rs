@@ -126,7 +126,7 @@ impl Tensor {
             corner[axis] = corner[axis].saturating_add(len);
         }
         shape[axis] = corner[axis];
-        Self::tiled(first.dtype, shape, tiles)
+        Ok(Self { is_share: parts.iter().any(|part| part.is_share), ..Self::tiled(first.dtype, shape, tiles)? })
     }
 
     /// The tiles must be of this type, and cover the shape exactly.

@@ -4,7 +4,6 @@ use std::{
     any::Any,
     fmt,
     path::Path,
-    sync::Arc,
     thread::{self, JoinHandle},
 };
 
@@ -16,7 +15,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     formats::folder::steps::Listed,
-    write::{LocalStore, Store},
+    place,
 };
 
 /// Saves a run's steps in a folder, and finds the one to resume from.
@@ -52,11 +51,11 @@ pub struct Checkpointer {
 impl Checkpointer {
     /// Opens or makes a training folder, and clears what a killed save left. Fails if another checkpointer has it.
     ///
-    /// It keeps every step until told otherwise.
+    /// With the feature `remote`, the folder may be in a bucket. It keeps every step until told otherwise.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        let name = folder.as_ref().display().to_string();
+        let name = place::display_name(folder.as_ref());
         let open = || {
-            let store: Arc<dyn Store> = Arc::new(LocalStore(std::path::absolute(folder)?));
+            let store = place::store(folder.as_ref())?;
             Ok((store.lock()?, Shelf { store, keep_last: usize::MAX, best: None }))
         };
         let (_lock, shelf) = open().map_err(|error: Error| error.in_file(Some(&name)))?;

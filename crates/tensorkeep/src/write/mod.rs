@@ -17,6 +17,8 @@ pub(crate) use output::{Edge, Output, Sink, check_dtypes};
 pub use output::{Omission, Progress, Saved};
 #[cfg(feature = "std")]
 pub(crate) use staging::Staging;
+#[cfg(feature = "remote")]
+pub(crate) use store::{LOCK_NAME, NewFile};
 #[cfg(feature = "std")]
 pub(crate) use store::{LocalStore, Store};
 pub(crate) use ties::dedupe;

@@ -19,6 +19,7 @@ fn every_rule() -> Rules {
         .permute("*.conv.weight", [0, 2, 3, 1])
         .reshape(Pattern::exact("model.cls"), [1, -1])
         .slice("*.positions", 0, 2..514)
+        .rank("*.embed.weight", 0, 1, 4)
         .split_sized(r"qkv\.(weight|bias)$", 0, [("q.$1", 8), ("k.$1", 2), ("v.$1", 2)])
         .join([r"gate\.weight$", r"up\.weight$"], 0, "gate_up.weight")
         .convention("*.c_attn.weight", Convention::Burn)

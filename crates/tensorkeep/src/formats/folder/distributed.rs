@@ -211,6 +211,10 @@ impl Deferred for Chunk {
         self.shape.iter().product::<usize>() as u64 * self.dtype.width() as u64
     }
 
+    fn announce(&self) {
+        self.file.will_read(0, self.file.len());
+    }
+
     fn tensor(&self) -> Result<&Tensor> {
         self.opened.get_or_try_init(|| match open_chunk(&self.file, &self.opening)?.tensors() {
             [tensor] if tensor.dtype == self.dtype && tensor.shape == self.shape => Ok(tensor.clone().into()),

@@ -110,6 +110,21 @@ pub(crate) struct Shards {
     pub(crate) index: Index,
 }
 
+impl Shards {
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.files.binary_search_by_key(&name, |(name, _)| name).is_ok()
+    }
+
+    pub(crate) fn use_other_names(&mut self) {
+        let names = self
+            .files
+            .iter_mut()
+            .map(|(name, _)| name)
+            .chain(self.index.weight_map.0.iter_mut().map(|(_, shard)| shard));
+        names.for_each(|name| *name = name.replace("model-", "model-b-"));
+    }
+}
+
 /// Fills each shard in order up to `max_bytes` of tensors. A larger tensor gets a shard to itself.
 pub(crate) fn divide(checkpoint: &Checkpoint, max_bytes: u64, omitted: &mut Vec<Omission>) -> Result<Shards> {
     let mut shards: Vec<Checkpoint> = Vec::new();

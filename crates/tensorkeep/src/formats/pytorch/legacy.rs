@@ -60,6 +60,10 @@ fn table(file: &Window, mut position: u64, main: &Pickle, keys: &Pickle, opening
         listed.map(|&key| declared.get(keys.text(key)?)).collect::<Option<_>>().ok_or_else(bad_keys)?;
     let byte_len = |storage: &StorageId<'_>, count: u64| count.saturating_mul(storage.dtype.width() as u64);
 
+    listed.iter().fold(position, |position, storage| {
+        file.will_read(position, 8);
+        position.saturating_add(byte_len(storage, storage.count as u64)).saturating_add(8)
+    });
     let mut table = Table::default();
     for (index, storage) in listed.iter().enumerate() {
         if opening.lenient {

@@ -97,6 +97,17 @@ impl Source for Packed {
         self.extent.as_bytes()?.get(self.start().ok()? as usize..)?.get(..self.len as usize)
     }
 
+    /// Until the local header is read, the data could start anywhere in the room that the member has to spare.
+    fn will_read(&self, offset: u64, len: u64) -> bool {
+        let spare = self.extent.len() - self.len;
+        match self.start.get() {
+            Some(start) => self.extent.will_read(start + offset, len),
+            None => {
+                self.extent.will_read(0, LOCAL_HEADER_LEN) && (len == 0 || self.extent.will_read(offset, len + spare))
+            }
+        }
+    }
+
     fn is_sequential(&self) -> bool {
         self.extent.is_sequential()
     }
