@@ -2,10 +2,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from interop_checks import gpt2, memory, resharding, writers, zip64
+from interop_checks import burn, gpt2, memory, resharding, writers, zip64
 from interop_checks.command import Command
 
-CHECKS = {
+CHECKS = {"burn": burn.run, 
     "writers": writers.run,
     "resharding": resharding.run,
     "memory": memory.run,

@@ -19,6 +19,7 @@ mod dtypes;
 mod load;
 mod params;
 mod save;
+mod statistics;
 
 use std::path::Path;
 

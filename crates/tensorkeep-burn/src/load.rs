@@ -15,6 +15,7 @@ use tensorkeep::{
 use crate::{
     describe, dtypes,
     params::{self, EachParam, Kind, Segment},
+    statistics,
 };
 
 /// Values read at a time. A GPU takes each batch before the next is read, which bounds the host's memory.
@@ -31,22 +32,11 @@ pub(crate) fn load<M: Module>(module: &mut M, record: &ModuleRecord) -> Result<R
         |tensor: &mut Option<tensorkeep::Tensor>| tensor.take_if(|tensor| is_native && tensor.encoding().is_some());
     let quantized = plan.tensors.iter_mut().map(take_quantized).collect();
     let transposed = plan.leave_transposed();
-    let stage = Stage {
-        plan,
-        quantized,
-        transposed,
-        batch: VecDeque::new(),
-        staged: Vec::new(),
-        failure: None,
-        any_lazy: false,
-    };
-    let Stage { plan, staged, failure, any_lazy, .. } = params::for_each(module, stage);
+    let stage = Stage { plan, quantized, transposed, batch: VecDeque::new(), staged: Vec::new(), failure: None };
+    let Stage { plan, staged, failure, .. } = params::for_each(module, stage);
     failure.map_or(Ok(()), Err)?;
 
-    // A batch norm's pending update would otherwise replace the loaded statistics. A lazy model can have none.
-    if !any_lazy {
-        drop(module.valid());
-    }
+    statistics::catch_up(module);
     *module = module.clone().map(&mut Commit(staged.into_iter()));
     Ok(plan.report)
 }
@@ -62,7 +52,6 @@ struct Stage {
     batch: VecDeque<Option<TensorData>>,
     staged: Vec<Staged>,
     failure: Option<RecordError>,
-    any_lazy: bool,
 }
 
 impl Stage {
@@ -129,7 +118,6 @@ impl EachParam for Stage {
         Tensor<D, K>: Parameter,
         Param<Tensor<D, K>>: Module,
     {
-        self.any_lazy |= !param.is_initialized();
         if self.failure.is_none() {
             match self.replacement(param) {
                 Ok(replacement) => self.staged.push(replacement.map(|param| Box::new(param) as Box<dyn Any>)),

@@ -12,11 +12,11 @@ use tensorkeep::{
 use crate::{
     describe, dtypes,
     params::{self, EachParam, Kind, Segment, dotted},
+    statistics,
 };
 
 pub(crate) fn checkpoint(module: &impl Module, convention: Convention) -> Result<Checkpoint, RecordError> {
-    // During training, a batch norm's statistics lag one update behind until this catches them up.
-    drop(module.valid());
+    statistics::catch_up(module);
     let recorder = params::for_each(module, Snapshot(Ok(Recorder::default()))).0?;
     let mut checkpoint = recorder.finish().checkpoint()?.clone();
     checkpoint.set_convention(Convention::Burn);

@@ -1,0 +1,72 @@
+//! Which way round a linear weight is stored: taken from evidence, and never guessed.
+
+use burn::nn::{LinearConfig, LinearLayout, transformer::*};
+use tensorkeep::{Checkpoint, Convention, Format, ModuleRecord, Rules};
+use tensorkeep_burn::Weights;
+
+use crate::support::*;
+
+#[test]
+fn a_square_weight_of_unknown_origin_is_refused_with_the_rule_to_add() {
+    let (mut model, checkpoint) = (square(&cpu()), anonymous(&weights("square")));
+    for infer in [false, true] {
+        let report = refusal(model.load_weights_from(ModuleRecord::from(&checkpoint).infer_rules(infer)));
+        assert_eq!(report.unsettled, ["weight"]);
+        assert!(report.to_string().contains(".convention("), "{report}");
+    }
+    model.load_weights_from(checkpoint.apply(&Rules::new().convention("*", Convention::PyTorch)).unwrap()).unwrap();
+    assert_output("square", model.forward(input()));
+}
+
+#[test]
+fn oblong_weights_settle_a_square_one_either_way() {
+    let mut first = Mlp::new(&cpu());
+    first.load_weights_from(anonymous(&weights("mlp"))).unwrap();
+    assert_output("mlp", first.forward(input()));
+
+    let mut second = Mlp::new(&cpu());
+    second.load_weights_from(anonymous(&first.to_checkpoint(Convention::Burn).unwrap())).unwrap();
+    assert_output("mlp", second.forward(input()));
+}
+
+#[test]
+fn names_and_shapes_settle_an_encoder_either_way() {
+    let new = || TransformerEncoderConfig::new(WIDTH, 8, 2, 2).with_norm_first(true).init(&cpu());
+    let (mut first, mut second) = (new(), new());
+    first.load_weights_from(anonymous(&weights("encoder_norm_first"))).unwrap();
+    second.load_weights_from(anonymous(&first.to_checkpoint(Convention::Burn).unwrap())).unwrap();
+    assert_output("encoder_norm_first", second.forward(TransformerEncoderInput::new(input())));
+}
+
+/// `up` and `mix` are GPT-2's `Conv1D`, and `down` is an `nn.Linear`.
+#[test]
+fn mixed_evidence_is_refused_until_rules_cover_the_square_weight() {
+    for checkpoint in [weights("conv1d_mlp"), anonymous(&weights("conv1d_mlp"))] {
+        let mut model = Mlp::new(&cpu());
+        let marked = |pattern| checkpoint.apply(&Rules::new().convention(pattern, Convention::Burn)).unwrap();
+        for unsettled in [checkpoint.clone(), marked("up.*")] {
+            let report = refusal(model.load_weights_from(ModuleRecord::from(unsettled).infer_rules(true)));
+            assert!(report.unsettled.contains(&"mix.weight".into()), "{report}");
+            assert!(report.to_string().contains("Conv1D"), "{report}");
+        }
+        model.load_weights_from(marked("{up,mix}.*")).unwrap();
+        assert_output("conv1d_mlp", model.forward(input()));
+    }
+}
+
+#[test]
+fn a_square_weight_survives_every_format_in_either_convention_and_layout() {
+    for layout in [LinearLayout::Row, LinearLayout::Col] {
+        let new = || LinearConfig::new(WIDTH, WIDTH).with_layout(layout).init(&cpu());
+        let mut model = new();
+        model.load_weights_from(weights("square")).unwrap();
+        for convention in [Convention::Burn, Convention::PyTorch] {
+            for format in [Format::Burnpack, Format::Safetensors, Format::PyTorchZip] {
+                let bytes = model.to_checkpoint(convention).unwrap().to_bytes(format).unwrap();
+                let mut loaded = new();
+                loaded.load_weights_from(Checkpoint::from_bytes(bytes).unwrap()).unwrap();
+                assert!(state(&loaded) == state(&model), "{layout:?}, {convention:?}, {format:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Real Burn modules, against PyTorch's weights and outputs and against Burn's own records.
+
+mod layers;
+mod layouts;
+mod loading;
+mod saving;
+mod support;

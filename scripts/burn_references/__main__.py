@@ -1,0 +1,14 @@
+"""Writes what tensorkeep-burn's tests and examples compare themselves with: PyTorch's weights and outputs."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from burn_references import hub, layers
+
+ROOT = Path(__file__).parents[2] / "crates/tensorkeep-burn"
+
+with torch.no_grad():
+    save_file(layers.tensors(), ROOT / "tests/fixtures/layers.safetensors", {"format": "pt"})
+    save_file({"resnet18": hub.resnet18(), "minilm": hub.minilm()}, ROOT / "examples/support/outputs.safetensors")

@@ -1,0 +1,40 @@
+"""A model that Burn made and exported loads into its PyTorch twin with `strict=True`, and gives the same output."""
+
+import subprocess
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from interop_checks.command import Command
+
+STEPS, WIDTH = 4, 6
+
+
+class Twin(nn.Module):
+    """The model of crates/tensorkeep-burn/examples/export.rs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(STEPS, STEPS, 1)
+        self.norm = nn.BatchNorm1d(STEPS)
+        self.activation = nn.PReLU(STEPS)
+        self.lstm = nn.LSTM(WIDTH, WIDTH // 2, bidirectional=True, batch_first=True)
+        self.gru = nn.GRU(WIDTH, WIDTH, batch_first=True)
+        layer = nn.TransformerEncoderLayer(WIDTH, 2, 8, activation="gelu", batch_first=True, norm_first=True)
+        self.encoder = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+        self.head = nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.activation(self.norm(self.conv(x)))
+        return self.head(self.encoder(self.gru(self.lstm(x)[0])[0]))
+
+
+def run(command: Command, scratch: Path) -> None:
+    subprocess.run([command.binary.parents[1] / "debug/examples/export", scratch], check=True)
+    twin, sample = Twin().eval(), torch.load(scratch / "sample.pt", weights_only=True)
+    twin.load_state_dict(torch.load(scratch / "model.pt", weights_only=True), strict=True)
+    difference = (twin(sample["input"]) - sample["output"]).abs().max().item()
+    if not difference < 1e-4:
+        raise SystemExit(f"FAILED Burn's export: PyTorch's output differs by {difference:.1e}")
+    print(f"ok Burn's export: loads with strict=True, and the outputs differ by {difference:.1e}")
