@@ -5,7 +5,8 @@ from pathlib import Path
 from interop_checks import burn, gpt2, memory, resharding, writers, zip64
 from interop_checks.command import Command
 
-CHECKS = {"burn": burn.run, 
+CHECKS = {
+    "burn": burn.run,
     "writers": writers.run,
     "resharding": resharding.run,
     "memory": memory.run,

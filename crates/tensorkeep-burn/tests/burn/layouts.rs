@@ -1,6 +1,9 @@
 //! Which way round a linear weight is stored: taken from evidence, and never guessed.
 
-use burn::nn::{LinearConfig, LinearLayout, transformer::*};
+use burn::{
+    module::Module,
+    nn::{LinearConfig, LinearLayout, transformer::*},
+};
 use tensorkeep::{Checkpoint, Convention, Format, ModuleRecord, Rules};
 use tensorkeep_burn::Weights;
 
@@ -68,5 +71,33 @@ fn a_square_weight_survives_every_format_in_either_convention_and_layout() {
                 assert!(state(&loaded) == state(&model), "{layout:?}, {convention:?}, {format:?}");
             }
         }
+    }
+}
+
+fn with_layouts(layouts: [LinearLayout; 3]) -> Mlp {
+    let linear = |inputs, outputs, layout| LinearConfig::new(inputs, outputs).with_layout(layout).init(&cpu());
+    Mlp { up: linear(WIDTH, 8, layouts[0]), down: linear(8, WIDTH, layouts[1]), mix: linear(WIDTH, WIDTH, layouts[2]) }
+}
+
+#[test]
+fn a_model_that_mixes_layouts_loads_burns_record_of_it() {
+    use LinearLayout::{Col, Row};
+    for layouts in [[Col, Row, Col], [Col, Row, Row], [Row, Row, Col], [Col, Col, Col]] {
+        let mut model = with_layouts(layouts);
+        model.load_weights_from(weights("mlp")).unwrap();
+        let mut loaded = with_layouts(layouts);
+        let record = model.into_record().into_bytes().unwrap().to_vec();
+        loaded.load_weights_from(Checkpoint::from_bytes(record).unwrap()).unwrap();
+        assert_output("mlp", loaded.forward(input()));
+    }
+}
+
+#[test]
+fn a_record_of_other_layouts_leaves_a_square_weight_in_doubt() {
+    use LinearLayout::{Col, Row};
+    for (saved, wanted) in [(Row, Col), (Col, Row)] {
+        let record = with_layouts([saved; 3]).to_checkpoint(Convention::Burn).unwrap();
+        let report = refusal(with_layouts([wanted; 3]).load_weights_from(record));
+        assert!(report.unsettled.contains(&"mix.weight".into()), "{report}");
     }
 }

@@ -179,8 +179,9 @@ impl<'a> Finish<'a> {
                 .for_each(|(&source, &wanted)| goals[source] = self.wanted[wanted].name.into());
             renames::rename(Rules::new(), &mut names, &goals)
         });
-        // Sorted names, as in most safetensors files, have lost the order of the model.
-        let has_order = !self.sources.is_sorted_by_key(Tensor::name) && self.doubts.len() < 8;
+        // Most safetensors files are sorted by type and then by name, and have lost the order of the model.
+        let is_sorted = |tensors: &[Tensor]| tensors.is_sorted_by_key(Tensor::name);
+        let has_order = !self.sources.chunk_by(|a, b| a.dtype == b.dtype).all(is_sorted) && self.doubts.len() < 8;
         Doubt {
             wanted: wanted.collect(),
             candidates: candidates.collect(),

@@ -47,7 +47,7 @@ pub(super) fn wanted<'a>(checkpoint: &Checkpoint, slots: &'a [Slot]) -> Vec<Want
         let (name, part) = present.or_else(fused).or_else(plain).unwrap_or((&slot.path, None));
         let mut shape = slot.shape_in(Orientation::OutIn);
         shape.iter_mut().take(1).for_each(|len| *len *= part.map_or(1, |(_, count)| count));
-        let hint = slot.aliases.first().filter(|alias| alias.part.is_none()).map_or(name, |alias| &alias.name);
+        let hint = slot.aliases.first().map_or(name, |alias| &alias.name);
         seen.insert(name).then_some(Wanted { name, hint, shape, slot })
     };
     slots.iter().filter_map(describe).collect()
