@@ -20,6 +20,8 @@ mod load;
 mod params;
 mod save;
 mod statistics;
+#[cfg(feature = "training")]
+pub mod training;
 
 use std::path::Path;
 
