@@ -1,21 +1,48 @@
-//! Generates the input files: state dicts of f32 matrices, laid out as `torch.save` lays them out.
+//! The input files. Each is made or fetched once, and kept under target/.
 
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
-use std::path::PathBuf;
-use std::{env, iter};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, iter};
 
-use anyhow::{Context, Result};
-use rawzip::{Header, ZipArchiveWriter, extra_fields::ExtraFieldId};
+use anyhow::{Context, Result, ensure};
+use tensorkeep::{Checkpoint, DType, Tensor, TensorData};
 
+use crate::names;
+
+#[derive(Clone, Copy)]
 pub(crate) struct Input {
-    tensors: u32,
-    rows: u32,
-    columns: u32,
+    file: &'static str,
+    origin: Origin,
 }
 
-pub(crate) const LAYERS: Input = Input { tensors: 64, rows: 2048, columns: 2048 };
-pub(crate) const SINGLE: Input = Input { tensors: 1, rows: 16384, columns: 16384 };
+#[derive(Clone, Copy)]
+enum Origin {
+    /// Saved in the format of the file's extension.
+    Generated(fn() -> Result<Checkpoint>),
+    /// A path on the Hugging Face Hub.
+    Hub(&'static str),
+}
+
+const SQUARE: [usize; 2] = [2048, 2048];
+
+pub(crate) const LAYERS: Input = generated("layers.pt", || layers(64, SQUARE, DType::F32));
+pub(crate) const SAFETENSORS: Input = generated("layers.safetensors", || layers(64, SQUARE, DType::F32));
+pub(crate) const BF16: Input = generated("bf16.pt", || layers(64, SQUARE, DType::BF16));
+pub(crate) const F16: Input = generated("f16.pt", || layers(64, SQUARE, DType::F16));
+pub(crate) const FLOAT8: Input = generated("float8.pt", || layers(64, SQUARE, DType::F8E4M3));
+pub(crate) const ODD: Input = generated("odd.pt", || layers(64, [1531, 2741], DType::F32));
+pub(crate) const SINGLE: Input = generated("single.pt", || layers(1, [16384, 16384], DType::F32));
+pub(crate) const TEN_GIB: Input = generated("ten-gib.pt", || layers(640, SQUARE, DType::F32));
+pub(crate) const MANY: Input = generated("many.pt", || layers(50_000, [4, 4], DType::F32));
+pub(crate) const VERY_MANY: Input = generated("very-many.pt", || layers(500_000, [4, 4], DType::F32));
+pub(crate) const RENAMED: Input = generated("renamed.pt", || names::source(&names::renamed()));
+pub(crate) const IRREGULAR: Input = generated("irregular.pt", || names::source(&names::irregular()));
+pub(crate) const GPT2: Input =
+    Input { file: "gpt2.safetensors", origin: Origin::Hub("openai-community/gpt2/resolve/main/model.safetensors") };
+
+const fn generated(file: &'static str, contents: fn() -> Result<Checkpoint>) -> Input {
+    Input { file, origin: Origin::Generated(contents) }
+}
 
 /// The folder of this executable lies under target/, wherever Cargo was told to put that.
 pub(crate) fn folder() -> Result<PathBuf> {
@@ -24,72 +51,39 @@ pub(crate) fn folder() -> Result<PathBuf> {
 
 impl Input {
     pub(crate) fn path(&self) -> Result<PathBuf> {
-        Ok(folder()?.join(format!("{}x{}x{}.pt", self.tensors, self.rows, self.columns)))
+        Ok(folder()?.join(self.file))
     }
 
-    pub(crate) fn data_len(&self) -> u64 {
-        u64::from(self.tensors) * u64::from(self.rows * self.columns) * size_of::<f32>() as u64
-    }
-
-    pub(crate) fn generate_if_missing(&self) -> Result<()> {
+    pub(crate) fn make_if_missing(&self) -> Result<()> {
         let path = self.path()?;
-        if path.exists() {
-            return Ok(());
+        if !path.exists() {
+            eprintln!("making {}", path.display());
+            match self.origin {
+                Origin::Generated(contents) => drop(contents()?.save(path)?),
+                Origin::Hub(hub_path) => download(hub_path, &path)?,
+            }
         }
-        eprintln!("generating {}", path.display());
-        let unfinished = path.with_extension("part");
-        let mut zip = ZipArchiveWriter::new(BufWriter::with_capacity(1 << 20, File::create(&unfinished)?));
-        add_entry(&mut zip, "data.pkl", [self.pickle()])?;
-        add_entry(&mut zip, "byteorder", [b"little".to_vec()])?;
-        let mut noise = noise();
-        for key in 0..self.tensors {
-            let row = |_| noise.by_ref().take(self.columns as usize).flat_map(f32::to_le_bytes).collect();
-            add_entry(&mut zip, &format!("data/{key}"), (0..self.rows).map(row))?;
-        }
-        add_entry(&mut zip, "version", [b"3\n".to_vec()])?;
-        zip.finish()?.into_inner()?.sync_all()?;
-        Ok(fs::rename(unfinished, path)?)
-    }
-
-    /// `{name: _rebuild_tensor_v2(storage, offset, shape, strides, requires_grad, hooks)}` in protocol 2.
-    fn pickle(&self) -> Vec<u8> {
-        let int = |value: u32| [b"J".as_slice(), &value.to_le_bytes()].concat();
-        let text = |value: &str| [b"X".as_slice(), &(value.len() as u32).to_le_bytes(), value.as_bytes()].concat();
-        let global = |module: &str, name: &str| format!("c{module}\n{name}\n").into_bytes();
-        let tuple = |items: &[Vec<u8>]| [b"(".as_slice(), &items.concat(), b"t"].concat();
-        let call = |function: Vec<u8>, args: &[Vec<u8>]| [function, tuple(args), b"R".to_vec()].concat();
-        let persistent_id = |items: &[Vec<u8>]| [tuple(items), b"Q".to_vec()].concat();
-        let boolean_false = || b"\x89".to_vec();
-
-        let entries = (0..self.tensors).flat_map(|key| {
-            let (class, len) = (global("torch", "FloatStorage"), int(self.rows * self.columns));
-            let storage = persistent_id(&[text("storage"), class, text(&key.to_string()), text("cpu"), len]);
-            let (shape, strides) = (tuple(&[int(self.rows), int(self.columns)]), tuple(&[int(self.columns), int(1)]));
-            let hooks = call(global("collections", "OrderedDict"), &[]);
-            let args = [storage, int(0), shape, strides, boolean_false(), hooks];
-            [text(&format!("layers.{key}.weight")), call(global("torch._utils", "_rebuild_tensor_v2"), &args)].concat()
-        });
-        b"\x80\x02}(".iter().copied().chain(entries).chain(*b"u.").collect()
+        Ok(())
     }
 }
 
-/// Adds a stored entry whose data begins at a multiple of 64, through PyTorch's own padding field.
-fn add_entry(
-    zip: &mut ZipArchiveWriter<impl Write>,
-    name: &str,
-    pieces: impl IntoIterator<Item = Vec<u8>>,
-) -> Result<()> {
-    const HEADER_AND_FIELD_TAG: usize = 30 + 4;
-    let path = format!("archive/{name}");
-    let start = zip.stream_offset() as usize + HEADER_AND_FIELD_TAG + path.len();
-    let padding = vec![b'Z'; start.next_multiple_of(64) - start];
-    let field = ExtraFieldId::new(u16::from_le_bytes(*b"FB"));
-    let (mut entry, config) = zip.new_file(path.as_str()).extra_field(field, &padding, Header::LOCAL)?.start()?;
-    let mut writer = config.wrap(&mut entry);
-    pieces.into_iter().try_for_each(|piece| writer.write_all(&piece))?;
-    let (_, descriptor) = writer.finish()?;
-    entry.finish(descriptor)?;
-    Ok(())
+fn download(hub_path: &str, path: &Path) -> Result<()> {
+    let hub = env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
+    let (url, unfinished) = (format!("{}/{hub_path}", hub.trim_end_matches('/')), path.with_extension("part"));
+    let status = Command::new("curl").args(["-fsSL", "--url", &url, "-o"]).arg(&unfinished).status();
+    ensure!(status.context("downloading needs curl")?.success(), "curl could not fetch {url}");
+    Ok(fs::rename(unfinished, path)?)
+}
+
+/// The state dict of a list of linear layers. All have the same values, but each is stored on its own.
+fn layers(count: usize, shape: [usize; 2], dtype: DType) -> Result<Checkpoint> {
+    let values = noise().take(shape.iter().product()).collect();
+    let matrix = Tensor::from(TensorData::from_vec(values, shape)?).cast(dtype)?.read()?;
+    let mut checkpoint = Checkpoint::new();
+    for layer in 0..count {
+        checkpoint.insert(&format!("layers.{layer}.weight"), Tensor::from(matrix.clone()))?;
+    }
+    Ok(checkpoint)
 }
 
 /// Repeatable values in [-1, 1], from a linear congruential generator, so that no layer below can compress them.

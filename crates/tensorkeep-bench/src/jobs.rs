@@ -1,49 +1,132 @@
 //! The table of jobs: what is measured, against whom, and what must hold.
 
-use crate::contenders::{self, Contender};
+use Target::{PeakUnder, SecondsUnder, TimesAsFast, TimesTheLimit};
+
+use crate::contenders::{Contender, burn, candle, fit, ours, plain, pytorch_reader};
 use crate::input::{self, Input};
 
+#[derive(Clone, Copy)]
 pub(crate) struct Job {
     pub(crate) name: &'static str,
     pub(crate) title: &'static str,
-    pub(crate) input: Input,
-    pub(crate) ours: Contender,
+    input: Input,
+    ours: Contender,
     /// Other libraries, called as their documentation shows.
     pub(crate) peers: &'static [Contender],
-    /// Moves as many bytes without understanding them.
-    pub(crate) limit: Contender,
+    /// The yardstick, which usually moves as many bytes without understanding them.
+    limit: Option<Contender>,
     pub(crate) targets: &'static [Target],
+    /// Whether the input is dropped from the page cache before each run.
+    pub(crate) is_cold: bool,
+    pub(crate) threads: Option<usize>,
 }
 
 pub(crate) enum Target {
     /// At least this many times as fast as the fastest peer.
     TimesAsFast(f64),
+    /// At most this many times as slow as the limit.
+    TimesTheLimit(f64),
+    SecondsUnder(f64),
     /// Peak resident memory under this many MiB, in every run.
     PeakUnder(f64),
 }
 
+/// Jobs whose names begin with this run only when they are asked for.
+pub(crate) const EXTRA: &str = "extra-";
+
+const NEAR_THE_LIMIT: &[Target] = &[TimesTheLimit(1.35)];
+const LIKE_A_COPY: &[Target] = &[TimesTheLimit(1.0), PeakUnder(32.0)];
+const PT_READERS: &[Contender] = &[pytorch_reader::READ, candle::READ_PT];
+
 pub(crate) const JOBS: &[Job] = &[
+    read("read-pt", "read a 1 GiB .pt", input::LAYERS).beside(PT_READERS),
+    read("read-safetensors", "read 1 GiB of safetensors", input::SAFETENSORS).beside(&[candle::READ_SAFETENSORS]),
+    cast("cast-from-bf16", "read bf16 as 1 GiB of f32", input::BF16, ours::TO_F32),
+    cast("cast-from-f16", "read f16 as 1 GiB of f32", input::F16, ours::TO_F32),
+    cast("cast-from-float8", "read float8 as 1 GiB of f32", input::FLOAT8, ours::TO_F32),
+    cast("cast-to-bf16", "read 1 GiB of f32 as bf16", input::LAYERS, ours::TO_BF16),
+    cast("cast-to-f16", "read 1 GiB of f32 as f16", input::LAYERS, ours::TO_F16),
+    transpose("transpose-square", "read 1 GiB transposed, 2048 x 2048", input::LAYERS),
+    transpose("transpose-odd", "read 1 GiB transposed, 1531 x 2741", input::ODD),
+    job("burn", "a 1 GiB .pt into 64 Burn Linear layers", input::LAYERS, burn::OURS)
+        .beside(&[burn::STORE])
+        .against(plain::READ)
+        .must(&[TimesAsFast(22.0), PeakUnder(1024.0 * 1.1)]),
+    into_candle("candle-pt", "a 1 GiB .pt into candle", input::LAYERS).beside(&[candle::PT_BUILDER]),
+    into_candle("candle-safetensors", "1 GiB of safetensors into candle", input::SAFETENSORS)
+        .beside(&[candle::SAFETENSORS_BUILDER]),
+    job("open", "open a .pt of 50,000 tensors", input::MANY, ours::OPEN)
+        .beside(&[candle::OPEN])
+        .must(&[TimesAsFast(10.0), PeakUnder(64.0)]),
+    job("fit-renamed", "infer rules for 10,000 tensors in renamed layers", input::RENAMED, fit::RENAMED)
+        .must(&[SecondsUnder(1.0)]),
+    job("fit-irregular", "infer rules for 10,000 irregular names", input::IRREGULAR, fit::IRREGULAR)
+        .must(&[SecondsUnder(1.0)]),
+    convert("convert-safetensors", "a 1 GiB .pt to safetensors", input::LAYERS, ours::TO_SAFETENSORS),
+    convert("convert-bpk", "a 1 GiB .pt to burnpack", input::LAYERS, ours::TO_BURNPACK),
+    convert("convert-single", "a .pt of one 1 GiB tensor to safetensors", input::SINGLE, ours::TO_SAFETENSORS),
     Job {
-        name: "read",
-        title: "read everything from a 1 GiB .pt of 64 tensors",
-        input: input::LAYERS,
-        ours: contenders::READ_ALL,
-        peers: &[contenders::PYTORCH_READER, contenders::CANDLE],
-        limit: contenders::PLAIN_READ,
-        targets: &[Target::TimesAsFast(3.0)],
+        is_cold: true,
+        ..job("extra-cold", "read a 1 GiB .pt from the disk", input::LAYERS, ours::READ).against(plain::DD)
     },
-    conversion("convert-safetensors", "64 tensors, .pt to safetensors", input::LAYERS, contenders::TO_SAFETENSORS),
-    conversion("convert-bpk", "64 tensors, .pt to burnpack", input::LAYERS, contenders::TO_BURNPACK),
-    conversion("convert-one-safetensors", "one tensor, .pt to safetensors", input::SINGLE, contenders::TO_SAFETENSORS),
-    conversion("convert-one-bpk", "one tensor, .pt to burnpack", input::SINGLE, contenders::TO_BURNPACK),
+    Job {
+        threads: Some(1),
+        ..read("extra-one-thread", "read a 1 GiB .pt on one thread", input::LAYERS).beside(PT_READERS).must(&[])
+    },
+    read("extra-gpt2-read", "read GPT-2's safetensors", input::GPT2).beside(&[candle::READ_SAFETENSORS]).must(&[]),
+    into_candle("extra-gpt2-candle", "GPT-2 into candle", input::GPT2).beside(&[candle::SAFETENSORS_BUILDER]).must(&[]),
+    read("extra-10gib-read", "read a 10 GiB .pt", input::TEN_GIB),
+    convert("extra-10gib-convert", "a 10 GiB .pt to safetensors", input::TEN_GIB, ours::TO_SAFETENSORS),
+    // Linear growth, with room for an index that no longer fits the processor's caches.
+    job("extra-open", "open a .pt of 500,000 tensors", input::VERY_MANY, ours::OPEN)
+        .against(Contender { name: "tensorkeep, 50,000 tensors", ..ours::OPEN.on(input::MANY) })
+        .must(&[TimesTheLimit(15.0)]),
 ];
 
-const fn conversion(name: &'static str, title: &'static str, input: Input, ours: Contender) -> Job {
-    Job { name, title, input, ours, peers: &[], limit: contenders::PLAIN_COPY, targets: &[Target::PeakUnder(64.0)] }
+const fn job(name: &'static str, title: &'static str, input: Input, ours: Contender) -> Job {
+    Job { name, title, input, ours, peers: &[], limit: None, targets: &[], is_cold: false, threads: None }
+}
+
+const fn read(name: &'static str, title: &'static str, input: Input) -> Job {
+    job(name, title, input, ours::READ).against(plain::READ).must(NEAR_THE_LIMIT)
+}
+
+/// The limit counts the larger side of the cast.
+const fn cast(name: &'static str, title: &'static str, input: Input, ours: Contender) -> Job {
+    job(name, title, input, ours).against(plain::READ.on(input::LAYERS)).must(NEAR_THE_LIMIT)
+}
+
+const fn transpose(name: &'static str, title: &'static str, input: Input) -> Job {
+    job(name, title, input, ours::TRANSPOSE).against(plain::READ).must(&[TimesTheLimit(2.2)])
+}
+
+const fn into_candle(name: &'static str, title: &'static str, input: Input) -> Job {
+    job(name, title, input, candle::OUR_BUILDER).against(plain::READ).must(&[TimesAsFast(3.0)])
+}
+
+const fn convert(name: &'static str, title: &'static str, input: Input, ours: Contender) -> Job {
+    job(name, title, input, ours).against(plain::COPY).must(LIKE_A_COPY)
 }
 
 impl Job {
+    const fn beside(self, peers: &'static [Contender]) -> Self {
+        Self { peers, ..self }
+    }
+
+    const fn against(self, limit: Contender) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+
+    const fn must(self, targets: &'static [Target]) -> Self {
+        Self { targets, ..self }
+    }
+
+    /// Ours, the peers, and then the limit.
     pub(crate) fn contenders(&self) -> impl Iterator<Item = &Contender> {
-        [&self.ours].into_iter().chain(self.peers).chain([&self.limit])
+        [&self.ours].into_iter().chain(self.peers).chain(&self.limit)
+    }
+
+    pub(crate) fn input_of(&self, contender: &Contender) -> Input {
+        contender.input.unwrap_or(self.input)
     }
 }

@@ -1,19 +1,25 @@
 //! Measures tensorkeep beside its peers, and says whether each target holds.
 //!
-//! `cargo run --release -p tensorkeep-bench [-- JOB...]` runs the jobs whose names begin with a `JOB`, or all of
-//! them. The exit status is 1 if a target is missed. docs/performance.md has the method.
+//! `cargo run --release -p tensorkeep-bench [-- [--once] JOB...]` runs the jobs whose names begin with a `JOB`, or all
+//! but the extra ones. The exit status is 1 if a target is missed. docs/performance.md has the method.
 
+mod chart;
+mod clock;
 mod contenders;
 mod input;
 mod jobs;
 mod measure;
+mod names;
 mod report;
 
 use std::{env, fs, process::ExitCode};
 
 use anyhow::{Result, ensure};
 
-use jobs::{JOBS, Job};
+use jobs::{EXTRA, JOBS, Job};
+
+const ONCE_FLAG: &str = "--once";
+const DOCS_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/performance.svg");
 
 fn main() -> Result<ExitCode> {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -24,23 +30,33 @@ fn main() -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let jobs = select(&args)?;
+    let (once, prefixes): (Vec<_>, Vec<_>) = args.iter().map(String::as_str).partition(|&arg| arg == ONCE_FLAG);
+    let jobs = select(&prefixes)?;
     ensure!(!cfg!(debug_assertions), "a debug build measures nothing of use; add --release");
     fs::create_dir_all(input::folder()?)?;
-    let mut all_hold = true;
+    let (mut outcomes, mut all_hold) = (Vec::new(), true);
     for job in jobs {
-        job.input.generate_if_missing()?;
-        all_hold &= report::print(job, &measure::run(job)?);
+        let outcome = measure::run(job, !once.is_empty())?;
+        all_hold &= report::print(&outcome);
+        outcomes.push(outcome);
     }
+
+    // Only a whole run replaces the chart in the docs.
+    let chart_path = if args.is_empty() { DOCS_CHART.into() } else { input::folder()?.join("performance.svg") };
+    fs::write(&chart_path, chart::draw(&outcomes))?;
+    eprintln!("drew {}", chart_path.display());
     Ok(if all_hold { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn select(prefixes: &[String]) -> Result<Vec<&'static Job>> {
+fn select(prefixes: &[&str]) -> Result<Vec<&'static Job>> {
     let names: Vec<_> = JOBS.iter().map(|job| job.name).collect();
     for prefix in prefixes {
         let known = names.iter().any(|name| name.starts_with(prefix));
         ensure!(known, "no job begins with {prefix:?}; the jobs are {}", names.join(", "));
     }
-    let wanted = |job: &&Job| prefixes.is_empty() || prefixes.iter().any(|prefix| job.name.starts_with(prefix));
+    let wanted = |job: &&Job| match prefixes {
+        [] => !job.name.starts_with(EXTRA),
+        _ => prefixes.iter().any(|prefix| job.name.starts_with(prefix)),
+    };
     Ok(JOBS.iter().filter(wanted).collect())
 }

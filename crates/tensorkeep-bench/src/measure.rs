@@ -1,19 +1,16 @@
 //! Runs each contender in a fresh process, so that none inherits another's heap, threads or peak memory.
 
+use std::fs::File;
 use std::process::{Command, Stdio};
-use std::time::Instant;
-use std::{env, fs};
+use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::clock::Sample;
 use crate::contenders::Contender;
-use crate::input;
 use crate::jobs::{JOBS, Job};
 
 pub(crate) const CHILD_FLAG: &str = "--child";
-
-/// Odd, so that the median is a real run.
-const ROUNDS: usize = 5;
 
 pub(crate) struct Figures {
     pub(crate) name: &'static str,
@@ -23,62 +20,85 @@ pub(crate) struct Figures {
     pub(crate) peak_mib: f64,
 }
 
-struct Sample {
-    seconds: f64,
-    peak_mib: f64,
+pub(crate) struct Outcome {
+    pub(crate) job: &'static Job,
+    /// In the order of [`Job::contenders`].
+    pub(crate) figures: Vec<Figures>,
 }
 
-/// Returns figures in the order of [`Job::contenders`]. They take turns, so that a slow spell falls on all alike.
-pub(crate) fn run(job: &Job) -> Result<Vec<Figures>> {
-    // The first run of a turn is not counted. It fills the page cache, and it keeps a contender from paying for, or
-    // gaining from, the state in which the one before it left free memory.
-    let turn = |contender| spawn(job, contender).and_then(|_| spawn(job, contender));
-    let round = || job.contenders().map(turn).collect::<Result<Vec<_>>>();
-    let rounds = (0..ROUNDS).map(|_| round()).collect::<Result<Vec<_>>>()?;
+impl Outcome {
+    pub(crate) fn ours(&self) -> &Figures {
+        &self.figures[0]
+    }
 
-    let summarize = |(index, contender): (usize, &Contender)| {
-        let mut samples: Vec<_> = rounds.iter().map(|round| &round[index]).collect();
-        samples.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        Figures {
-            name: contender.name,
-            median: samples[ROUNDS / 2].seconds,
-            fastest: samples[0].seconds,
-            slowest: samples[ROUNDS - 1].seconds,
-            peak_mib: samples.iter().map(|sample| sample.peak_mib).fold(0.0, f64::max),
+    pub(crate) fn fastest_peer(&self) -> Option<&Figures> {
+        self.figures[1..].iter().take(self.job.peers.len()).min_by(|a, b| a.median.total_cmp(&b.median))
+    }
+
+    pub(crate) fn limit(&self) -> Option<&Figures> {
+        self.figures.get(1 + self.job.peers.len())
+    }
+}
+
+/// Contenders take turns, so that a slow spell falls on all alike. With `once`, each has a single run.
+pub(crate) fn run(job: &'static Job, once: bool) -> Result<Outcome> {
+    for input in job.contenders().map(|contender| job.input_of(contender)) {
+        input.make_if_missing()?;
+        io::copy(&mut File::open(input.path()?)?, &mut io::sink()).context("filling the page cache")?;
+    }
+
+    let rounds = if once { 1 } else { job.contenders().map(|contender| contender.rounds).fold(1, usize::max) };
+    let mut samples: Vec<Vec<Sample>> = job.contenders().map(|_| Vec::new()).collect();
+    for round in 0..rounds {
+        for (contender, samples) in job.contenders().zip(&mut samples).filter(|(each, _)| round < each.rounds) {
+            if contender.warms_up && !once {
+                spawn(job, contender)?;
+            }
+            samples.push(spawn(job, contender)?);
         }
-    };
-    Ok(job.contenders().enumerate().map(summarize).collect())
+    }
+    Ok(Outcome { job, figures: job.contenders().zip(samples).map(summarize).collect() })
+}
+
+fn summarize((contender, mut samples): (&Contender, Vec<Sample>)) -> Figures {
+    samples.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    Figures {
+        name: contender.name,
+        median: samples[samples.len() / 2].seconds,
+        fastest: samples[0].seconds,
+        slowest: samples[samples.len() - 1].seconds,
+        peak_mib: samples.iter().map(|sample| sample.peak_mib).fold(0.0, f64::max),
+    }
 }
 
 fn spawn(job: &Job, contender: &Contender) -> Result<Sample> {
-    let args = [CHILD_FLAG, job.name, contender.name];
-    let child = Command::new(env::current_exe()?).args(args).stderr(Stdio::inherit()).output()?;
+    if job.is_cold {
+        evict(&File::open(job.input_of(contender).path()?)?)?;
+    }
+    let child = Command::new(env::current_exe()?)
+        .args([CHILD_FLAG, job.name, contender.name])
+        .envs(job.threads.map(|count| ("RAYON_NUM_THREADS", count.to_string())))
+        .stderr(Stdio::inherit())
+        .output()?;
     ensure!(child.status.success(), "{} failed in the job {}: {}", contender.name, job.name, child.status);
     let line = String::from_utf8(child.stdout)?;
     let (seconds, peak_mib) = line.trim().split_once(' ').context("the child printed no figures")?;
     Ok(Sample { seconds: seconds.parse()?, peak_mib: peak_mib.parse()? })
 }
 
+/// Drops one file from the page cache, which needs no privilege.
+fn evict(file: &File) -> Result<()> {
+    file.sync_all()?;
+    #[cfg(target_os = "linux")]
+    rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?;
+    Ok(())
+}
+
 /// Runs one contender once, and prints its seconds and peak MiB.
 pub(crate) fn run_as_child(job: &str, contender: &str) -> Result<()> {
     let job = JOBS.iter().find(|each| each.name == job).context("unknown job")?;
     let contender = job.contenders().find(|each| each.name == contender).context("unknown contender")?;
-    let (input, scratch) = (job.input.path()?, input::folder()?.join("scratch"));
-    fs::create_dir_all(&scratch)?;
-
-    let start = Instant::now();
-    let output = (contender.run)(&input, &scratch)?;
-    let seconds = start.elapsed().as_secs_f64();
-
-    fs::remove_dir_all(scratch)?;
-    ensure!(output.len >= job.input.data_len(), "only {} of {} bytes came out", output.len, job.input.data_len());
-    println!("{seconds} {}", peak_mib()?);
+    let Sample { seconds, peak_mib } = (contender.run)(&job.input_of(contender).path()?)?;
+    println!("{seconds} {peak_mib}");
     Ok(())
-}
-
-/// `getrusage` would not do: its figure survives `exec`, and so is never below the parent's.
-fn peak_mib() -> Result<f64> {
-    let status = fs::read_to_string("/proc/self/status").context("measuring memory needs Linux")?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(kib.context("the kernel reports no peak memory")?.trim().parse::<f64>()? / 1024.0)
 }

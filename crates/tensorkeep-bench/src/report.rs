@@ -1,24 +1,22 @@
 //! Prints a job's figures and verdicts as Markdown.
 
-use crate::jobs::{Job, Target};
-use crate::measure::Figures;
+use crate::jobs::Target;
+use crate::measure::{Figures, Outcome};
 
 /// Returns whether every target holds.
-pub(crate) fn print(job: &Job, figures: &[Figures]) -> bool {
-    let [ours, peers @ .., limit] = figures else { unreachable!("every job has our contender and a limit") };
-
-    println!("### `{}`: {}\n", job.name, job.title);
+pub(crate) fn print(outcome: &Outcome) -> bool {
+    println!("### `{}`: {}\n", outcome.job.name, outcome.job.title);
     println!("| contender | median, s | range, s | times the limit | peak, MiB |");
     println!("| --- | ---: | ---: | ---: | ---: |");
-    for Figures { name, median, fastest, slowest, peak_mib } in figures {
-        let ratio = median / limit.median;
-        println!("| {name} | {median:.3} | {fastest:.3} to {slowest:.3} | {ratio:.2} | {peak_mib:.0} |");
+    for Figures { name, median, fastest, slowest, peak_mib } in &outcome.figures {
+        let ratio = outcome.limit().map(|limit| format!("{:.2}", median / limit.median)).unwrap_or_default();
+        println!("| {name} | {median:.3} | {fastest:.3} to {slowest:.3} | {ratio} | {peak_mib:.0} |");
     }
     println!();
 
     let mut all_hold = true;
-    for target in job.targets {
-        let (holds, finding) = judge(target, ours, peers);
+    for target in outcome.job.targets {
+        let (holds, finding) = judge(target, outcome);
         println!("- {}: {finding}", if holds { "Holds" } else { "MISSED" });
         all_hold &= holds;
     }
@@ -26,15 +24,21 @@ pub(crate) fn print(job: &Job, figures: &[Figures]) -> bool {
     all_hold
 }
 
-fn judge(target: &Target, ours: &Figures, peers: &[Figures]) -> (bool, String) {
+fn judge(target: &Target, outcome: &Outcome) -> (bool, String) {
+    let ours = outcome.ours();
     match *target {
         Target::TimesAsFast(least) => {
-            let peer = peers.iter().min_by(|a, b| a.median.total_cmp(&b.median)).expect("this target needs a peer");
+            let peer = outcome.fastest_peer().expect("this target needs a peer");
             let ratio = peer.median / ours.median;
             (ratio >= least, format!("{ratio:.2} times as fast as {} (target: at least {least}).", peer.name))
         }
+        Target::TimesTheLimit(most) => {
+            let ratio = ours.median / outcome.limit().expect("this target needs a limit").median;
+            (ratio <= most, format!("{ratio:.2} times the limit (target: at most {most})."))
+        }
+        Target::SecondsUnder(most) => (ours.median < most, format!("{:.3} s (target: under {most}).", ours.median)),
         Target::PeakUnder(most) => {
-            (ours.peak_mib < most, format!("peak of {:.0} MiB (target: under {most}).", ours.peak_mib))
+            (ours.peak_mib < most, format!("peak of {:.0} MiB (target: under {most:.0}).", ours.peak_mib))
         }
     }
 }

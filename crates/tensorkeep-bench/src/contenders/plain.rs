@@ -1,0 +1,49 @@
+//! The limits: moving bytes without understanding them.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+
+use memmap2::MmapMut;
+use rayon::prelude::*;
+
+use super::Contender;
+use crate::clock::timed;
+
+const CHUNK: usize = 4 << 20;
+
+/// Positional reads on every core into huge pages, with no parsing and no checksum.
+pub(crate) const READ: Contender = Contender::new("limit: plain read", |input| {
+    let (_, sample) = timed(|| {
+        let file = File::open(input)?;
+        let mut memory = MmapMut::map_anon(file.metadata()?.len().try_into()?)?;
+        #[cfg(target_os = "linux")]
+        memory.advise(memmap2::Advice::HugePage)?;
+        let chunks = memory.par_chunks_mut(CHUNK).enumerate();
+        chunks.try_for_each(|(index, chunk)| file.read_exact_at(chunk, (index * CHUNK) as u64))?;
+        Ok(memory)
+    })?;
+    Ok(sample)
+});
+
+/// What `dd bs=4M of=/dev/null` does.
+pub(crate) const DD: Contender = Contender::new("limit: sequential read", |input| {
+    let ((), sample) = timed(|| {
+        let (mut file, mut chunk) = (File::open(input)?, vec![0; CHUNK]);
+        while file.read(&mut chunk)? > 0 {}
+        Ok(())
+    })?;
+    Ok(sample)
+});
+
+/// What `cp` and then `sync` do, but in this process, so that its memory is measured like the others'.
+pub(crate) const COPY: Contender = Contender::new("limit: copy and sync", |input| {
+    let output = input.with_file_name("output");
+    let ((), sample) = timed(|| {
+        fs::copy(input, &output)?;
+        Ok(File::open(&output)?.sync_all()?)
+    })?;
+    fs::remove_file(output)?;
+    Ok(sample)
+})
+.slow();
