@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs, iter};
 
 use anyhow::{Context, Result, ensure};
-use tensorkeep::{Checkpoint, DType, Tensor, TensorData};
+use tensorkeep::{Checkpoint, Convention, DType, Tensor, TensorData};
 
 use crate::names;
 
@@ -80,6 +80,7 @@ fn layers(count: usize, shape: [usize; 2], dtype: DType) -> Result<Checkpoint> {
     let values = noise().take(shape.iter().product()).collect();
     let matrix = Tensor::from(TensorData::from_vec(values, shape)?).cast(dtype)?.read()?;
     let mut checkpoint = Checkpoint::new();
+    checkpoint.set_convention(Convention::PyTorch);
     for layer in 0..count {
         checkpoint.insert(&format!("layers.{layer}.weight"), Tensor::from(matrix.clone()))?;
     }
