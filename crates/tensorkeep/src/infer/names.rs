@@ -73,12 +73,24 @@ pub(super) fn words(name: &str) -> Vec<String> {
     words
 }
 
-/// How much two names have in common. A longer name is no worse for its other words.
+/// The words of two names for one thing, each once.
+pub(super) fn vocabulary(name: &str, alias: &str) -> Vec<String> {
+    let mut all = words(name);
+    all.extend(words(alias));
+    all.sort_unstable();
+    all.dedup();
+    all
+}
+
+/// How much two vocabularies have in common. A longer name is no worse for its other words.
 pub(super) fn likeness(a: &[String], b: &[String]) -> usize {
-    let score = |x: &String, y: &String| 2 * usize::from(x == y) + usize::from(x.starts_with(y) || y.starts_with(x));
+    // Most words differ in their first letter, which a loop finds far sooner than a call to `memcmp`.
+    let score = |x: &String, y: &String| {
+        let one_begins_other = x.bytes().zip(y.bytes()).all(|(x, y)| x == y);
+        if one_begins_other { 1 + 2 * usize::from(x.len() == y.len()) } else { 0 }
+    };
     let one_way = |from: &[String], to: &[String]| {
-        let distinct = from.iter().enumerate().filter(|(i, word)| !from[..*i].contains(word));
-        distinct.map(|(_, x)| to.iter().map(|y| score(x, y)).max().unwrap_or(0)).sum::<usize>()
+        from.iter().map(|x| to.iter().map(|y| score(x, y)).max().unwrap_or(0)).sum::<usize>()
     };
     one_way(a, b).min(one_way(b, a))
 }

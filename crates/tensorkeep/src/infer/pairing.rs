@@ -8,7 +8,7 @@ use alloc::{string::String, vec, vec::Vec};
 use hashbrown::HashMap;
 
 use super::{
-    names::{Indexes, likeness, role, split_leaf, template, words},
+    names::{Indexes, likeness, role, split_leaf, template, vocabulary},
     wanted::Wanted,
 };
 use crate::tensor::Tensor;
@@ -202,8 +202,7 @@ fn families<'a>(
         let (template, own) = template(name, indexes);
         let numbers = Some(self::template(hint, indexes).1).filter(|numbers| numbers.len() == own.len()).unwrap_or(own);
         let place = *place_of.entry((template.clone(), kind)).or_insert(families.len());
-        let new =
-            || Family { template: template.clone(), words: [words(name), words(hint)].concat(), layers: Vec::new() };
+        let new = || Family { template: template.clone(), words: vocabulary(name, hint), layers: Vec::new() };
         families.resize_with(families.len().max(place + 1), new);
         families[place].layers.push((numbers, signature, layer.iter().map(|item| item.index).collect()));
     }
