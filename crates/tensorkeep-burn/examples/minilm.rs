@@ -11,7 +11,7 @@ use burn::{
     },
     tensor::{Device, Int, Tensor},
 };
-use tensorkeep::{ModuleRecord, Rules};
+use tensorkeep::{Checkpoint, ModuleRecord, Rules};
 use tensorkeep_burn::Weights;
 
 const WIDTH: usize = 384;
@@ -54,7 +54,7 @@ impl MiniLm {
 fn main() -> support::Result {
     let device = Device::default();
     let mut model = MiniLm::new(&device);
-    let checkpoint = support::from_hub("sentence-transformers/all-MiniLM-L6-v2")?;
+    let checkpoint = Checkpoint::open("hf://sentence-transformers/all-MiniLM-L6-v2")?;
     let refusal = model.load_weights_from(&checkpoint).err().ok_or("the load should have needed rules")?;
     println!("{refusal}\n");
 

@@ -11,7 +11,7 @@ use burn::{
     },
     tensor::{Device, Int, Tensor, activation::relu},
 };
-use tensorkeep::ModuleRecord;
+use tensorkeep::{Checkpoint, ModuleRecord};
 use tensorkeep_burn::Weights;
 
 #[derive(Module, Debug)]
@@ -98,7 +98,7 @@ fn padding(width: usize) -> PaddingConfig2d {
 fn main() -> support::Result {
     let device = Device::default();
     let mut model = ResNet::new(&device);
-    let checkpoint = support::from_hub("timm/resnet18.a1_in1k")?;
+    let checkpoint = Checkpoint::open("hf://timm/resnet18.a1_in1k")?;
     let report = model.load_weights_from(ModuleRecord::from(checkpoint).infer_rules(true))?;
     println!("{report}");
 

@@ -1,6 +1,6 @@
 //! What the examples that run real models share.
 
-use std::{env, error::Error, path::PathBuf, process::Command};
+use std::error::Error;
 
 use burn::tensor::Tensor;
 use tensorkeep::Checkpoint;
@@ -8,21 +8,6 @@ use tensorkeep::Checkpoint;
 pub(crate) type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 const TOLERANCE: f32 = 1e-4;
-
-/// A model's weights from the Hugging Face Hub, kept beside the executable for the next run.
-pub(crate) fn from_hub(model: &str) -> Result<Checkpoint> {
-    let path: PathBuf = env::current_exe()?.with_file_name("hub").join(model).join("model.safetensors");
-    if !path.exists() {
-        let endpoint = env::var("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
-        let (url, partial) =
-            (format!("{endpoint}/{model}/resolve/main/model.safetensors"), path.with_extension("part"));
-        if !Command::new("curl").args(["-fsSL", "--create-dirs", &url, "-o"]).arg(&partial).status()?.success() {
-            return Err(format!("could not download {url}").into());
-        }
-        std::fs::rename(partial, &path)?;
-    }
-    Ok(Checkpoint::open(path)?)
-}
 
 /// Compares with the output that `scripts/python -m burn_references` recorded under `name`.
 pub(crate) fn compare_with_pytorch<const D: usize>(name: &str, output: Tensor<D>) -> Result {

@@ -86,3 +86,16 @@ fn overflows_and_bad_rules_are_told() {
     fs::write(folder.path("r.toml"), "version = 1\nrules = [\n{ kep = '*' }]").unwrap();
     folder.run("convert in.safetensors out.bpk --rules r.toml").fails_with("r.toml: line 3: ");
 }
+
+#[test]
+fn parts_on_a_shared_disk_finish_only_with_their_own_conversion() {
+    let folder = Folder::new();
+    folder.save("old.bpk", &[("a", &[1.0]), ("b", &[2.0])]);
+    folder.save("new.bpk", &[("a", &[3.0]), ("b", &[4.0])]);
+    for (file, rank) in [("old", 0), ("new", 1), ("new", 2), ("new", 0)] {
+        assert!(!folder.path("out/model.safetensors.index.json").exists());
+        folder.run(&format!("convert {file}.bpk out --max-shard-size 1 --part {rank}/3")).succeeds();
+    }
+    folder.run("diff new.bpk out").succeeds();
+    assert_eq!(folder.path("out").read_dir().unwrap().count(), 3);
+}

@@ -1,9 +1,15 @@
 //! The command, run as a user runs it.
 
+#[cfg(feature = "remote")]
+mod bucket;
 mod checks;
 mod convert;
 mod encodings;
 mod fit;
 mod inspect;
+#[cfg(feature = "remote")]
+mod remote;
+#[cfg(feature = "remote")]
+mod server;
 mod shards;
 mod support;

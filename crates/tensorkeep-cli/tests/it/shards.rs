@@ -43,8 +43,9 @@ fn a_thousand_shards_need_few_file_handles() {
 
     let script =
         r#"ulimit -n 64 && "$0" convert whole.safetensors shards --max-shard-size 4 && "$0" convert shards back.pt"#;
-    let mut shell = assert_cmd::Command::new("sh");
-    shell.args(["-c", script, env!("CARGO_BIN_EXE_tensorkeep")]).current_dir(folder.path("")).assert().success();
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_tensorkeep")]).current_dir(folder.path(""));
+    assert!(shell.output().unwrap().status.success());
     assert_eq!(fs::read_dir(folder.path("shards")).unwrap().count(), 1000 + 1);
     let read = |file| Checkpoint::open(folder.path(file)).unwrap().read_all().unwrap();
     assert_eq!(read("back.pt"), read("whole.safetensors"));

@@ -1,6 +1,8 @@
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
-use assert_cmd::Command;
 use tempfile::TempDir;
 use tensorkeep::{Checkpoint, TensorData};
 
@@ -63,10 +65,20 @@ impl Folder {
         checkpoint.save(self.path(file)).unwrap();
     }
 
-    /// Runs the command with the words of `line` as its arguments.
-    pub(crate) fn run(&self, line: &str) -> Run {
+    /// The command with the words of `line` as its arguments, and no environment but `variables`.
+    pub(crate) fn command(&self, line: &str, variables: &[(&str, &str)]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tensorkeep"));
-        let output = command.current_dir(self.0.path()).args(line.split(' ')).output().unwrap();
+        command.current_dir(self.0.path()).args(line.split(' ')).env_clear().env("HOME", self.0.path());
+        command.envs(variables.iter().copied());
+        command
+    }
+
+    pub(crate) fn run(&self, line: &str) -> Run {
+        self.run_with(line, &[])
+    }
+
+    pub(crate) fn run_with(&self, line: &str, variables: &[(&str, &str)]) -> Run {
+        let output = self.command(line, variables).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Run { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }

@@ -59,11 +59,6 @@ impl WebFolder {
         Ok((url.into(), is_folder))
     }
 
-    /// Its name in errors, without any secret.
-    pub(crate) fn name(&self) -> &str {
-        &self.0.name
-    }
-
     pub(super) fn named(self, name: String) -> Self {
         Self(Address { name, ..self.0 })
     }

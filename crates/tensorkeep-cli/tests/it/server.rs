@@ -1,0 +1,124 @@
+//! An HTTP server on loopback that serves ranges of files from memory, logs its requests and injects faults.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    io::{self, BufRead, BufReader, Write},
+    net::{TcpListener, TcpStream},
+    sync::{Arc, Mutex, MutexGuard},
+    thread,
+    time::Duration,
+};
+
+/// What goes wrong with one request.
+#[derive(Clone, Debug)]
+pub(crate) enum Fault {
+    Status(u16),
+    Reset,
+    ShortBody,
+    Silence,
+    IgnoreRange,
+    Redirect(String),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    pub(crate) target: String,
+    pub(crate) authorization: Option<String>,
+    pub(crate) bytes: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// Each path's content and ETag.
+    files: HashMap<String, (Arc<Vec<u8>>, usize)>,
+    versions: usize,
+    /// One for each of the next requests.
+    pub(crate) faults: VecDeque<Fault>,
+    pub(crate) always: Option<Fault>,
+    pub(crate) delay: Duration,
+    pub(crate) log: Vec<Request>,
+}
+
+pub(crate) struct Server {
+    pub(crate) url: String,
+    state: Arc<Mutex<State>>,
+}
+
+impl Server {
+    pub(crate) fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), state: Arc::default() };
+        let state = server.state.clone();
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let state = state.clone();
+                thread::spawn(move || while serve(&stream, &state).unwrap_or(false) {});
+            }
+        });
+        server
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    /// Returns the file's URL.
+    pub(crate) fn put(&self, path: &str, bytes: Vec<u8>) -> String {
+        let mut state = self.state();
+        state.versions += 1;
+        let version = state.versions;
+        state.files.insert(format!("/{path}"), (bytes.into(), version));
+        format!("{}/{path}", self.url)
+    }
+
+    /// The requests and the bytes served since the last call.
+    pub(crate) fn traffic(&self) -> (usize, usize) {
+        let log = std::mem::take(&mut self.state().log);
+        (log.len(), log.iter().map(|request| request.bytes).sum())
+    }
+}
+
+/// Answers one request, and returns whether the connection stays open.
+fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<bool> {
+    stream.set_nodelay(true)?;
+    let lines: Vec<String> =
+        BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let Some(target) = lines.first().and_then(|line| line.split(' ').nth(1)) else { return Ok(false) };
+    let header = |name: &str| lines.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+
+    let mut state = state.lock().unwrap();
+    let (fault, delay) = (state.faults.pop_front().or(state.always.clone()), state.delay);
+    let file = state.files.get(target.split('?').next().unwrap()).cloned();
+    let (content, version) = file.clone().unwrap_or_default();
+    let range = header("range").and_then(|range| range.strip_prefix("bytes=")?.split_once('-'));
+    let range =
+        range.map(|(first, last)| first.parse().unwrap()..content.len().min(last.parse::<usize>().unwrap() + 1));
+    let (status, extra, body) = match (&fault, range) {
+        (Some(Fault::Status(status)), _) => (*status, String::new(), &[][..]),
+        (Some(Fault::Redirect(to)), _) => (302, format!("location: {to}{target}\r\n"), &[][..]),
+        _ if file.is_none() => (404, String::new(), &[][..]),
+        (Some(Fault::IgnoreRange), _) | (_, None) => (200, String::new(), &content[..]),
+        (_, Some(range)) if range.is_empty() => (416, String::new(), &[][..]),
+        (_, Some(range)) => (
+            206,
+            format!("content-range: bytes {}-{}/{}\r\n", range.start, range.end - 1, content.len()),
+            &content[range],
+        ),
+    };
+    state.log.push(Request {
+        target: target.into(),
+        authorization: header("authorization").map(String::from),
+        bytes: body.len(),
+    });
+    drop(state);
+
+    thread::sleep(if matches!(fault, Some(Fault::Silence)) { Duration::from_secs(3) } else { delay });
+    if matches!(fault, Some(Fault::Reset | Fault::Silence)) {
+        return Ok(false);
+    }
+    let head = format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\netag: \"{version}\"\r\n{extra}\r\n", body.len());
+    let is_short = matches!(fault, Some(Fault::ShortBody));
+    stream.write_all(head.as_bytes())?;
+    stream.write_all(&body[..if is_short { body.len() / 2 } else { body.len() }])?;
+    Ok(!is_short)
+}
