@@ -1,0 +1,78 @@
+//! What every fuzz target does with its input. An error is a fine outcome; a panic, a hang or a huge allocation is not.
+
+use std::{
+    fs,
+    hint::black_box,
+    path::{Path, PathBuf},
+    process,
+};
+
+use tensorkeep::{Checkpoint, DType, Format, Limits, OpenOptions, Result, Rules};
+
+/// Small limits, so that any large allocation is a finding, and no checksums, which would stop nearly every mutation.
+pub fn options() -> OpenOptions {
+    let mut limits = Limits::default();
+    limits.index_bytes = 1 << 20;
+    limits.tensors = 1000;
+    limits.decompressed_bytes = 1 << 20;
+    limits.expanded_bytes = 1 << 20;
+    limits.repeated_bytes = 1 << 16;
+    OpenOptions::new().limits(limits).checksums(false)
+}
+
+/// Exercises a checkpoint that is one file.
+pub fn file(bytes: &[u8]) {
+    exercise(options().open_bytes(bytes.to_vec()));
+}
+
+/// Reads every tensor, casts, and converts to every format.
+pub fn exercise(opened: Result<Checkpoint>) {
+    let Some(checkpoint) = shown(opened) else { return };
+    for tensor in checkpoint.tensors() {
+        shown(tensor.read());
+    }
+    shown(checkpoint.apply(&Rules::new().cast(DType::BF16)).and_then(|cast| cast.materialize()));
+    for format in [Format::Safetensors, Format::Burnpack, Format::PyTorchZip, Format::Npz] {
+        convert(&checkpoint, format);
+    }
+}
+
+/// Whatever we agree to write must open again, with the same tensors.
+fn convert(checkpoint: &Checkpoint, format: Format) {
+    let Some(bytes) = shown(checkpoint.to_bytes(format)) else { return };
+    let copy = Checkpoint::from_bytes(bytes).and_then(|copy| copy.read_all());
+    let copy = copy.unwrap_or_else(|error| panic!("the {format} that we wrote can't be read: {error}"));
+    let original = checkpoint.read_all().expect("a checkpoint that was saved can be read");
+    assert!(copy == original, "the {format} that we wrote holds other tensors");
+}
+
+/// The value, if there is one. An error is put into words, since that handles the file's text too.
+pub fn shown<T>(result: Result<T>) -> Option<T> {
+    result.map_err(|error| black_box(error.to_string())).ok()
+}
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/tensorkeep/tests/fixtures").join(name)
+}
+
+/// This process's own copy of some fixtures that are folders, all in one.
+pub struct Folder(PathBuf);
+
+impl Folder {
+    /// A file that several of them have comes from the last.
+    pub fn copy(fixtures: &[&str]) -> Self {
+        let copy = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/folders").join(process::id().to_string());
+        fs::create_dir_all(&copy).unwrap();
+        for entry in fixtures.iter().flat_map(|name| fs::read_dir(fixture(name)).unwrap()).map(Result::unwrap) {
+            fs::copy(entry.path(), copy.join(entry.file_name())).unwrap();
+        }
+        Self(copy)
+    }
+
+    /// Writes a file in it, and returns the path.
+    pub fn write(&self, name: &str, bytes: &[u8]) -> PathBuf {
+        let path = self.0.join(name);
+        fs::write(&path, bytes).unwrap();
+        path
+    }
+}

@@ -1,0 +1,4 @@
+//! Burnpack, with our metadata and Burn's quantization.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tensorkeep_fuzz::file(bytes));

@@ -1,0 +1,4 @@
+//! PyTorch's zip and TorchScript, whole.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tensorkeep_fuzz::file(bytes));
