@@ -83,6 +83,10 @@ impl Checkpoint {
         Ok(())
     }
 
+    pub(crate) fn reserve(&mut self, count: usize) {
+        self.positions.reserve(count);
+    }
+
     /// Keeps only the tensors that `keep` accepts.
     pub fn retain(&mut self, keep: impl FnMut(&Tensor) -> bool) {
         self.tensors.retain(keep);

@@ -34,7 +34,7 @@ pub(crate) fn read_npy(file: &Window, opening: &Opening, read_any: ReadAny<'_>) 
 }
 
 pub(crate) fn is_npz(archive: &Archive) -> bool {
-    archive.names().iter().all(|name| name.ends_with(EXTENSION) || name.ends_with('/'))
+    archive.names().all(|name| name.ends_with(EXTENSION) || name.ends_with('/'))
 }
 
 pub(crate) fn read_npz(archive: &Archive, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {

@@ -5,6 +5,8 @@ use alloc::vec::Vec;
 use core::{array, ptr};
 
 const TILE: usize = 8;
+/// Input columns taken at a time.
+const BAND: usize = 8;
 
 type Tile<const WIDTH: usize> = [[[u8; WIDTH]; TILE]; TILE];
 
@@ -94,7 +96,7 @@ unsafe fn copy_elements<const WIDTH: usize>(from: *const u8, to: *mut u8, inner:
     }
 }
 
-/// Finishes eight output lines before starting the next, since the input is in cache and the output is not.
+/// Finishes a band of output lines before starting the next, since the input is in cache and the output is not.
 #[inline(always)]
 unsafe fn transpose<const WIDTH: usize>(
     from: *const u8,
@@ -109,20 +111,23 @@ unsafe fn transpose<const WIDTH: usize>(
     let (tiled_rows, tiled_columns) = (rows.len / TILE * TILE, columns.len / TILE * TILE);
     // SAFETY: the whole tiles, the rows below them and the columns beside them are the caller's elements.
     unsafe {
-        for column in (0..tiled_columns).step_by(TILE) {
+        for band in (0..tiled_columns).step_by(BAND) {
+            let band = band..tiled_columns.min(band + BAND);
             for row in (0..tiled_rows).step_by(TILE) {
-                let (from, to) = corner(row, column);
-                let tile = flip(array::from_fn(|i| from.add(i * rows.from).cast::<[[u8; WIDTH]; TILE]>().read()));
-                for (i, line) in tile.into_iter().enumerate() {
-                    to.add(i * columns.to).cast::<[[u8; WIDTH]; TILE]>().write(line);
+                for column in band.clone().step_by(TILE) {
+                    let (from, to) = corner(row, column);
+                    let tile = flip(array::from_fn(|i| from.add(i * rows.from).cast::<[[u8; WIDTH]; TILE]>().read()));
+                    for (i, line) in tile.into_iter().enumerate() {
+                        to.add(i * columns.to).cast::<[[u8; WIDTH]; TILE]>().write(line);
+                    }
                 }
             }
-            let (from, to) = corner(tiled_rows, column);
+            let (from, to) = corner(tiled_rows, band.start);
             copy_elements::<WIDTH>(
                 from,
                 to,
                 Axis { len: rows.len - tiled_rows, ..rows },
-                Axis { len: TILE, ..columns },
+                Axis { len: band.len(), ..columns },
             );
         }
         let (from, to) = corner(0, tiled_columns);

@@ -13,6 +13,19 @@ impl Id {
     }
 }
 
+/// A range of one of a [`Pickle`]'s pools. Texts and tuples are most of a file, and too many to allocate one by one.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Span {
+    pub(super) start: u32,
+    pub(super) end: u32,
+}
+
+impl Span {
+    pub(super) fn range(self) -> core::ops::Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
 pub(crate) enum Node {
     None,
     Bool(bool),
@@ -20,12 +33,12 @@ pub(crate) enum Node {
     /// An integer beyond 64 bits, in decimal.
     BigInt(Box<str>),
     Float(f64),
-    Text(Box<str>),
+    Text(Span),
     /// A Python 2 string, which may be text or bytes.
     OldString(Box<[u8]>),
     /// Left where they lie, since they can be a whole array.
     Bytes(Box<Window>),
-    Tuple(Box<[Id]>),
+    Tuple(Span),
     /// A class or function, as `module.name`.
     Global(Box<str>),
     /// A reference to something outside the pickle.
@@ -61,6 +74,8 @@ pub(crate) struct Object<'a> {
 
 pub(crate) struct Pickle {
     pub(super) nodes: Vec<Node>,
+    pub(super) texts: String,
+    pub(super) tuples: Vec<Id>,
     pub(crate) root: Id,
 }
 
@@ -100,7 +115,7 @@ impl Pickle {
 
     pub(crate) fn text(&self, id: Id) -> Option<&str> {
         match &self[id] {
-            Node::Text(text) => Some(text),
+            Node::Text(span) => Some(&self.texts[span.range()]),
             Node::OldString(bytes) => str::from_utf8(bytes).ok(),
             _ => None,
         }
@@ -115,7 +130,7 @@ impl Pickle {
 
     pub(crate) fn tuple(&self, id: Id) -> Option<&[Id]> {
         match &self[id] {
-            Node::Tuple(items) => Some(items),
+            Node::Tuple(span) => Some(&self.tuples[span.range()]),
             _ => None,
         }
     }

@@ -68,7 +68,7 @@ pub(super) fn quoted(line: &[u8]) -> Result<Node> {
 }
 
 /// Text in Python's `raw-unicode-escape`: Latin-1, with `\u` and `\U` for the rest.
-pub(super) fn raw_unicode(mut rest: &[u8]) -> Result<Node> {
+pub(super) fn raw_unicode(mut rest: &[u8]) -> Result<String> {
     let mut text = String::new();
     while !rest.is_empty() {
         let (code, len) = match *rest {
@@ -80,7 +80,7 @@ pub(super) fn raw_unicode(mut rest: &[u8]) -> Result<Node> {
         text.push(char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER));
         rest = &rest[len..];
     }
-    Ok(Node::Text(text.into()))
+    Ok(text)
 }
 
 fn hex(digits: &[u8]) -> Option<u32> {

@@ -5,7 +5,7 @@ use std::io::{BufRead, Read};
 use hashbrown::HashMap;
 
 use super::{
-    arena::{Contents, Id, Node, Pickle},
+    arena::{Contents, Id, Node, Pickle, Span},
     literal,
 };
 use crate::{
@@ -27,9 +27,10 @@ pub(super) const PRESET_NODES: usize = 7;
 /// Reads one pickle and leaves the cursor after it. The memory that it takes is spent from `budget`.
 pub(crate) fn load(input: &mut Cursor, budget: &mut Budget) -> Result<Pickle> {
     let classes = ["builtins.list", "builtins.dict", "builtins.set"].map(|name| Node::Global(name.into()));
-    let nodes = [Node::None, Node::Bool(false), Node::Bool(true), Node::Tuple([].into())].into_iter().chain(classes);
+    let nodes =
+        [Node::None, Node::Bool(false), Node::Bool(true), Node::Tuple(Span::default())].into_iter().chain(classes);
     let mut machine = Machine {
-        pickle: Pickle { nodes: nodes.collect(), root: NONE },
+        pickle: Pickle { nodes: nodes.collect(), texts: String::new(), tuples: Vec::new(), root: NONE },
         input,
         budget,
         stack: Vec::new(),
@@ -133,7 +134,6 @@ impl Machine<'_> {
 
     /// The opcodes that make one new node without members.
     fn literal(&mut self, opcode: u8) -> Result<Option<Node>> {
-        let text = |bytes: Vec<u8>| Node::Text(String::from_utf8_lossy(&bytes).into());
         Ok(Some(match opcode {
             b'M' => Node::Int(self.number::<2>()? as i64), // BININT2
             b'J' => Node::Int(i32::from_le_bytes(self.input.array()?).into()), // BININT
@@ -147,10 +147,10 @@ impl Machine<'_> {
             },
             b'F' => literal::float(&self.line()?)?,                       // FLOAT
             b'G' => Node::Float(f64::from_be_bytes(self.input.array()?)), // BINFLOAT
-            b'V' => literal::raw_unicode(&self.line()?)?,                 // UNICODE
-            0x8c => text(self.counted::<1>()?),                           // SHORT_BINUNICODE
-            b'X' => text(self.counted::<4>()?),                           // BINUNICODE
-            0x8d => text(self.counted::<8>()?),                           // BINUNICODE8
+            b'V' => self.line().and_then(|line| self.text(literal::raw_unicode(&line)?.as_bytes()))?, // UNICODE
+            0x8c => self.counted_text::<1>()?,                            // SHORT_BINUNICODE
+            b'X' => self.counted_text::<4>()?,                            // BINUNICODE
+            0x8d => self.counted_text::<8>()?,                            // BINUNICODE8
             b'S' => literal::quoted(&self.line()?)?,                      // STRING
             b'U' => Node::OldString(self.counted::<1>()?.into()),         // SHORT_BINSTRING
             b'T' => Node::OldString(self.counted::<4>()?.into()),         // BINSTRING
@@ -169,7 +169,7 @@ impl Machine<'_> {
             0x83 => extension(self.number::<2>()?), // EXT2
             0x84 => extension(self.number::<4>()?), // EXT4
             b'Q' => Node::Persistent(self.pop()?),  // BINPERSID
-            b'P' => Node::Persistent(self.line().and_then(|line| self.add(text(line)))?), // PERSID
+            b'P' => Node::Persistent(self.line().and_then(|line| self.text(&line)).and_then(|text| self.add(text))?), // PERSID
             _ => return Ok(None),
         }))
     }
@@ -214,7 +214,8 @@ impl Machine<'_> {
 
     fn add(&mut self, node: Node) -> Result<Id> {
         let heap = match &node {
-            Node::Text(text) | Node::Global(text) | Node::BigInt(text) => text.len(),
+            Node::Text(span) => span.range().len(),
+            Node::Global(text) | Node::BigInt(text) => text.len(),
             Node::OldString(bytes) => bytes.len(),
             _ => 0,
         };
@@ -237,7 +238,10 @@ impl Machine<'_> {
     }
 
     fn counted<const N: usize>(&mut self) -> Result<Vec<u8>> {
-        let len = self.number::<N>()?;
+        self.number::<N>().and_then(|len| self.take(len))
+    }
+
+    fn take(&mut self, len: u64) -> Result<Vec<u8>> {
         // Only a check, before the allocation: `add` spends what is kept.
         self.budget.clone().spend(len.min(self.input.remaining()))?;
         self.input.bytes(len)
@@ -293,8 +297,32 @@ impl Machine<'_> {
     }
 
     fn tuple(&mut self, start: usize) -> Result<Id> {
-        let items = self.stack.drain(start..).collect();
-        self.add(Node::Tuple(items))
+        let first = self.pickle.tuples.len();
+        self.pickle.tuples.extend(self.stack.drain(start..));
+        self.span(first, self.pickle.tuples.len()).and_then(|span| self.add(Node::Tuple(span)))
+    }
+
+    fn span(&self, start: usize, end: usize) -> Result<Span> {
+        let end = u32::try_from(end)
+            .map_err(|_| unsupported!("its pickle holds over 4 GiB of text; save it with protocol 4"))?;
+        Ok(Span { start: start as u32, end })
+    }
+
+    fn text(&mut self, bytes: &[u8]) -> Result<Node> {
+        let start = self.pickle.texts.len();
+        self.pickle.texts += &String::from_utf8_lossy(bytes);
+        self.span(start, self.pickle.texts.len()).map(Node::Text)
+    }
+
+    /// Most texts are short, and go from the cursor's buffer to the pool with no copy between.
+    fn counted_text<const N: usize>(&mut self) -> Result<Node> {
+        let (len, start) = (self.number::<N>()?, self.pickle.texts.len());
+        let Some(text) = self.input.fill_buf()?.get(..len as usize).and_then(|bytes| str::from_utf8(bytes).ok()) else {
+            return self.take(len).and_then(|bytes| self.text(&bytes));
+        };
+        self.pickle.texts += text;
+        self.input.consume(len as usize);
+        self.span(start, self.pickle.texts.len()).map(Node::Text)
     }
 
     fn object(&mut self, class: Id, args: Id) -> Result<Id> {
@@ -340,10 +368,8 @@ impl Machine<'_> {
         let (args, callable) = (self.pop()?, self.pop()?);
         let given = self.pickle.tuple(args).ok_or_else(|| self.fault("has a call whose arguments are no tuple"))?;
         match (self.pickle.global(callable), given) {
-            (Some("copyreg.__newobj__"), &[class, ref rest @ ..]) => {
-                let rest: Box<[Id]> = rest.into();
-                self.budget.spend(size_of_val(&*rest) as u64)?;
-                self.add(Node::Tuple(rest)).and_then(|args| self.object(class, args))
+            (Some("copyreg.__newobj__"), &[class, ..]) if let Node::Tuple(span) = self.pickle[args] => {
+                self.add(Node::Tuple(Span { start: span.start + 1, ..span })).and_then(|args| self.object(class, args))
             }
             (Some("copyreg._reconstructor"), &[class, _base, content]) => self.reconstruct(class, content),
             _ => self.object(callable, args),
@@ -362,7 +388,10 @@ impl Machine<'_> {
         let args = match self.pickle[content] {
             Node::None => EMPTY_TUPLE,
             Node::Tuple(_) => content,
-            _ => self.add(Node::Tuple([content].into()))?,
+            _ => {
+                self.stack.push(content);
+                self.tuple(self.stack.len() - 1)?
+            }
         };
         self.object(class, args)
     }

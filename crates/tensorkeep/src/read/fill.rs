@@ -3,7 +3,7 @@
 use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use core::{cmp::Reverse, mem};
 
-use super::tally::Tally;
+use super::{scratch::Scratch, tally::Tally};
 use crate::{
     dtype::DType,
     error::{Result, malformed},
@@ -15,7 +15,7 @@ use crate::{
 /// Bytes handled at a time: they stay in a core's own cache from the read to the last conversion.
 const BLOCK: usize = 256 << 10;
 /// Work below this many bytes stays on one thread.
-const TASK: usize = 2 << 20;
+pub(super) const TASK: usize = 2 << 20;
 /// A transposing block takes this many input rows if it can, so that it writes whole cache lines.
 const TRANSPOSED_ROWS: usize = 64;
 /// Reading across a gap of up to a page is cheaper than another system call.
@@ -51,8 +51,8 @@ pub(super) fn run(jobs: &mut [Job<'_>]) -> Result<Tally> {
 #[derive(Default)]
 struct Worker {
     tally: Tally,
-    current: Vec<u8>,
-    spare: Vec<u8>,
+    current: Scratch,
+    spare: Scratch,
 }
 
 /// A view being read, with its axes in the order in which the storage holds them.
@@ -146,9 +146,9 @@ impl Worker {
         }
 
         let mut values = mem::take(&mut self.current);
-        self.load(pass, offset, &mut shape, first(&mut values, count * dtype.width()))?;
+        self.load(pass, offset, &mut shape, values.first(count * dtype.width()))?;
         for (index, &step) in steps.iter().enumerate() {
-            let input = first(&mut values, count * dtype.width());
+            let input = values.first(count * dtype.width());
             match step {
                 Step::SwapBytes => kernels::swap_bytes(dtype, input),
                 Step::Conjugate => kernels::conjugate(dtype, input),
@@ -159,13 +159,13 @@ impl Worker {
                         self.current = values;
                         return Ok(());
                     }
-                    self.tally.overflows += kernels::cast(dtype, to, input, first(&mut self.spare, count * to.width()));
+                    self.tally.overflows += kernels::cast(dtype, to, input, self.spare.first(count * to.width()));
                     mem::swap(&mut values, &mut self.spare);
                     dtype = to;
                 }
             }
         }
-        region.copy_from(&values, &shape::row_major(&shape, dtype.width()));
+        region.copy_from(values.first(count * dtype.width()), &shape::row_major(&shape, dtype.width()));
         self.current = values;
         Ok(())
     }
@@ -189,8 +189,8 @@ impl Worker {
             |axis: usize| strides[axis].saturating_sub(shape::span(&shape[axis + 1..], &strides[axis + 1..], width));
         if span <= BLOCK as u64 && (0..shape.len()).all(|axis| shape[axis] == 1 || gap(axis) <= BRIDGED_GAP) {
             let mut spanned = mem::take(&mut self.spare);
-            self.read(pass, offset, first(&mut spanned, span as usize))?;
-            Region::new(output, shape, width).copy_from(&spanned, strides);
+            self.read(pass, offset, spanned.first(span as usize))?;
+            Region::new(output, shape, width).copy_from(spanned.first(span as usize), strides);
             self.spare = spanned;
             return Ok(());
         }
@@ -235,14 +235,6 @@ impl Parts for PartReader<'_> {
         let part = part.ok_or_else(|| malformed!("its encoding needs more data than it has"))?;
         self.worker.fill_range(part.unpacked(), self.name, start, output)
     }
-}
-
-/// The first `len` bytes of a scratch buffer, which only ever grows.
-fn first(scratch: &mut Vec<u8>, len: usize) -> &mut [u8] {
-    if scratch.len() < len {
-        *scratch = vec![0; len];
-    }
-    &mut scratch[..len]
 }
 
 /// The corner and shape of the largest box that holds consecutive elements from `first`, and `most` at most.

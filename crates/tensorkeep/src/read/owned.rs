@@ -13,7 +13,7 @@ use crate::{
     buffer::Buffer,
     data::TensorData,
     error::Result,
-    shape,
+    parallel, shape,
     tensor::{Body, Content, Tensor},
 };
 
@@ -58,16 +58,22 @@ pub(crate) fn read_many(
             Slot::Ready(data)
         } else {
             announce(tensor);
-            let buffer = Buffer::zeroed(tensor.dtype, tensor.byte_len() as usize);
-            Slot::Filling(buffer.map_err(|error| error.at_tensor(&tensor.name))?)
+            Slot::Filling(Buffer::Align1(Vec::new()))
         };
         slots.push(slot);
     }
 
-    let jobs = slots.iter_mut().zip(tensors).filter_map(|(slot, tensor)| match slot {
-        Slot::Filling(buffer) => Some(Job { tensor, start: 0, output: buffer.owned_bytes() }),
-        _ => None,
-    });
+    let mut unfilled: Vec<_> = (slots.iter_mut().zip(tensors))
+        .filter_map(|(slot, &tensor)| if let Slot::Filling(buffer) = slot { Some((buffer, tensor)) } else { None })
+        .collect();
+    // Making a large buffer clears its first huge page, which is work enough to share.
+    let any_large = tensors.iter().any(|tensor| tensor.byte_len() >= fill::TASK as u64);
+    parallel::try_each(&mut unfilled, any_large, |(buffer, tensor)| {
+        Buffer::zeroed(tensor.dtype, tensor.byte_len() as usize)
+            .map(|zeroed| **buffer = zeroed)
+            .map_err(|error| error.at_tensor(&tensor.name))
+    })?;
+    let jobs = unfilled.into_iter().map(|(buffer, tensor)| Job { tensor, start: 0, output: buffer.owned_bytes() });
     tally.merge(fill::run(&mut jobs.collect::<Vec<_>>())?)?;
     let overflows = tally.settle(coverage)?;
 

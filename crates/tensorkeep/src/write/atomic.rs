@@ -46,7 +46,12 @@ impl AtomicFile {
         if let Ok(replaced) = path.metadata() {
             file.set_permissions(replaced.permissions())?;
         }
-        Ok(Self { file: BufWriter::with_capacity(256 << 10, DiskFile(file)), temporary, path: path.into(), overwrite })
+        Ok(Self {
+            file: BufWriter::with_capacity(256 << 10, DiskFile::new(file)),
+            temporary,
+            path: path.into(),
+            overwrite,
+        })
     }
 
     /// Replaces the file at `path` with `bytes`.

@@ -15,22 +15,50 @@ fn point() -> io::Result<()> {
 }
 
 /// A file being written.
-pub(super) struct DiskFile(pub(super) File);
+pub(super) struct DiskFile {
+    file: File,
+    written: u64,
+    /// How much the disk has been told to start on.
+    started: u64,
+}
 
 impl DiskFile {
+    pub(super) fn new(file: File) -> Self {
+        Self { file, written: 0, started: 0 }
+    }
+
+    /// Lets the disk work while more is being made, instead of leaving it all to the final sync.
+    fn start_writing_back(&mut self) {
+        const BATCH: u64 = 8 << 20;
+        if self.written - self.started >= BATCH {
+            // This advice starts the write of dirty pages, and drops none of them.
+            #[cfg(target_os = "linux")]
+            let _only_advice = rustix::fs::fadvise(
+                &self.file,
+                self.started,
+                (self.written - self.started).try_into().ok(),
+                rustix::fs::Advice::DontNeed,
+            );
+            self.started = self.written;
+        }
+    }
+
     pub(super) fn write_at_start(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.0.seek(SeekFrom::Start(0))?;
+        self.file.seek(SeekFrom::Start(0))?;
         self.write_all(bytes)
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {
-        point().and_then(|()| self.0.sync_all())
+        point().and_then(|()| self.file.sync_all())
     }
 }
 
 impl Write for DiskFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        point().and_then(|()| self.0.write(bytes))
+        let len = point().and_then(|()| self.file.write(bytes))?;
+        self.written += len as u64;
+        self.start_writing_back();
+        Ok(len)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -64,7 +92,7 @@ pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
     if !cfg!(unix) {
         return Ok(());
     }
-    match DiskFile(File::open(folder)?).sync() {
+    match DiskFile::new(File::open(folder)?).sync() {
         Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
         synced => synced,
     }

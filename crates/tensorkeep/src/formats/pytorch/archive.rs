@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use hashbrown::HashMap;
-
 use super::{
     script::{self, ScriptClasses},
     storage::{StorageId, Storages},
@@ -38,7 +36,12 @@ pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoin
         let mut input = Cursor::new(Window::memory(record(&format!("{name}.pkl"))?.unwrap_or_default()));
         let pickle = pickle::load(&mut input, &mut budget)?;
         drop(input);
-        let mut storages = Members { archive, folder: format!("{root}{name}/"), big_endian, opened: HashMap::new() };
+        let mut storages = Members {
+            archive,
+            folder: format!("{root}{name}/"),
+            big_endian,
+            opened: vec![None; archive.names().len()],
+        };
         let container =
             Container { storages: &mut storages, format, stored: archive.unpacked_len, classes: Some(classes) };
         walk::checkpoint(&pickle, container, opening, budget)
@@ -72,8 +75,7 @@ fn other_members(archive: &Archive, root: &str) -> Result<Vec<Tensor>> {
     let is_other = |name: &&str| {
         name.strip_prefix(root).is_some_and(|name| !name.starts_with("data") && !name.starts_with("constants"))
     };
-    let members =
-        archive.names().into_iter().filter(is_other).filter_map(|name| Some((name, archive.member(name).ok()??)));
+    let members = archive.names().filter(is_other).filter_map(|name| Some((name, archive.member(name).ok()??)));
     members
         .map(|(name, (bytes, crc))| {
             Ok(Tensor::dense(Storage::stored(bytes.clone(), crc), DType::U8, [bytes.len() as usize].into())?
@@ -85,17 +87,17 @@ fn other_members(archive: &Archive, root: &str) -> Result<Vec<Tensor>> {
 /// The folder that holds `data.pkl`, with its slash. It is named after the file as first saved.
 fn root_folder(archive: &Archive) -> Result<&str> {
     let names = archive.names();
-    let roots = names.iter().filter_map(|name| name.strip_suffix("data.pkl"));
+    let roots = names.clone().filter_map(|name| name.strip_suffix("data.pkl"));
     let mut roots: Vec<_> = roots.filter(|root| root.is_empty() || root.ends_with('/')).collect();
     let depth = |root: &str| root.matches('/').count();
     let shallowest = roots.iter().map(|root| depth(root)).min();
     roots.retain(|root| Some(depth(root)) == shallowest);
     match roots[..] {
         [root] => Ok(root),
-        [] if names.iter().any(|name| name.ends_with("/model.json")) => {
+        [] if names.clone().any(|name| name.ends_with("/model.json")) => {
             Err(unsupported!("this is TorchScript from before PyTorch 1.3; load it there and save its `state_dict()`"))
         }
-        [] if names.iter().any(|name| name.ends_with("/.data/serialization_id")) => {
+        [] if names.clone().any(|name| name.ends_with("/.data/serialization_id")) => {
             Err(malformed!("it has no `data.pkl`, which is what a `torch.save` that failed leaves"))
         }
         [] => {
@@ -109,16 +111,22 @@ struct Members<'a> {
     archive: &'a Archive,
     folder: String,
     big_endian: bool,
-    opened: HashMap<Box<str>, Option<Arc<Storage>>>,
+    /// By the member's number.
+    opened: Vec<Option<Arc<Storage>>>,
 }
 
 impl Storages for Members<'_> {
     fn resolve(&mut self, pickle: &Pickle, key: Id) -> Result<Tensor> {
         let id = StorageId::parse(pickle, key)?;
-        if !self.opened.contains_key(id.key) {
-            let member = self.archive.member(&[&self.folder, id.key].concat())?;
-            self.opened.insert(id.key.into(), member.map(|(window, crc)| Storage::stored(window, crc)));
+        let folder_len = self.folder.len();
+        self.folder += id.key;
+        let number = self.archive.number(&self.folder);
+        self.folder.truncate(folder_len);
+        let Some(number) = number else { return id.over(None, self.big_endian) };
+        if self.opened[number].is_none() {
+            self.opened[number] =
+                Some(self.archive.member_at(number).map(|(window, crc)| Storage::stored(window, crc))?);
         }
-        id.over(self.opened[id.key].clone(), self.big_endian)
+        id.over(self.opened[number].clone(), self.big_endian)
     }
 }

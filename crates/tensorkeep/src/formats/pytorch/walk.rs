@@ -114,11 +114,10 @@ impl Walk<'_> {
 
     /// The Python attributes of a named tensor, if there are tensors among them that would otherwise vanish.
     fn tensor_attributes(&mut self, id: Id) -> Result<Option<Value>> {
-        let call = self
-            .rebuilder
-            .pickle
-            .call(id)
-            .filter(|(name, _)| name.ends_with("_with_state") || name.contains("_from_type"));
+        let call =
+            self.rebuilder.pickle.call(id).filter(|(name, _)| {
+                ["_with_state", "_from_type", "_from_type_v2"].iter().any(|end| name.ends_with(end))
+            });
         let Some(&state) = call.and_then(|(_, call)| call.args.get(3)).filter(|_| !self.ancestors.contains(&id)) else {
             return Ok(None);
         };
@@ -138,6 +137,9 @@ impl Walk<'_> {
             return Ok(Some(Value::Null));
         }
         self.spend(size_of::<Value>() * (1 + members.list.len()) + members.class.map_or(0, str::len), again)?;
+        if self.ancestors.len() == 1 {
+            self.checkpoint.reserve(members.list.len());
+        }
         let mut children = Vec::new();
         let mut only_tensors = !members.list.is_empty();
         for (position, member) in members.list.iter().enumerate() {
@@ -158,6 +160,7 @@ impl Walk<'_> {
         let key = match member.key {
             Key::Index(index) => return Ok(index.to_string()),
             Key::Text(text) => text.into(),
+            Key::Object(id) if let Some(text) = self.rebuilder.pickle.text(id) => text.into(),
             Key::Object(id) => leaves::key(self.rebuilder.pickle, id, position, &mut self.rebuilder.budget)?,
         };
         self.spend(key.len(), again).map(|()| key)

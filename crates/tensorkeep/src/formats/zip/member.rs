@@ -26,7 +26,10 @@ pub(super) struct Member {
 impl Member {
     /// Archivers on Windows have used backslashes.
     pub(super) fn name(bytes: &[u8]) -> Box<str> {
-        String::from_utf8_lossy(bytes).replace('\\', "/").into()
+        match str::from_utf8(bytes) {
+            Ok(name) if !bytes.contains(&b'\\') => name.into(),
+            _ => String::from_utf8_lossy(bytes).replace('\\', "/").into(),
+        }
     }
 
     /// Its unpacked bytes.

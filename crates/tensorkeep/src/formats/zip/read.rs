@@ -1,8 +1,8 @@
 //! The members of a zip archive, as windows. Opening reads the central directory and nothing else.
 
-use std::io;
+use std::{hash::BuildHasher, io};
 
-use hashbrown::HashMap;
+use hashbrown::{DefaultHashBuilder, HashTable, hash_table::Entry};
 use rawzip::{CompressionMethod, ReaderAt, ZipLocator};
 
 use super::{member::Member, recover};
@@ -15,7 +15,11 @@ use crate::{
 
 pub(crate) struct Archive {
     file: Window,
-    members: HashMap<Box<str>, Member>,
+    /// In the file's order.
+    members: Vec<(Box<str>, Member)>,
+    /// Places in `members`, by the hash of the name.
+    numbers: HashTable<usize>,
+    hasher: DefaultHashBuilder,
     opening: Opening,
     /// The size of all members once unpacked.
     pub(crate) unpacked_len: u64,
@@ -25,32 +29,43 @@ impl Archive {
     pub(crate) fn open(file: &Window, opening: &Opening) -> Result<Self> {
         let mut index = budget!(opening.limits, index_bytes);
         let listed = if opening.lenient { recover::members(file, &mut index)? } else { directory(file, &mut index)? };
-        let (mut members, mut unpacked_len) = (HashMap::with_capacity(listed.len()), 0u64);
+        let (mut numbers, hasher, mut unpacked_len) =
+            (HashTable::with_capacity(listed.len()), DefaultHashBuilder::default(), 0u64);
         let mut decompressed = budget!(opening.limits, decompressed_bytes);
-        for (name, member) in listed {
+        for (number, (name, member)) in listed.iter().enumerate() {
             decompressed.spend(if member.method == CompressionMethod::STORE { 0 } else { member.len })?;
             unpacked_len = unpacked_len.saturating_add(member.len);
-            if members.contains_key(&name) {
-                return Err(malformed!("the archive has two members named `{name}`"));
-            }
-            members.insert(name, member);
+            match numbers.entry(
+                hasher.hash_one(&**name),
+                |&other: &usize| listed[other].0 == *name,
+                |&other| hasher.hash_one(&*listed[other].0),
+            ) {
+                Entry::Vacant(place) => place.insert(number),
+                Entry::Occupied(_) => return Err(malformed!("the archive has two members named `{name}`")),
+            };
         }
-        Ok(Self { file: file.clone(), members, opening: *opening, unpacked_len })
+        Ok(Self { file: file.clone(), members: listed, numbers, hasher, opening: *opening, unpacked_len })
     }
 
     /// The members' names, in the file's order.
-    pub(crate) fn names(&self) -> Vec<&str> {
-        let mut members: Vec<_> = self.members.iter().collect();
-        members.sort_unstable_by_key(|(_, member)| member.header);
-        members.into_iter().map(|(name, _)| &**name).collect()
+    pub(crate) fn names(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
+        self.members.iter().map(|(name, _)| &**name)
+    }
+
+    /// A member's place in [`names`](Self::names).
+    pub(crate) fn number(&self, name: &str) -> Option<usize> {
+        self.numbers.find(self.hasher.hash_one(name), |&number| *self.members[number].0 == *name).copied()
     }
 
     /// A member's unpacked bytes, and their CRC-32 if there is one to check.
     pub(crate) fn member(&self, name: &str) -> Result<Option<(Window, Option<u32>)>> {
-        let Some(&member) = self.members.get(name) else { return Ok(None) };
-        let window = member.open(&self.file, name)?;
+        self.number(name).map(|number| self.member_at(number)).transpose()
+    }
+
+    pub(crate) fn member_at(&self, number: usize) -> Result<(Window, Option<u32>)> {
+        let (name, member) = &self.members[number];
         // PyTorch writes 0 when told not to compute checksums.
-        Ok(Some((window, Some(member.crc).filter(|&crc| crc != 0 && self.opening.checksums))))
+        Ok((member.open(&self.file, name)?, Some(member.crc).filter(|&crc| crc != 0 && self.opening.checksums)))
     }
 
     /// The whole of a member that is part of the index, checked.
