@@ -12,11 +12,12 @@ mod saving;
 mod terminal;
 mod verify;
 
-use std::process::ExitCode;
+use std::{io::Write, num::NonZeroUsize, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, Outcome};
 
 /// Inspect, convert, compare and rescue model checkpoints, without Python and without running anything in them.
 #[derive(Parser)]
@@ -24,6 +25,10 @@ use crate::failure::Failure;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+
+    /// Threads to read with [default: one a core]
+    #[arg(long, global = true, value_name = "N")]
+    threads: Option<NonZeroUsize>,
 }
 
 #[derive(Subcommand)]
@@ -40,16 +45,30 @@ enum Command {
     Verify(verify::VerifyArgs),
     /// Save the whole tensors of a damaged file
     Salvage(verify::SalvageArgs),
+    /// Print a script of completions for a shell
+    Completions { shell: Shell },
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    run(Cli::parse()).unwrap_or_else(Failure::report)
+}
+
+fn run(cli: Cli) -> Outcome {
+    if let Some(threads) = cli.threads {
+        rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global().map_err(tensorkeep::Error::custom)?;
+    }
+    match cli.command {
+        Command::Completions { shell } => {
+            // Made in memory first, because the generator panics if its pipe is closed.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tensorkeep", &mut script);
+            Ok(std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS)?)
+        }
         Command::Inspect(args) => inspect::run(&args),
         Command::Diff(args) => diff::run(&args),
         Command::Verify(args) => verify::verify(&args),
         Command::Salvage(args) => verify::salvage(&args),
         Command::Fit(args) => fit::run(&args),
         Command::Convert(args) => convert::run(&args),
-    };
-    outcome.unwrap_or_else(Failure::report)
+    }
 }

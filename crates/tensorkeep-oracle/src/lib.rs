@@ -1,1 +1,18 @@
 //! Tests of tensorkeep against the real Burn crates. They are all in `tests/`.
+
+macro_rules! pages {
+    ($($name:ident = $path:literal,)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!(concat!("../../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme = "README.md",
+    burn = "docs/burn.md",
+    candle = "docs/candle.md",
+    modules = "docs/modules.md",
+    rules = "docs/rules.md",
+    training = "docs/training.md",
+}

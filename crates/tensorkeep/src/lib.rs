@@ -11,6 +11,10 @@
 //! # Ok::<(), tensorkeep::Error>(())
 //! ```
 //!
+//! To load a model, see [`Module`], [`Rules`] and the crates `tensorkeep-burn` and `tensorkeep-candle`.
+//!
+//! Reads run on the current `rayon` pool. Set `RAYON_NUM_THREADS`, or call from inside a pool of your own.
+//!
 //! # Features
 //!
 //! All but `ndarray` and `remote` are on by default.

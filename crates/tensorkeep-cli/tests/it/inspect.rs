@@ -69,3 +69,13 @@ fn a_closed_pipe_is_no_error() {
     let output = command.output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
 }
+
+#[test]
+fn the_thread_count_changes_nothing_and_completions_know_every_command() {
+    let folder = Folder::new();
+    assert_eq!(
+        folder.run("inspect spirals.pt --hash --threads 1").succeeds().stdout,
+        folder.run("inspect spirals.pt --hash").stdout
+    );
+    assert!(folder.run("completions bash").succeeds().stdout.contains("salvage"));
+}

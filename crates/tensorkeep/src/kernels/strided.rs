@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 use core::{array, ptr};
 
 const TILE: usize = 8;
-/// Input columns taken at a time.
-const BAND: usize = 8;
+/// Input columns taken at a time: a whole cache line of 4-byte elements.
+const BAND: usize = 16;
 
 type Tile<const WIDTH: usize> = [[[u8; WIDTH]; TILE]; TILE];
 
