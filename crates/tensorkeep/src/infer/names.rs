@@ -73,23 +73,30 @@ pub(super) fn words(name: &str) -> Vec<String> {
     words
 }
 
+/// The first eight bytes of a word, as a number, since every name is compared with each of its rivals.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Word {
+    letters: u64,
+    mask: u64,
+}
+
 /// The words of two names for one thing, each once.
-pub(super) fn vocabulary(name: &str, alias: &str) -> Vec<String> {
-    let mut all = words(name);
-    all.extend(words(alias));
+pub(super) fn vocabulary(name: &str, alias: &str) -> Vec<Word> {
+    let pack = |bytes: &mut dyn Iterator<Item = u8>| {
+        bytes.take(8).zip(0..).map(|(byte, place)| u64::from(byte) << (8 * place)).sum()
+    };
+    let word = |word: String| Word { letters: pack(&mut word.bytes()), mask: pack(&mut word.bytes().map(|_| u8::MAX)) };
+    let mut all: Vec<_> = words(name).into_iter().chain(words(alias)).map(word).collect();
     all.sort_unstable();
     all.dedup();
     all
 }
 
 /// How much two vocabularies have in common. A longer name is no worse for its other words.
-pub(super) fn likeness(a: &[String], b: &[String]) -> usize {
-    // Most words differ in their first letter, which a loop finds far sooner than a call to `memcmp`.
-    let score = |x: &String, y: &String| {
-        let one_begins_other = x.bytes().zip(y.bytes()).all(|(x, y)| x == y);
-        if one_begins_other { 1 + 2 * usize::from(x.len() == y.len()) } else { 0 }
-    };
-    let one_way = |from: &[String], to: &[String]| {
+pub(super) fn likeness(a: &[Word], b: &[Word]) -> usize {
+    let one_begins_other = |x: &Word, y: &Word| (x.letters ^ y.letters) & x.mask & y.mask == 0;
+    let score = |x: &Word, y: &Word| 2 * usize::from(x.letters == y.letters) + usize::from(one_begins_other(x, y));
+    let one_way = |from: &[Word], to: &[Word]| {
         from.iter().map(|x| to.iter().map(|y| score(x, y)).max().unwrap_or(0)).sum::<usize>()
     };
     one_way(a, b).min(one_way(b, a))

@@ -8,7 +8,7 @@ use alloc::{string::String, vec, vec::Vec};
 use hashbrown::HashMap;
 
 use super::{
-    names::{Indexes, likeness, role, split_leaf, template, vocabulary},
+    names::{Indexes, Word, likeness, role, split_leaf, template, vocabulary},
     wanted::Wanted,
 };
 use crate::tensor::Tensor;
@@ -48,8 +48,9 @@ struct Item<'a> {
 type Signature<'a> = Vec<(&'a str, Vec<usize>, bool)>;
 
 struct Family {
-    template: String,
-    words: Vec<String>,
+    /// With its hash first, so that unequal ones compare quickly.
+    template: (u32, String),
+    words: Vec<Word>,
     /// Each layer's indexes, the number of its signature, and its tensors in the signature's order.
     layers: Vec<(Vec<u64>, usize, Vec<usize>)>,
 }
@@ -77,12 +78,9 @@ impl<'a> Pairing<'a> {
     /// Pairs all that it can, by whole layers and then by single tensors, and returns what stays in doubt.
     pub(super) fn run(&mut self) -> Vec<Tangle> {
         for by_layer in [true, false] {
-            while [Indexes::All, Indexes::Segments, Indexes::None]
-                .into_iter()
-                .any(|indexes| self.round(by_layer, indexes).0)
-            {}
+            while self.first_fruitful_round(by_layer) {}
         }
-        let mut tangles = self.round(true, Indexes::Segments).1;
+        let mut tangles = self.tangles(&self.sides(true, Indexes::Segments));
         let (sources, wanted) = (self.free_sources.clone(), self.free_wanted.clone());
         for tangle in &tangles {
             tangle.wanted.iter().flatten().for_each(|&index| self.free_wanted[index] = false);
@@ -116,10 +114,19 @@ impl<'a> Pairing<'a> {
         [families(sources, by_layer, indexes, &mut signatures), families(wanted, by_layer, indexes, &mut signatures)]
     }
 
-    /// Returns whether it paired anything, and otherwise the tangles.
-    fn round(&mut self, by_layer: bool, indexes: Indexes) -> (bool, Vec<Tangle>) {
-        let sides = self.sides(by_layer, indexes);
-        let [sources, wanted] = &sides;
+    /// Tries ever smaller families, and stops at the first size that pairs any. Returns whether one did.
+    fn first_fruitful_round(&mut self, by_layer: bool) -> bool {
+        let mut tried = None;
+        [Indexes::All, Indexes::Segments, Indexes::None].into_iter().any(|indexes| {
+            let sides = self.sides(by_layer, indexes);
+            // As many families as before are the same families.
+            let counts = Some(sides.each_ref().map(Vec::len));
+            core::mem::replace(&mut tried, counts) != counts && self.round(&sides)
+        })
+    }
+
+    /// Returns whether it paired anything.
+    fn round(&mut self, [sources, wanted]: &[Vec<Family>; 2]) -> bool {
         let (sources_with, wanted_with) = (by_signature(sources), by_signature(wanted));
         let mut paired = false;
         for (number, family) in wanted.iter().enumerate() {
@@ -136,7 +143,7 @@ impl<'a> Pairing<'a> {
                 paired = true;
             }
         }
-        (paired, if paired { Vec::new() } else { self.tangles(&sides) })
+        paired
     }
 
     fn tangles(&self, [sources, wanted]: &[Vec<Family>; 2]) -> Vec<Tangle> {
@@ -202,7 +209,11 @@ fn families<'a>(
         let (template, own) = template(name, indexes);
         let numbers = Some(self::template(hint, indexes).1).filter(|numbers| numbers.len() == own.len()).unwrap_or(own);
         let place = *place_of.entry((template.clone(), kind)).or_insert(families.len());
-        let new = || Family { template: template.clone(), words: vocabulary(name, hint), layers: Vec::new() };
+        let new = || Family {
+            template: (crc32fast::hash(template.as_bytes()), template.clone()),
+            words: vocabulary(name, hint),
+            layers: Vec::new(),
+        };
         families.resize_with(families.len().max(place + 1), new);
         families[place].layers.push((numbers, signature, layer.iter().map(|item| item.index).collect()));
     }
@@ -247,9 +258,7 @@ fn best(family: &Family, others: &[Family], others_with: &HashMap<usize, Vec<usi
         let is_telling = family.layers.len() >= TELLING_LENGTH && same_layers(family, other);
         (family.template == other.template, likeness(&family.words, &other.words), is_telling)
     };
-    let mut scored: Vec<_> =
-        rivals(family, others_with).into_iter().map(|rival| (score(&others[rival]), rival)).collect();
-    scored.sort_unstable();
-    let (top, winner) = scored.pop()?;
-    scored.last().is_none_or(|second| second.0 < top).then_some(winner)
+    let scored: Vec<_> = rivals(family, others_with).into_iter().map(|rival| (score(&others[rival]), rival)).collect();
+    let &(top, winner) = scored.iter().max()?;
+    (scored.iter().filter(|(score, _)| *score == top).count() == 1).then_some(winner)
 }

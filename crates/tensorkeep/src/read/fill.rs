@@ -17,7 +17,7 @@ const BLOCK: usize = 256 << 10;
 /// Work below this many bytes stays on one thread.
 pub(super) const TASK: usize = 2 << 20;
 /// A transposing block takes this many input rows if it can, so that it writes whole cache lines.
-const TRANSPOSED_ROWS: usize = 64;
+const TRANSPOSED_ROWS: usize = 128;
 /// Reading across a gap of up to a page is cheaper than another system call.
 pub(super) const BRIDGED_GAP: u64 = 4096;
 

@@ -75,7 +75,7 @@ impl Source for FileSource {
             Handle::Held(file) => file,
             Handle::Released(path) => &File::open(path)?,
         };
-        let read = read_exact_at(file, offset, buffer);
+        let read = read_quickly(file, offset, buffer);
         // Checked afterwards, so that it also covers a write that raced with the read.
         match Stamp::of(file)? == self.opened {
             true => Ok(read?),
@@ -86,6 +86,20 @@ impl Source for FileSource {
     fn name(&self) -> Option<&str> {
         Some(&self.name)
     }
+}
+
+/// On AMD processors the kernel's copy is several times slower when, within a page, the buffer lies a few bytes past
+/// the data. A page-aligned tensor and a `Vec` do just that, so there the data is read further back and then moved.
+fn read_quickly(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    const SHIFT: usize = 128;
+    let distance = (buffer.as_ptr().addr() as u64).wrapping_sub(offset) % 4096;
+    if !cfg!(target_arch = "x86_64") || buffer.len() < 32 << 10 || !(1..32).contains(&distance) {
+        return read_exact_at(file, offset, buffer);
+    }
+    let bulk = buffer.len() - SHIFT;
+    read_exact_at(file, offset + SHIFT as u64, &mut buffer[..bulk])?;
+    buffer.copy_within(..bulk, SHIFT);
+    read_exact_at(file, offset, &mut buffer[..SHIFT])
 }
 
 #[cfg(unix)]
@@ -110,4 +124,21 @@ fn read_exact_at(file: &File, mut offset: u64, mut buffer: &mut [u8]) -> io::Res
 fn read_exact_at(mut file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
     io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
     io::Read::read_exact(&mut file, buffer)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    #[test]
+    fn a_read_is_right_wherever_its_buffer_lies() {
+        let (mut file, bytes) =
+            (tempfile::tempfile().unwrap(), (0..50_000u32).map(|n| (n % 251) as u8).collect::<Vec<_>>());
+        file.write_all(&bytes).unwrap();
+        let mut buffer = vec![0; 40_000];
+        for offset in (0..4096).step_by(8) {
+            super::read_quickly(&file, offset as u64, &mut buffer).unwrap();
+            assert!(buffer == bytes[offset..][..buffer.len()]);
+        }
+    }
 }
