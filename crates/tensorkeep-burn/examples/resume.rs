@@ -15,10 +15,7 @@ use std::{
 use burn::{
     module::Module,
     nn::{Initializer, Linear, LinearConfig},
-    optim::{
-        AdamConfig, GradientsParams,
-        lr_scheduler::{LrScheduler, exponential::ExponentialLrSchedulerConfig},
-    },
+    optim::{AdamConfig, GradientsParams, lr_scheduler::exponential::ExponentialLrSchedulerConfig},
     tensor::{Device, Tensor, activation::tanh},
 };
 use tensorkeep::{Best, Checkpoint, Checkpointer, Convention, Parts};

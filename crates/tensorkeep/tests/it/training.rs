@@ -158,7 +158,9 @@ fn keep_saving(folder: &Path) -> ! {
 #[test]
 fn two_hundred_kills_each_leave_a_whole_checkpoint() {
     const VARIABLE: &str = "TENSORKEEP_TEST_KEEP_SAVING";
-    env::var_os(VARIABLE).into_iter().for_each(|folder| keep_saving(folder.as_ref()));
+    if let Some(folder) = env::var_os(VARIABLE) {
+        keep_saving(folder.as_ref());
+    }
     let (folder, mut random, mut last) = (tempdir().unwrap(), 1u32, 0);
     for _ in 0..200 {
         let mut command = Command::new(env::current_exe().unwrap());
