@@ -95,7 +95,7 @@ impl OpenOptions {
     }
 
     pub(crate) fn open_window(&self, file: &Window) -> Result<Checkpoint> {
-        named(file.name(), self.read(file))
+        named(file.name(), detect(file).and_then(|container| self.read(container, file)))
     }
 
     /// Opens a file that may be the index of the shards in `folder`.
@@ -108,13 +108,13 @@ impl OpenOptions {
             }
             #[cfg(feature = "pytorch")]
             Container::Pickle if has_name(folder::DISTRIBUTED) => folder::distributed::read(folder, &self.0),
-            _ => self.read(file),
+            container => self.read(container, file),
         };
         named(file.name(), read())
     }
 
-    fn read(&self, file: &Window) -> Result<Checkpoint> {
-        match detect(file)? {
+    fn read(&self, container: Container, file: &Window) -> Result<Checkpoint> {
+        match container {
             #[cfg(feature = "archives")]
             Container::Gzip => {
                 formats::gzip::unpack(file, &self.0).and_then(|inner| self.read_as(detect(&inner)?, &inner))

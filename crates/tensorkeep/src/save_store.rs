@@ -112,24 +112,14 @@ impl SaveOptions {
         }
         store.write(&marker(rank), &stamp)?;
 
-        let is_finished = |rank| {
-            Ok(folder
-                .open(&marker(rank))?
-                .filter(|file| file.len() == stamp.len() as u64)
-                .map(|file| file.to_vec())
-                .transpose()?
-                .as_deref()
-                == Some(&stamp))
-        };
-        if (0..count)
-            .map(is_finished)
-            .find(|finished: &Result<bool>| !matches!(finished, Ok(true)))
-            .transpose()?
-            .is_none()
-        {
-            store.write(INDEX_NAME, &index)?;
-            (0..count).try_for_each(|rank| store.remove(&marker(rank)))?;
+        for rank in 0..count {
+            match folder.open(&marker(rank))? {
+                Some(file) if file.len() == stamp.len() as u64 && file.to_vec()? == stamp => {}
+                _ => return Ok(saved),
+            }
         }
+        store.write(INDEX_NAME, &index)?;
+        (0..count).try_for_each(|rank| store.remove(&marker(rank)))?;
         Ok(saved)
     }
 }
