@@ -40,82 +40,51 @@ extern crate alloc;
 #[cfg(target_endian = "big")]
 compile_error!("tensorkeep hands out little-endian values as they are, so it needs a little-endian processor");
 
-mod buffer;
-mod changes;
+// Each folder imports only from those above it.
+mod base;
+
+mod io;
+
+mod tensor;
+
+mod checkpoint;
+
+mod formats;
+
 #[cfg(feature = "std")]
 mod check;
-mod checkpoint;
-mod data;
-mod dtype;
-mod error;
-#[cfg(all(test, feature = "std"))]
-mod faults;
-mod fold;
-mod format;
-mod formats;
-mod id;
-mod infer;
-mod kernels;
-mod layer;
-mod limits;
-mod module;
-mod open;
-mod parallel;
-#[cfg(feature = "pytorch")]
-mod pickle;
-#[cfg(feature = "std")]
-mod place;
-mod plan;
-mod read;
-#[cfg(feature = "std")]
-mod recover;
-#[cfg(feature = "remote")]
-mod remote;
 mod rules;
-mod save;
-#[cfg(feature = "std")]
-mod save_path;
-#[cfg(feature = "std")]
-mod save_store;
-mod shape;
-mod slot;
-mod source;
-mod tensor;
-mod text;
+
+mod files;
+
+mod load;
+
 #[cfg(feature = "std")]
 mod training;
-mod value;
-mod write;
 
 pub use half::{bf16, f16};
 pub use tensorkeep_derive::Module;
 
 pub use crate::{
-    changes::{Change, Changes},
-    checkpoint::Checkpoint,
-    data::{Element, TensorData},
-    dtype::DType,
-    error::{Error, ErrorKind, Result},
-    format::{Convention, Format},
-    id::ParamId,
-    infer::{Doubt, Proposal},
-    layer::LayerKind,
-    limits::Limits,
-    module::{Module, ModuleMapper, ModuleRecord, ModuleVisitor, Param, Parameter, Place, Walk},
-    open::OpenOptions,
-    plan::{DTypePolicy, Mismatch, ParamGroup, RecordError, Report},
+    base::{Convention, DType, Error, ErrorKind, Format, Limits, ParamId, Result},
+    checkpoint::{Change, Changes, Checkpoint, Value},
+    files::{OpenOptions, SaveOptions},
+    formats::{Omission, Progress, Saved},
+    io::Source,
+    load::{
+        LayerKind,
+        infer::{Doubt, Proposal},
+        module::{Module, ModuleMapper, ModuleRecord, ModuleVisitor, Param, Parameter, Place, Walk},
+        plan::{DTypePolicy, Mismatch, ParamGroup, RecordError, Report},
+    },
     rules::{Cast, Pattern, Rules},
-    save::SaveOptions,
-    source::Source,
-    tensor::{Encoding, Tensor},
-    value::Value,
-    write::{Omission, Progress, Saved},
+    tensor::{Element, Encoding, Tensor, TensorData},
 };
 #[cfg(feature = "std")]
 pub use crate::{
     check::{Damage, Diff, Difference, Distance, Stats, TensorDiff, Tolerance, Verification},
-    recover::Salvaged,
-    source::MappedFile,
+    files::Salvaged,
+    io::MappedFile,
     training::{Best, Checkpointer, Parts, Step, StepSaved},
 };
 
@@ -123,14 +92,15 @@ pub use crate::{
 #[doc(hidden)]
 pub mod __private {
     #[cfg(feature = "std")]
-    pub use crate::place::display_name;
+    pub use crate::io::location::display_name;
     pub use crate::{
-        data::shared_data,
-        fold::{Folded, fold},
-        formats::json_value::Json,
-        module::{Recorder, plan},
-        plan::{Habits, Plan, to_pytorch},
-        slot::{Alias, Orientation, Slot},
-        text::{Count, Escaped, nearest, steers_terminal},
+        base::{Count, Escaped, Folded, fold, nearest, steers_terminal},
+        formats::common::json_value::Json,
+        load::{
+            Alias, Orientation, Slot,
+            module::{Recorder, plan},
+            plan::{Habits, Plan, to_pytorch},
+        },
+        tensor::shared_data,
     };
 }

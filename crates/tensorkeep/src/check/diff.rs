@@ -6,11 +6,12 @@ use crc32fast::Hasher;
 use hashbrown::{HashMap, HashSet};
 
 use crate::{
+    base::{DType, Result},
     checkpoint::Checkpoint,
-    dtype::DType,
-    error::Result,
-    read::{self, Coverage},
-    tensor::Tensor,
+    tensor::{
+        Tensor,
+        read::{self, Coverage},
+    },
 };
 
 /// How far apart two values may be: by `absolute + relative * |second|`, as in `numpy.isclose`. The default is none.

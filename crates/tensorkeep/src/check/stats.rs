@@ -3,11 +3,12 @@
 use alloc::{vec, vec::Vec};
 
 use crate::{
+    base::{DType, Result},
     checkpoint::Checkpoint,
-    dtype::DType,
-    error::Result,
-    read::{self, Coverage},
-    tensor::Tensor,
+    tensor::{
+        Tensor,
+        read::{self, Coverage},
+    },
 };
 
 const BINS: usize = 16;

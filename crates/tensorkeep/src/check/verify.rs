@@ -3,11 +3,12 @@
 use alloc::{string::String, vec::Vec};
 
 use crate::{
-    checkpoint::Checkpoint,
-    error::{Error, Result},
-    read::{self, Coverage},
-    tensor::{Body, Content, Tensor},
-    value::Value,
+    base::{Error, Result},
+    checkpoint::{Checkpoint, Value},
+    tensor::{
+        Body, Content, Tensor,
+        read::{self, Coverage},
+    },
 };
 
 /// What reading a whole checkpoint found.

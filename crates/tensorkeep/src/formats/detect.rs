@@ -2,8 +2,8 @@
 
 use super::burn::signature;
 use crate::{
-    error::{ErrorKind, Result},
-    source::Window,
+    base::{ErrorKind, Result},
+    io::Window,
 };
 
 /// Reaches past the magic number in a TAR header.

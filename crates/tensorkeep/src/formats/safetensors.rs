@@ -10,20 +10,19 @@ use core::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{
-    carried::{self, Native},
-    opening::Opening,
-    ordered::Ordered,
-    ranges::{check_disjoint, tensor_at},
-};
 use crate::{
+    base::{Convention, DType, Format, Result, malformed, unsupported},
     checkpoint::Checkpoint,
-    dtype::DType,
-    error::{Result, malformed, unsupported},
-    format::{Convention, Format},
-    source::Window,
+    formats::{
+        Opening, Output, check_dtypes,
+        common::{
+            carried::{self, Native},
+            ordered::Ordered,
+            ranges::{check_disjoint, tensor_at},
+        },
+    },
+    io::Window,
     tensor::Tensor,
-    write::{Output, check_dtypes},
 };
 
 const METADATA: &str = "__metadata__";

@@ -18,10 +18,8 @@ use super::{
     rule::Rule,
 };
 use crate::{
-    changes::{Change, Changes},
-    checkpoint::Checkpoint,
-    error::{Error, ErrorKind, Result, invalid},
-    format::Convention,
+    base::{Convention, Error, ErrorKind, Result, invalid},
+    checkpoint::{Change, Changes, Checkpoint},
     tensor::{Mark, Tensor},
 };
 

@@ -7,7 +7,7 @@ use core::{
 };
 
 use super::{cast::Cast, pattern::Pattern, rule::Rule};
-use crate::format::Convention;
+use crate::base::Convention;
 
 /// Steps that turn one checkpoint into another, for loading and saving in any format. See
 /// [`Checkpoint::apply`](crate::Checkpoint::apply).

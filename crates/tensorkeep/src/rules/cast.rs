@@ -7,7 +7,10 @@ use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::Pattern;
-use crate::{dtype::DType, error::Result, tensor::Tensor};
+use crate::{
+    base::{DType, Result},
+    tensor::Tensor,
+};
 
 /// A cast of some tensors. A plain [`DType`] converts to a cast of all of them.
 ///

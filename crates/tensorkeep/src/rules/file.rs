@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::{apply::check, builder::Rules, rule::Rule};
-use crate::error::{Error, ErrorKind, Result, unsupported};
+use crate::base::{Error, ErrorKind, Result, unsupported};
 
 const VERSION: u32 = 1;
 

@@ -11,10 +11,7 @@ use hashbrown::HashMap;
 use regex::Regex;
 
 use super::pattern::{Matcher, compile_regex};
-use crate::{
-    error::{Result, invalid},
-    fold::parse_index,
-};
+use crate::base::{Result, invalid, parse_index};
 
 /// A regex, and what replaces its matches.
 pub(super) struct Rewrite<'a> {

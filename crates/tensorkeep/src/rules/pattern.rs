@@ -10,7 +10,7 @@ use core::fmt;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result, invalid};
+use crate::base::{Error, Result, invalid};
 
 /// A test of a tensor's name. A plain string converts to a [glob](Self::glob).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

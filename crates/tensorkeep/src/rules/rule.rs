@@ -9,7 +9,7 @@ use super::{
     cast::Cast,
     pattern::{Literal, Pattern},
 };
-use crate::format::Convention;
+use crate::base::Convention;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]

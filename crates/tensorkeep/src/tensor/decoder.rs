@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::any::Any;
 
-use crate::{buffer, error::Result};
+use crate::base::{Result, memory};
 
 /// Computes any run of a tensor's row-major values from its parts.
 pub(crate) trait Decoder: Any + Send + Sync {
@@ -18,7 +18,7 @@ pub(crate) trait Parts {
     fn read(&mut self, part: usize, start: u64, output: &mut [u8]) -> Result<()>;
 
     fn bytes(&mut self, part: usize, start: u64, len: usize) -> Result<Vec<u8>> {
-        let mut bytes = buffer::zeroed(len)?;
+        let mut bytes = memory::zeroed(len)?;
         self.read(part, start, &mut bytes).map(|()| bytes)
     }
 }

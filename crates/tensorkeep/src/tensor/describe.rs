@@ -5,13 +5,9 @@ use core::fmt;
 
 use super::decoder::Decoder;
 use crate::{
-    data::TensorData,
-    dtype::DType,
-    error::{Error, ErrorKind, Result, unsupported},
-    format::Convention,
-    id::ParamId,
-    shape,
-    source::Window,
+    base::{Convention, DType, Error, ErrorKind, ParamId, Result, shape, unsupported},
+    io::Window,
+    tensor::TensorData,
 };
 
 /// A tensor whose name, type and shape are known, and whose values are read only when asked for.

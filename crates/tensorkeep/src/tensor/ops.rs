@@ -4,11 +4,7 @@ use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use core::ops::Range;
 
 use super::describe::{Body, Content, Step, Storage, Tensor, Tile};
-use crate::{
-    dtype::DType,
-    error::{Result, invalid, unsupported},
-    shape,
-};
+use crate::base::{DType, Result, invalid, shape, unsupported};
 
 impl Tensor {
     pub(crate) fn named(self, name: impl Into<Arc<str>>) -> Self {

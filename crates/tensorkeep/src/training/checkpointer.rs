@@ -13,9 +13,9 @@ use super::{
     step::Step,
 };
 use crate::{
-    error::{Error, Result},
+    base::{Error, Result},
     formats::folder::steps::Listed,
-    place,
+    io::location,
 };
 
 /// Saves a run's steps in a folder, and finds the one to resume from.
@@ -53,9 +53,9 @@ impl Checkpointer {
     ///
     /// With the feature `remote`, the folder may be in a bucket. It keeps every step until told otherwise.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        let name = place::display_name(folder.as_ref());
+        let name = location::display_name(folder.as_ref());
         let open = || {
-            let store = place::store(folder.as_ref())?;
+            let store = location::store(folder.as_ref())?;
             Ok((store.lock()?, Shelf { store, keep_last: usize::MAX, best: None }))
         };
         let (_lock, shelf) = open().map_err(|error: Error| error.in_file(Some(&name)))?;

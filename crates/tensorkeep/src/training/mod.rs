@@ -1,6 +1,8 @@
 //! Checkpoints of a training run: a folder of steps, each of which appears whole or not at all.
 
 mod checkpointer;
+#[cfg(test)]
+mod fault_tests;
 mod parts;
 mod shelf;
 mod step;

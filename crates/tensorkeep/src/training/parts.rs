@@ -4,11 +4,9 @@ use ciborium::Value as Cbor;
 use serde::Serialize;
 
 use crate::{
-    checkpoint::Checkpoint,
-    error::{Result, invalid},
-    module::ModuleRecord,
-    plan::RecordError,
-    value::Value,
+    base::{Result, invalid},
+    checkpoint::{Checkpoint, Value},
+    load::{module::ModuleRecord, plan::RecordError},
 };
 
 /// A snapshot of a run: named parts that are saved together or not at all. It is cheap to clone.

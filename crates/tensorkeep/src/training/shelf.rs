@@ -6,16 +6,14 @@ use hashbrown::HashSet;
 
 use super::parts::{Content, Parts};
 use crate::{
-    error::{Error, Result, invalid},
-    format::{Convention, Format},
+    base::{Convention, Error, Format, Result, invalid},
+    files::SaveOptions,
     formats::{
-        carried::to_json,
+        Opening,
+        common::{carried::to_json, json_value::Json},
         folder::steps::{self, Listed, MANIFEST, Manifest, PENDING, PartFile, VERSION},
-        json_value::Json,
-        opening::Opening,
     },
-    save::SaveOptions,
-    write::{Sink, Store},
+    io::{Sink, Store},
 };
 
 /// Which end of the metric is best.

@@ -3,12 +3,11 @@
 use serde::Deserialize;
 
 use crate::{
+    base::{Error, ErrorKind, Result, invalid, nearest},
     checkpoint::Checkpoint,
-    error::{Error, ErrorKind, Result, invalid},
+    files::OpenOptions,
     formats::folder::steps::{Manifest, Part},
-    open::OpenOptions,
-    source::Folder,
-    text::nearest,
+    io::Folder,
 };
 
 /// A saved step, all of which has been read against its checksums.

@@ -9,21 +9,18 @@ use serde::{Deserialize, Serialize};
 
 use super::params;
 use crate::{
-    checkpoint::Checkpoint,
-    dtype::DType,
-    error::{Result, invalid, malformed, unsupported},
-    format::{Convention, Format},
+    base::{Convention, DType, Format, ParamId, Result, invalid, malformed, unsupported},
+    checkpoint::{Checkpoint, Value},
     formats::{
-        carried::{self, Native},
-        opening::Opening,
-        ordered::Ordered,
-        ranges::check_disjoint,
+        Opening, Output, check_dtypes,
+        common::{
+            carried::{self, Native},
+            ordered::Ordered,
+            ranges::check_disjoint,
+        },
     },
-    id::ParamId,
-    source::Window,
+    io::Window,
     tensor::Tensor,
-    value::Value,
-    write::{Output, check_dtypes},
 };
 
 const MAGIC: [u8; 4] = *b"NRUB";

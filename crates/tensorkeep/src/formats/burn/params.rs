@@ -6,11 +6,10 @@ use ciborium::Value as Cbor;
 
 use super::quantized;
 use crate::{
+    base::{DType, Result, malformed, unsupported},
     checkpoint::Checkpoint,
-    dtype::DType,
-    error::{Result, malformed, unsupported},
-    formats::{carried, ranges::tensor_at},
-    source::Window,
+    formats::common::{carried, ranges::tensor_at},
+    io::Window,
     tensor::Tensor,
 };
 

@@ -7,11 +7,8 @@ use ciborium::Value as Cbor;
 
 use super::scheme::{Code, Scheme, Store};
 use crate::{
-    buffer,
-    dtype::DType,
-    error::{Result, malformed},
-    kernels, shape,
-    tensor::{Decoder, Parts, Tensor},
+    base::{DType, Result, malformed, memory, shape},
+    tensor::{Decoder, Parts, Tensor, kernels},
 };
 
 /// The number of the only part.
@@ -195,7 +192,7 @@ impl Decoder for Layout {
 }
 
 fn read_floats(parts: &mut dyn Parts, dtype: DType, start: u64, count: usize) -> Result<Vec<f32>> {
-    let mut floats = buffer::zeroed(count)?;
+    let mut floats = memory::zeroed(count)?;
     widen(dtype, &parts.bytes(PAYLOAD, start, count * dtype.width())?, &mut floats);
     Ok(floats)
 }

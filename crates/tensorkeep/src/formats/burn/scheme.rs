@@ -5,10 +5,7 @@ use alloc::{format, string::String, vec::Vec};
 use ciborium::Value as Cbor;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    dtype::DType,
-    error::{Result, invalid},
-};
+use crate::base::{DType, Result, invalid};
 
 /// A scheme, field for field as Burn 0.22 has it.
 #[derive(Clone, Copy, Serialize, Deserialize)]

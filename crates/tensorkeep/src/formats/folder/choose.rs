@@ -9,10 +9,10 @@ use super::{
     steps::{self, MANIFEST, Manifest},
 };
 use crate::{
+    base::{ErrorKind, Result, malformed},
     checkpoint::Checkpoint,
-    error::{ErrorKind, Result, malformed},
-    formats::opening::{Opening, ReadAny},
-    source::Folder,
+    formats::{Opening, ReadAny},
+    io::Folder,
 };
 
 pub(crate) const DISTRIBUTED: &str = ".metadata";

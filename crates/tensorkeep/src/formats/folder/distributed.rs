@@ -6,17 +6,18 @@ use hashbrown::HashMap;
 use once_cell::race::OnceBox;
 
 use crate::{
-    checkpoint::Checkpoint,
-    dtype::DType,
-    error::{Error, Result, malformed, unsupported},
-    format::{Convention, Format},
-    formats::{opening::Opening, pytorch, zip::Archive},
-    limits::budget,
-    pickle::{self, Id, Pickle},
-    shape,
-    source::{Cursor, Folder, Window},
+    base::{Convention, DType, Error, Format, Result, budget, malformed, shape, unsupported},
+    checkpoint::{Checkpoint, Value},
+    formats::{
+        Opening,
+        containers::{
+            pickle::{self, Id, Pickle},
+            zip::Archive,
+        },
+        pytorch,
+    },
+    io::{Cursor, Folder, Window},
     tensor::{Content, Deferred, Storage, Tensor, Tile},
-    value::Value,
 };
 
 pub(crate) fn read(folder: &dyn Folder, opening: &Opening) -> Result<Checkpoint> {

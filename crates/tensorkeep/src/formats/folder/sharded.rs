@@ -6,18 +6,17 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    checkpoint::Checkpoint,
-    error::{Error, ErrorKind, Result, invalid, malformed},
-    format::Format,
+    base::{Error, ErrorKind, Format, Result, invalid, malformed},
+    checkpoint::{Checkpoint, Value},
     formats::{
-        carried::{self, Native},
-        opening::{Opening, ReadAny},
-        ordered::Ordered,
+        Omission, Opening, ReadAny,
+        common::{
+            carried::{self, Native},
+            ordered::Ordered,
+        },
     },
-    source::{Folder, Window},
+    io::{Folder, Window},
     tensor::Tensor,
-    value::Value,
-    write::Omission,
 };
 
 pub(crate) const INDEX_NAME: &str = "model.safetensors.index.json";

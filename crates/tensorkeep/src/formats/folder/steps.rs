@@ -3,15 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    checkpoint::Checkpoint,
-    error::{Error, ErrorKind, Result, malformed, unsupported},
-    format::Format,
+    base::{Error, ErrorKind, Format, Result, malformed, unsupported},
+    checkpoint::{Checkpoint, Value},
     formats::{
-        json_value::{self, Json},
-        opening::{Opening, ReadAny},
+        Opening, ReadAny,
+        common::json_value::{self, Json},
     },
-    source::{Folder, stays_inside},
-    value::Value,
+    io::{Folder, stays_inside},
 };
 
 pub(crate) const MANIFEST: &str = "tensorkeep-step.json";

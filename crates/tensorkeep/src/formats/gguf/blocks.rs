@@ -1,11 +1,9 @@
 //! Tensors whose rows are runs of quantized blocks.
 
 use crate::{
-    dtype::DType,
-    error::{Result, malformed},
-    formats::ranges::tensor_at,
-    shape,
-    source::Window,
+    base::{DType, Result, malformed, shape},
+    formats::common::ranges::tensor_at,
+    io::Window,
     tensor::{Decoder, Parts, Tensor},
 };
 

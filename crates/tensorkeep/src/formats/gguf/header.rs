@@ -2,11 +2,9 @@
 
 use super::types::TensorType;
 use crate::{
-    error::{ErrorKind, Result, malformed, unsupported},
-    limits::{Budget, Limits, budget},
-    shape::MAX_RANK,
-    source::{Cursor, Window},
-    value::Value,
+    base::{Budget, ErrorKind, Limits, Result, budget, malformed, shape::MAX_RANK, unsupported},
+    checkpoint::Value,
+    io::{Cursor, Window},
 };
 
 pub(super) struct Header {

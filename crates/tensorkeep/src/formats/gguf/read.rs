@@ -5,15 +5,13 @@ use super::{
     types::TensorType,
 };
 use crate::{
-    checkpoint::Checkpoint,
-    error::{Result, malformed},
-    format::{Convention, Format},
+    base::{Convention, Format, Result, malformed},
+    checkpoint::{Checkpoint, Value},
     formats::{
-        opening::Opening,
-        ranges::{check_disjoint, tensor_at},
+        Opening,
+        common::ranges::{check_disjoint, tensor_at},
     },
-    source::Window,
-    value::Value,
+    io::Window,
 };
 
 const ALIGNMENT_KEY: &str = "general.alignment";

@@ -1,11 +1,7 @@
 //! The numbered types that a GGUF tensor can have.
 
 use super::{blocks::BlockType, quants};
-use crate::{
-    dtype::DType,
-    error::{Result, unsupported},
-    shape,
-};
+use crate::base::{DType, Result, shape, unsupported};
 
 pub(super) enum TensorType {
     Plain(DType),

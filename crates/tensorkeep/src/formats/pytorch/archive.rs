@@ -8,16 +8,18 @@ use super::{
     walk::{self, Container},
 };
 use crate::{
-    checkpoint::Checkpoint,
-    dtype::DType,
-    error::{ErrorKind, Result, malformed, unsupported},
-    format::Format,
-    formats::{carried, opening::Opening, zip::Archive},
-    limits::budget,
-    pickle::{self, Id, Pickle},
-    source::{Cursor, Window},
+    base::{DType, ErrorKind, Format, Result, budget, malformed, unsupported},
+    checkpoint::{Checkpoint, Value},
+    formats::{
+        Opening,
+        common::carried,
+        containers::{
+            pickle::{self, Id, Pickle},
+            zip::Archive,
+        },
+    },
+    io::{Cursor, Window},
     tensor::{Storage, Tensor},
-    value::Value,
 };
 
 /// Our metadata, as a JSON object of texts. PyTorch ignores members that it doesn't know.

@@ -1,12 +1,13 @@
 //! NumPy arrays and scalars inside a pickle.
 
 use crate::{
-    error::{Result, malformed},
-    formats::numpy::{NumpyType, axis_order},
-    limits::Budget,
-    pickle::{Id, Object, Pickle},
+    base::{Budget, Result, malformed},
+    checkpoint::Value,
+    formats::{
+        containers::pickle::{Id, Object, Pickle},
+        numpy::{NumpyType, axis_order},
+    },
     tensor::{Storage, Tensor},
-    value::Value,
 };
 
 /// The last part of the name of a NumPy function. Their modules moved from `numpy.core` to `numpy._core`.

@@ -1,6 +1,6 @@
 //! PyTorch's names for element types.
 
-use crate::dtype::DType;
+use crate::base::DType;
 
 /// Each type's name, and the prefix of its storage and tensor classes if it has them.
 const NAMES: &[(DType, &str, Option<&str>)] = &[

@@ -6,12 +6,9 @@ use super::{
     tensors::{Rebuilder, bad_call, strided},
 };
 use crate::{
-    data::TensorData,
-    dtype::DType,
-    error::{Result, unsupported},
-    pickle::{Id, Node},
-    shape,
-    tensor::{Body, Tensor},
+    base::{DType, Result, shape, unsupported},
+    formats::containers::pickle::{Id, Node},
+    tensor::{Body, Tensor, TensorData},
 };
 
 impl Rebuilder<'_> {

@@ -2,12 +2,10 @@
 
 use super::{arrays, storage::class_name};
 use crate::{
-    dtype::DType,
-    error::Result,
-    limits::Budget,
-    pickle::{Id, Node, Object, Pickle},
+    base::{Budget, DType, Result},
+    checkpoint::Value,
+    formats::containers::pickle::{Id, Node, Object, Pickle},
     tensor::Tensor,
-    value::Value,
 };
 
 /// A tuple with more members than this is no key that a person would look up by name.

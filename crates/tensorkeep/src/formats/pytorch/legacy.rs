@@ -6,11 +6,12 @@ use hashbrown::HashMap;
 
 use super::storage::{StorageId, Storages, class_name, missing};
 use crate::{
-    error::{Result, malformed, unsupported},
-    formats::opening::Opening,
-    limits::Budget,
-    pickle::{self, Id, Node, Pickle},
-    source::{Cursor, Window},
+    base::{Budget, Result, malformed, unsupported},
+    formats::{
+        Opening,
+        containers::pickle::{self, Id, Node, Pickle},
+    },
+    io::{Cursor, Window},
     tensor::{Storage, Tensor},
 };
 

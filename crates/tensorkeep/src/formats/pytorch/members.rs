@@ -3,7 +3,7 @@
 use hashbrown::HashSet;
 
 use super::{arrays, storage::class_name};
-use crate::pickle::{Collection, Id, Object, Pickle};
+use crate::formats::containers::pickle::{Collection, Id, Object, Pickle};
 
 /// An object taken apart.
 #[derive(Default)]

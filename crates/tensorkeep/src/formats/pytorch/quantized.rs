@@ -1,10 +1,8 @@
 //! PyTorch's affine quantization: `(code - zero point) * scale`, for a whole tensor or for each slice along one axis.
 
 use crate::{
-    dtype::DType,
-    error::{Result, malformed},
-    kernels,
-    tensor::{Decoder, Parts, Tensor},
+    base::{DType, Result, malformed},
+    tensor::{Decoder, Parts, Tensor, kernels},
 };
 
 const CODES: usize = 0;

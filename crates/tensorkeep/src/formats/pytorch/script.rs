@@ -4,10 +4,11 @@ use hashbrown::HashMap;
 
 use super::members::{Key, Members};
 use crate::{
-    error::Result,
-    formats::zip::Archive,
-    limits::Budget,
-    pickle::{Id, Pickle},
+    base::{Budget, Result},
+    formats::containers::{
+        pickle::{Id, Pickle},
+        zip::Archive,
+    },
 };
 
 /// For each module class, the names of its parameters and then its buffers.

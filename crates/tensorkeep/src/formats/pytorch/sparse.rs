@@ -3,11 +3,8 @@
 use once_cell::race::OnceBox;
 
 use crate::{
-    buffer,
-    dtype::DType,
-    error::{Error, Result, malformed, unsupported},
-    kernels, shape,
-    tensor::{Decoder, Parts, Tensor},
+    base::{DType, Error, Result, malformed, memory, shape, unsupported},
+    tensor::{Decoder, Parts, Tensor, kernels},
 };
 
 #[derive(Clone, Copy)]
@@ -101,7 +98,7 @@ impl Sparse {
     }
 
     fn indexes(&self, parts: &mut dyn Parts, part: usize) -> Result<Vec<i64>> {
-        let mut indexes = buffer::zeroed(self.parts[part].1)?;
+        let mut indexes = memory::zeroed(self.parts[part].1)?;
         kernels::cast(
             self.parts[part].0,
             DType::I64,

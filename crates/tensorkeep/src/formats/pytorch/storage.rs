@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use super::dtypes;
 use crate::{
-    dtype::DType,
-    error::{Error, ErrorKind, Result, malformed, unsupported},
-    pickle::{Id, Node, Pickle},
+    base::{DType, Error, ErrorKind, Result, malformed, unsupported},
+    formats::containers::pickle::{Id, Node, Pickle},
     tensor::{Step, Storage, Tensor},
 };
 

@@ -5,13 +5,10 @@ use super::{
     walk::{self, Container},
 };
 use crate::{
+    base::{Error, Format, Result, budget, unsupported},
     checkpoint::Checkpoint,
-    error::{Error, Result, unsupported},
-    format::Format,
-    formats::opening::Opening,
-    limits::budget,
-    pickle,
-    source::{Cursor, Window},
+    formats::{Opening, containers::pickle},
+    io::{Cursor, Window},
 };
 
 pub(crate) fn read_stream(file: &Window, opening: &Opening) -> Result<Checkpoint> {

@@ -10,14 +10,13 @@ use super::{
     walk::{self, Container},
 };
 use crate::{
+    base::{Budget, Error, ErrorKind, Format, Result, budget, malformed, shape::MAX_RANK},
     checkpoint::Checkpoint,
-    error::{Error, ErrorKind, Result, malformed},
-    format::Format,
-    formats::opening::Opening,
-    limits::{Budget, budget},
-    pickle::{self, Id, Pickle},
-    shape::MAX_RANK,
-    source::{Cursor, Window},
+    formats::{
+        Opening,
+        containers::pickle::{self, Id, Pickle},
+    },
+    io::{Cursor, Window},
     tensor::{Storage, Tensor},
 };
 

@@ -7,11 +7,8 @@ use super::{
     storage::{Storages, class_name},
 };
 use crate::{
-    dtype::DType,
-    error::{Error, Result, malformed, unsupported},
-    limits::Budget,
-    pickle::{Id, Node, Object, Pickle},
-    shape,
+    base::{Budget, DType, Error, Result, malformed, shape, unsupported},
+    formats::containers::pickle::{Id, Node, Object, Pickle},
     tensor::{Body, Step, Tensor},
 };
 

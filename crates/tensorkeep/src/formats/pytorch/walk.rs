@@ -8,14 +8,13 @@ use super::{
     tensors::Rebuilder,
 };
 use crate::{
-    checkpoint::Checkpoint,
-    error::Result,
-    format::{Convention, Format},
-    formats::opening::{Opening, ROOT_TENSOR},
-    limits::{Budget, budget},
-    pickle::{Id, Pickle},
+    base::{Budget, Convention, Format, Result, budget},
+    checkpoint::{Checkpoint, Value},
+    formats::{
+        Opening, ROOT_TENSOR,
+        containers::pickle::{Id, Pickle},
+    },
     tensor::Tensor,
-    value::Value,
 };
 
 /// What a container knows beside its main pickle.

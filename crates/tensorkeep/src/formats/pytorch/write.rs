@@ -4,17 +4,14 @@ use hashbrown::HashMap;
 
 use super::{archive::CARRIED_MEMBER, dtypes};
 use crate::{
-    checkpoint::Checkpoint,
-    dtype::DType,
-    error::{Result, unsupported},
-    format::Format,
+    base::{DType, Format, Result, shape, unsupported},
+    checkpoint::{Checkpoint, dedupe},
     formats::{
-        carried::{self, Native},
-        zip::{TensorMember, ZipWriter},
+        Omission, Output, check_dtypes,
+        common::carried::{self, Native},
+        containers::zip::{TensorMember, ZipWriter},
     },
-    shape,
     tensor::Tensor,
-    write::{Omission, Output, check_dtypes, dedupe},
 };
 
 const ROOT: &str = "archive/";

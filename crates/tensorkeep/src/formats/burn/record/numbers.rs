@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use super::tokens::{Items, Scalar, Syntax, Token, Tokens};
 use crate::{
-    dtype::DType,
-    error::{Result, malformed},
-    source::{Source, Window},
+    base::{DType, Result, malformed},
+    io::{Source, Window},
 };
 
 /// How many numbers lie between two bookmarks, and so the most that a read parses in vain.

@@ -5,9 +5,8 @@ use std::io::{BufRead, Seek, SeekFrom};
 use rmp::Marker;
 
 use crate::{
-    error::{ErrorKind, Result, malformed},
-    limits::Budget,
-    source::{Cursor, Window},
+    base::{Budget, ErrorKind, Result, malformed},
+    io::{Cursor, Window},
 };
 
 /// Far longer than any number that a JSON writer prints.

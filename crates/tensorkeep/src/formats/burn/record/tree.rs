@@ -7,10 +7,9 @@ use super::{
     tokens::{Items, Scalar, Syntax, Token, Tokens},
 };
 use crate::{
-    error::Result,
+    base::{Budget, Limits, Result},
     formats::burn::signature,
-    limits::{Budget, Limits},
-    source::Window,
+    io::Window,
 };
 
 /// The fields under which a tensor has its data.

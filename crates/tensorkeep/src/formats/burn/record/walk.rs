@@ -8,16 +8,11 @@ use super::{
     tree::Node,
 };
 use crate::{
-    checkpoint::Checkpoint,
-    dtype::DType,
-    error::{Result, malformed, unsupported},
-    format::{Convention, Format},
-    formats::{burn::params, opening::Opening, ranges::tensor_at},
-    id::ParamId,
-    limits::{Budget, budget},
-    source::Window,
+    base::{Budget, Convention, DType, Format, ParamId, Result, budget, malformed, unsupported},
+    checkpoint::{Checkpoint, Value},
+    formats::{Opening, burn::params, common::ranges::tensor_at},
+    io::Window,
     tensor::Tensor,
-    value::Value,
 };
 
 pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {

@@ -1,0 +1,252 @@
+//! Named tensors and other values, whatever format they came from.
+
+use alloc::{collections::BTreeMap, string::String, sync::Arc, vec::Vec};
+use core::fmt;
+
+use hashbrown::{HashMap, hash_map::Entry};
+
+use crate::{
+    base::{Convention, Error, ErrorKind, Format, Result, nearest},
+    checkpoint::{Changes, Value},
+    tensor::{
+        Tensor, TensorData,
+        read::{self, Coverage, Ownership},
+    },
+};
+
+/// Named tensors in order, with the values and metadata that came with them.
+///
+/// Opening one reads only its index. It then reads from the handle that it opened, so replacing or deleting the path
+/// changes nothing, and a write to the file in place gives an error.
+///
+/// ```no_run
+/// use tensorkeep::Checkpoint;
+///
+/// let checkpoint = Checkpoint::open("model.pt")?;
+/// for tensor in checkpoint.tensors() {
+///     println!("{} {} {:?}", tensor.name(), tensor.dtype(), tensor.shape());
+/// }
+/// let weight = checkpoint.tensor("fc.weight")?.read()?.into_vec::<f32>()?;
+/// checkpoint.save("model.safetensors")?;
+/// # Ok::<(), tensorkeep::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Checkpoint {
+    tensors: Vec<Tensor>,
+    positions: HashMap<Arc<str>, usize>,
+    pub(crate) values: Value,
+    pub(crate) metadata: BTreeMap<String, String>,
+    pub(crate) convention: Option<Convention>,
+    /// Names that a save leaves out, each with the name of the tensor that it is tied to.
+    pub(crate) aliases: Vec<(String, String)>,
+    pub(crate) origin: Origin,
+    pub(crate) changes: Arc<Changes>,
+}
+
+/// What is known of the file that a checkpoint was opened from.
+#[derive(Clone, Default)]
+pub(crate) struct Origin {
+    pub(crate) file: Option<String>,
+    pub(crate) format: Option<Format>,
+    pub(crate) python_classes: Vec<String>,
+    /// The parts of the file that have checksums and are no tensors, as bytes.
+    pub(crate) other_members: Vec<Tensor>,
+}
+
+impl Origin {
+    pub(crate) fn add_classes(&mut self, other: &Self) {
+        self.python_classes.extend_from_slice(&other.python_classes);
+        self.python_classes.sort_unstable();
+        self.python_classes.dedup();
+    }
+}
+
+impl Checkpoint {
+    /// A checkpoint with nothing in it.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a [`TensorData`], or a [`Tensor`] of any checkpoint. Fails if the name is taken.
+    pub fn insert(&mut self, name: &str, tensor: impl Into<Tensor>) -> Result<()> {
+        self.push(tensor.into().named(name))
+    }
+
+    pub(crate) fn push(&mut self, tensor: Tensor) -> Result<()> {
+        let Entry::Vacant(slot) = self.positions.entry(tensor.name.clone()) else {
+            return Err(Error::from(ErrorKind::DuplicateName).at_tensor(&tensor.name));
+        };
+        slot.insert(self.tensors.len());
+        self.tensors.push(tensor);
+        Ok(())
+    }
+
+    pub(crate) fn reserve(&mut self, count: usize) {
+        self.positions.reserve(count);
+    }
+
+    /// Keeps only the tensors that `keep` accepts.
+    pub fn retain(&mut self, keep: impl FnMut(&Tensor) -> bool) {
+        self.tensors.retain(keep);
+        self.positions = self.tensors.iter().enumerate().map(|(index, tensor)| (tensor.name.clone(), index)).collect();
+    }
+
+    /// Every tensor, in the file's order. Nothing is read.
+    pub fn tensors(&self) -> &[Tensor] {
+        &self.tensors
+    }
+
+    /// Whether a tensor has this name.
+    pub fn contains(&self, name: &str) -> bool {
+        self.positions.contains_key(name)
+    }
+
+    /// The tensor with this name. The error for an unknown one suggests the nearest names.
+    pub fn tensor(&self, name: &str) -> Result<&Tensor> {
+        self.get(name).ok_or_else(|| {
+            let nearest = nearest(name, self.tensors.iter().map(Tensor::name));
+            self.blame(ErrorKind::UnknownName { name: name.into(), nearest }.into())
+        })
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Tensor> {
+        self.positions.get(name).map(|&index| &self.tensors[index])
+    }
+
+    /// The tensor must keep its name.
+    pub(crate) fn get_mut(&mut self, name: &str) -> Option<&mut Tensor> {
+        self.positions.get(name).map(|&index| &mut self.tensors[index])
+    }
+
+    /// Each group of names that stand for one tensor, such as an embedding and the output layer that shares it.
+    pub fn ties(&self) -> Vec<Vec<&str>> {
+        let mut groups: Vec<Vec<&str>> = Vec::new();
+        let mut group_of = HashMap::new();
+        for tensor in &self.tensors {
+            let Some(identity) = tensor.identity() else { continue };
+            let group = *group_of.entry(identity).or_insert(groups.len());
+            groups.resize_with(groups.len().max(group + 1), Vec::new);
+            groups[group].push(tensor.name());
+        }
+        groups.retain(|names| names.len() > 1);
+        groups
+    }
+
+    /// The tree of values that are not tensors.
+    pub fn values(&self) -> &Value {
+        &self.values
+    }
+
+    /// The tree of values, to change what a save will carry.
+    pub fn values_mut(&mut self) -> &mut Value {
+        &mut self.values
+    }
+
+    /// The branch of [`values`](Self::values) at a dotted path. The error for an unknown one suggests the nearest.
+    pub fn value(&self, path: &str) -> Result<&Value> {
+        self.values.require(path).map_err(|error| self.blame(error))
+    }
+
+    /// The text metadata of a safetensors or burnpack file.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
+    }
+
+    /// The text metadata, to change what a save will carry.
+    pub fn metadata_mut(&mut self) -> &mut BTreeMap<String, String> {
+        &mut self.metadata
+    }
+
+    /// Whose names and layouts the tensors follow, if the format or the metadata says.
+    pub fn convention(&self) -> Option<Convention> {
+        self.convention
+    }
+
+    /// States whose names and layouts the tensors follow. It changes no tensor.
+    pub fn set_convention(&mut self, convention: Convention) {
+        self.convention = Some(convention);
+    }
+
+    /// The format that it was opened from.
+    pub fn format(&self) -> Option<Format> {
+        self.origin.format
+    }
+
+    /// The Python classes and functions that the file names, sorted. None of them is ever run.
+    pub fn python_classes(&self) -> &[String] {
+        &self.origin.python_classes
+    }
+
+    /// What the rules that made this checkpoint did. It is empty for one that no rules made.
+    pub fn changes(&self) -> &Changes {
+        &self.changes
+    }
+
+    /// The same values, metadata and origin, with no tensors.
+    pub(crate) fn emptied(&self) -> Self {
+        let (values, metadata, origin) = (self.values.clone(), self.metadata.clone(), self.origin.clone());
+        Self { values, metadata, origin, convention: self.convention, ..Self::default() }
+    }
+
+    /// Reads every tensor on every core, and checks every checksum that covers one.
+    ///
+    /// Tied tensors share their memory, and those of a checkpoint that is itself in memory may borrow from it.
+    pub fn read_all(&self) -> Result<BTreeMap<String, TensorData>> {
+        let tensors: Vec<_> = self.tensors.iter().collect();
+        let read = read::read_many(&tensors, Coverage::WholeStorages, Ownership::MayBorrow);
+        let (values, _) = read.map_err(|error| self.blame(error))?;
+        Ok(tensors.iter().map(|tensor| tensor.name().into()).zip(values).collect())
+    }
+
+    /// Streams every tensor's bytes to `consume`, in order and through a few megabytes of memory.
+    ///
+    /// It gets the tensor's index in [`tensors`](Self::tensors) and its next whole elements, at least once a tensor.
+    /// Trust the bytes only once this returns `Ok`: a checksum can fail after some of what it covers was consumed.
+    pub fn read_chunks<E: From<Error>>(&self, mut consume: impl FnMut(usize, &[u8]) -> Result<(), E>) -> Result<(), E> {
+        let tensors: Vec<_> = self.tensors.iter().collect();
+        read::stream(&tensors, Coverage::WholeStorages, |chunk| consume(chunk.index, chunk.bytes)).map(drop)
+    }
+
+    /// A copy that is wholly in memory, and has no more use for the file.
+    pub fn materialize(&self) -> Result<Self> {
+        let mut copy = self.clone();
+        copy.origin.other_members.clear();
+        let mut tensors: Vec<_> = copy.tensors.iter_mut().collect();
+        unnamed_tensors(&mut copy.values, &mut tensors);
+        tensors.retain(|tensor| tensor.has_data());
+
+        let originals: Vec<Tensor> = tensors.iter().map(|tensor| (**tensor).clone()).collect();
+        let read = read::read_many(&originals.iter().collect::<Vec<_>>(), Coverage::WholeStorages, Ownership::Owned);
+        let mut first_with = HashMap::new();
+        for ((tensor, original), data) in tensors.into_iter().zip(&originals).zip(read.map_err(|e| self.blame(e))?.0) {
+            let first = first_with.entry(original.identity()).or_insert_with(|| data.clone().into());
+            tensor.body = Tensor::from(data).body;
+            if original.identity().is_some() {
+                tensor.tie_to(first);
+            }
+        }
+        Ok(copy)
+    }
+
+    /// Names this checkpoint's file in an error.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        error.in_file(self.origin.file.as_deref())
+    }
+}
+
+fn unnamed_tensors<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Tensor>) {
+    match value {
+        Value::Tensor(tensor) => found.push(tensor),
+        Value::List(items) => items.iter_mut().for_each(|item| unnamed_tensors(item, found)),
+        Value::Map(entries) => entries.iter_mut().for_each(|(_, value)| unnamed_tensors(value, found)),
+        Value::Object { content, .. } => unnamed_tensors(content, found),
+        _ => {}
+    }
+}
+
+impl fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Checkpoint");
+        fields.field("file", &self.origin.file).field("tensors", &self.tensors).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,20 @@
+//! Storing tied tensors once.
+
+use hashbrown::HashMap;
+
+use crate::{base::Result, checkpoint::Checkpoint, tensor::read::same_bits};
+
+/// The checkpoint with only the first name of each tie, and the other names as its aliases.
+pub(crate) fn dedupe(checkpoint: &Checkpoint) -> Result<Checkpoint> {
+    let mut result = checkpoint.emptied();
+    let mut first_with = HashMap::new();
+    for tensor in checkpoint.tensors() {
+        let first = tensor.identity().map_or(tensor, |identity| *first_with.entry(identity).or_insert(tensor));
+        // A file's word that two tensors are copies is not enough to drop one of them.
+        match first.name != tensor.name && first.id == tensor.id && same_bits(first, tensor)? {
+            true => result.aliases.push((tensor.name().into(), first.name().into())),
+            false => result.push(tensor.clone())?,
+        }
+    }
+    Ok(result)
+}

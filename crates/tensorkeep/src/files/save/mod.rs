@@ -1,0 +1,13 @@
+//! Saving a checkpoint, all or nothing.
+
+#[cfg(all(test, feature = "std"))]
+pub(crate) mod fault_tests;
+mod options;
+#[cfg(feature = "std")]
+mod path;
+#[cfg(feature = "std")]
+mod store;
+
+pub use options::SaveOptions;
+#[cfg(feature = "std")]
+pub(crate) use path::format_for;

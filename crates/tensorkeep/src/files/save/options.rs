@@ -1,0 +1,136 @@
+//! Saving a checkpoint in any format.
+
+use alloc::{borrow::Cow, sync::Arc, vec::Vec};
+use core::{
+    fmt,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use crate::{
+    base::{ErrorKind, Format, Result, unsupported},
+    checkpoint::{Checkpoint, dedupe},
+    formats::{self, Output, Progress, Saved, burn::burnpack, safetensors},
+    io::Sink,
+};
+
+impl Checkpoint {
+    /// The bytes that saving in `format` would write.
+    pub fn to_bytes(&self, format: Format) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        SaveOptions::new().write(self, format, Some(&mut bytes)).map(|_| bytes)
+    }
+}
+
+/// How to save a checkpoint, when the defaults won't do.
+#[derive(Clone)]
+pub struct SaveOptions {
+    pub(crate) format: Option<Format>,
+    pub(crate) overwrite: bool,
+    pub(crate) max_shard_size: Option<u64>,
+    pub(crate) part: Option<(usize, usize)>,
+    dedupe: bool,
+    pub(crate) cancel: Arc<AtomicBool>,
+    pub(crate) progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+impl Default for SaveOptions {
+    fn default() -> Self {
+        Self {
+            format: None,
+            overwrite: true,
+            max_shard_size: None,
+            part: None,
+            dedupe: false,
+            cancel: Arc::default(),
+            progress: Arc::new(drop),
+        }
+    }
+}
+
+impl SaveOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the format, which otherwise follows from the path's extension.
+    #[must_use]
+    pub fn format(self, format: Format) -> Self {
+        Self { format: Some(format), ..self }
+    }
+
+    /// Sets whether an existing checkpoint is replaced. It is by default.
+    #[must_use]
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        Self { overwrite, ..self }
+    }
+
+    /// Saves a folder of safetensors shards with an index, each with at most `bytes` of tensors or else only one.
+    #[must_use]
+    pub fn max_shard_size(self, bytes: u64) -> Self {
+        Self { max_shard_size: Some(bytes), ..self }
+    }
+
+    /// Writes only share number `rank`, from 0, of the shards of a folder that `of` independent processes write.
+    ///
+    /// All must save the same checkpoint with the same options. The index appears once every part is there, and a
+    /// part can be run again.
+    #[must_use]
+    pub fn part(self, rank: usize, of: usize) -> Self {
+        Self { part: Some((rank, of)), ..self }
+    }
+
+    /// Sets whether tied tensors are stored once. We restore their other names on reading, but other readers don't.
+    #[must_use]
+    pub fn dedupe(self, dedupe: bool) -> Self {
+        Self { dedupe, ..self }
+    }
+
+    /// Calls `report` on the saving thread after every few megabytes.
+    #[must_use]
+    pub fn progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { progress: Arc::new(report), ..self }
+    }
+
+    /// Stops the save, leaving nothing behind, if `flag` is set while tensors are being written.
+    #[must_use]
+    pub fn cancel_on(self, flag: Arc<AtomicBool>) -> Self {
+        Self { cancel: flag, ..self }
+    }
+
+    /// The tensors to store. PyTorch's format has ties of its own.
+    pub(crate) fn stored<'a>(&self, checkpoint: &'a Checkpoint, format: Format) -> Result<Cow<'a, Checkpoint>> {
+        match self.dedupe && format != Format::PyTorchZip {
+            true => dedupe(checkpoint).map(Cow::Owned),
+            false => Ok(Cow::Borrowed(checkpoint)),
+        }
+    }
+
+    /// Writes one file. Without a sink it only checks and counts.
+    pub(crate) fn write(&self, checkpoint: &Checkpoint, format: Format, sink: Option<&mut dyn Sink>) -> Result<Saved> {
+        let checkpoint = &*self.stored(checkpoint, format)?;
+        let report = |progress| {
+            (self.progress)(progress);
+            if self.cancel.load(Ordering::Relaxed) { Err(ErrorKind::Cancelled.into()) } else { Ok(()) }
+        };
+        let mut output = Output::new(sink.map(|sink| sink as _), &report);
+        match format {
+            Format::Safetensors => safetensors::write(checkpoint, &mut output)?,
+            Format::Burnpack => burnpack::write(checkpoint, &mut output)?,
+            #[cfg(feature = "pytorch")]
+            Format::PyTorchZip => formats::pytorch::write_zip(checkpoint, &mut output)?,
+            #[cfg(feature = "numpy")]
+            Format::Npz => formats::numpy::write_npz(checkpoint, &mut output)?,
+            _ => return Err(unsupported!("this build of tensorkeep can't write the format {format} as one file")),
+        }
+        Ok(output.saved)
+    }
+}
+
+impl fmt::Debug for SaveOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("SaveOptions");
+        fields.field("format", &self.format).field("overwrite", &self.overwrite).field("dedupe", &self.dedupe);
+        fields.field("max_shard_size", &self.max_shard_size).finish_non_exhaustive()
+    }
+}

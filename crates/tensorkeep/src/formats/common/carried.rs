@@ -1,0 +1,206 @@
+//! What a format has no field for, carried as JSON under one key of its text metadata. See docs/formats.md.
+
+use alloc::{
+    boxed::Box,
+    collections::BTreeMap,
+    format,
+    string::{String, ToString},
+    vec::Vec,
+};
+
+use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::{
+    base::{Convention, ParamId, Result, invalid, malformed, unsupported},
+    checkpoint::{Checkpoint, Value},
+    formats::{
+        Omission, Opening,
+        common::{
+            json_value::{self, Json},
+            ordered::Ordered,
+        },
+    },
+    tensor::Tensor,
+};
+
+const KEY: &str = "tensorkeep";
+const VERSION: u32 = 1;
+
+/// Reference readers refuse a header of over 100 MB, so larger values stay behind.
+const VALUES_LIMIT: usize = 32 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Carried<V> {
+    version: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    convention: Option<Convention>,
+    /// In decimal text, since JSON readers round numbers to 53 bits.
+    #[serde(default, skip_serializing_if = "Ordered::is_empty")]
+    ids: Ordered<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ties: Vec<Vec<String>>,
+    /// Names that are not stored, each with the name of the tensor that it stands for.
+    #[serde(default, skip_serializing_if = "Ordered::is_empty")]
+    aliases: Ordered<String>,
+    /// The CRC-32 of each tensor's stored bytes, as eight hexadecimal digits.
+    #[serde(default, skip_serializing_if = "Ordered::is_empty")]
+    crc32: Ordered<String>,
+    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
+    values: Option<V>,
+}
+
+/// What the format stores in fields of its own.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Native {
+    pub(crate) ids: bool,
+    pub(crate) values: bool,
+}
+
+/// A checkpoint's metadata, complete but for the checksums, which only writing the tensors gives.
+pub(crate) struct Packed {
+    carried: Carried<Box<RawValue>>,
+    pub(crate) metadata: BTreeMap<String, String>,
+}
+
+/// Adds what can't be carried to `omitted`.
+pub(crate) fn pack(checkpoint: &Checkpoint, native: Native, omitted: &mut Vec<Omission>) -> Result<Packed> {
+    omitted.extend(unnamed_tensors(checkpoint));
+    let values = Some(fitting(&checkpoint.values, omitted)?).filter(|values| !native.values && !values.is_empty());
+    let with_ids = checkpoint.tensors().iter().filter(|_| !native.ids);
+    let carried = Carried {
+        version: VERSION,
+        convention: checkpoint.convention,
+        ids: Ordered(with_ids.filter_map(|tensor| Some((tensor.name().into(), tensor.id?.to_string()))).collect()),
+        ties: checkpoint.ties().into_iter().map(|names| names.into_iter().map(String::from).collect()).collect(),
+        aliases: Ordered(checkpoint.aliases.clone()),
+        crc32: Ordered::default(),
+        values: values.map(|values| to_raw_value(&Json(&values))).transpose().map_err(|error| invalid!("{error}"))?,
+    };
+    Ok(Packed { carried, metadata: checkpoint.metadata.clone() })
+}
+
+impl Packed {
+    /// The metadata to write. Its length doesn't depend on the checksums' values.
+    pub(crate) fn with_crcs<'a>(
+        &mut self,
+        crcs: impl IntoIterator<Item = (&'a str, u32)>,
+    ) -> Result<BTreeMap<String, String>> {
+        self.carried.crc32 = Ordered(crcs.into_iter().map(|(name, crc)| (name.into(), format!("{crc:08x}"))).collect());
+        let mut metadata = self.metadata.clone();
+        metadata.insert(KEY.into(), to_json(&self.carried)?);
+        Ok(metadata)
+    }
+}
+
+/// For a format that has no metadata: names all that stays behind.
+pub(crate) fn omit_all(checkpoint: &Checkpoint, omitted: &mut Vec<Omission>) -> Result<()> {
+    if let Some((alias, _)) = checkpoint.aliases.first() {
+        return Err(unsupported!("this format has nowhere to note a tie, so it can't be deduplicated").at_tensor(alias));
+    }
+    let present = [
+        (!checkpoint.values.is_empty(), Omission::Values),
+        (!checkpoint.metadata.is_empty(), Omission::Metadata),
+        (checkpoint.tensors().iter().any(|tensor| tensor.id.is_some()), Omission::Ids),
+    ];
+    omitted.extend(present.into_iter().filter_map(|(is_present, omission)| is_present.then_some(omission)));
+    Ok(())
+}
+
+/// The tensors in the tree of values that no name stands for either.
+fn unnamed_tensors(checkpoint: &Checkpoint) -> Vec<Omission> {
+    let mut named: Option<HashSet<_>> = None;
+    let mut omitted = Vec::new();
+    checkpoint.values.walk("", &mut |path, value| {
+        if let Value::Tensor(tensor) = value {
+            let named = named.get_or_insert_with(|| checkpoint.tensors().iter().filter_map(Tensor::identity).collect());
+            if tensor.identity().is_some_and(|identity| !named.contains(&identity)) {
+                omitted.push(Omission::UnnamedTensor(path.into()));
+            }
+        }
+    });
+    omitted
+}
+
+/// `values` without the branches that would take it past the limit.
+fn fitting(values: &Value, omitted: &mut Vec<Omission>) -> Result<Value> {
+    let mut room = VALUES_LIMIT;
+    let mut keep = |path: &str, value: &Value| {
+        let left = room.checked_sub(to_json(&(path, Json(value)))?.len());
+        room = left.unwrap_or(room);
+        omitted.extend(left.is_none().then(|| Omission::LargeValue(path.into())));
+        Ok(left.map(|_| value.clone()))
+    };
+    let Value::Map(entries) = values else { return keep("", values).map(Option::unwrap_or_default) };
+    let kept = entries.iter().map(|(key, value)| Ok(keep(key, value)?.map(|value| (key.clone(), value))));
+    kept.filter_map(Result::transpose).collect::<Result<_>>().map(Value::Map)
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| invalid!("{error}"))
+}
+
+/// Gives `checkpoint` the file's `metadata`, and whatever our key in it carries. Returns whether the key was there.
+///
+/// Names that the file no longer has are passed over: other tools copy metadata onto changed weights.
+pub(crate) fn unpack(
+    checkpoint: &mut Checkpoint,
+    mut metadata: BTreeMap<String, String>,
+    opening: &Opening,
+) -> Result<bool> {
+    let json = metadata.remove(KEY);
+    checkpoint.metadata = metadata;
+    let Some(json) = json else { return Ok(false) };
+    let carried = match parse(&json) {
+        Err(_) if opening.lenient => return Ok(true),
+        parsed => parsed?,
+    };
+    for (name, crc) in carried.crc32.0.iter().filter(|_| opening.checksums) {
+        let crc = u32::from_str_radix(crc, 16).map_err(|_| malformed!("`{crc}` is not a checksum").at_tensor(name))?;
+        checkpoint.get_mut(name).into_iter().for_each(|tensor| tensor.set_crc(crc));
+    }
+
+    checkpoint.convention = carried.convention;
+    checkpoint.values = carried.values.map(|values| values.0).unwrap_or_default();
+    for (name, id) in carried.ids.0 {
+        let id = id.parse::<u64>().map_err(|_| malformed!("`{id}` is not a parameter id").at_tensor(&name))?;
+        if let Some(tensor) = checkpoint.get_mut(&name) {
+            tensor.id = Some(ParamId::from(id));
+        }
+    }
+    for (alias, original) in carried.aliases.0 {
+        if let Some(tensor) = checkpoint.get(&original).filter(|_| !checkpoint.contains(&alias)).cloned() {
+            checkpoint.insert(&alias, tensor)?;
+        }
+    }
+    carried.ties.iter().for_each(|names| tie(checkpoint, names));
+    Ok(true)
+}
+
+pub(crate) fn tie(checkpoint: &mut Checkpoint, names: &[impl AsRef<str>]) {
+    let Some(original) = names.iter().find_map(|name| checkpoint.get(name.as_ref())).cloned() else { return };
+    for name in names {
+        if let Some(tensor) = checkpoint.get_mut(name.as_ref()) {
+            tensor.tie_to(&original);
+        }
+    }
+}
+
+fn parse(json: &str) -> Result<Carried<Json<Value>>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let damaged = |error| malformed!("its `{KEY}` metadata can't be read: {error}");
+    let Versioned { version } = serde_json::from_str(json).map_err(damaged)?;
+    if version > VERSION {
+        return Err(unsupported!("its `{KEY}` metadata has version {version}, which needs a newer tensorkeep"));
+    }
+    json_value::parse(json.as_bytes()).map_err(damaged)
+}
+
+/// Whether we wrote the file that has this metadata.
+pub(crate) fn is_in(metadata: &BTreeMap<String, String>) -> bool {
+    metadata.contains_key(KEY)
+}

@@ -1,0 +1,8 @@
+//! What the formats' readers and writers share.
+
+pub(crate) mod carried;
+pub(crate) mod json_value;
+pub(super) mod opening;
+pub(super) mod ordered;
+pub(super) mod output;
+pub(super) mod ranges;

@@ -1,0 +1,106 @@
+//! What every format's reader is given.
+
+use alloc::vec::Vec;
+
+use crate::{
+    base::{DType, Limits, Result, budget},
+    checkpoint::{Checkpoint, Value},
+    io::{Source, Window},
+    tensor::{Body, Encoding, Tensor},
+};
+
+/// How many times over a file's tensors may view its bytes before [`Limits::expanded_bytes`] starts to count.
+const FREE_EXPANSION: u64 = 16;
+
+/// The name of a tensor that is the whole file.
+pub(crate) const ROOT_TENSOR: &str = "tensor";
+
+/// The caller's choices.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Opening {
+    pub(crate) limits: Limits,
+    pub(crate) checksums: bool,
+    /// Whether a tensor that is not all there is listed, as an error to read, and doesn't stop the rest from opening.
+    pub(crate) lenient: bool,
+}
+
+/// Opens a file of any format that lies inside another, such as a shard.
+pub(crate) type ReadAny<'a> = &'a dyn Fn(&Window) -> Result<Checkpoint>;
+
+impl Default for Opening {
+    fn default() -> Self {
+        Self { limits: Limits::default(), checksums: true, lenient: false }
+    }
+}
+
+impl Opening {
+    /// The bytes of a header or other index.
+    pub(crate) fn read_index(&self, index: &Window) -> Result<Vec<u8>> {
+        budget!(self.limits, index_bytes).spend(index.len())?;
+        index.to_vec()
+    }
+
+    /// The file, proven to have its first `len` bytes. If lenient, those that it lacks are an error only when read.
+    pub(crate) fn reach(&self, file: &Window, len: u64) -> Result<Window> {
+        match file.require(len) {
+            Err(_) if self.lenient => Ok(Window::new(CutOff { file: file.clone(), len })),
+            present => present.map(|()| file.clone()),
+        }
+    }
+
+    /// If lenient, turns damage into a tensor that gives that error when read.
+    pub(crate) fn tolerate(&self, tensor: Result<Tensor>) -> Result<Tensor> {
+        match tensor {
+            Err(error) if self.lenient && error.is_damage() => {
+                Ok(Tensor::new(DType::U8, [1].into(), Body::Unreadable(error)))
+            }
+            tensor => tensor,
+        }
+    }
+
+    /// Adds a tensor, within the limit on their number.
+    pub(crate) fn add(&self, checkpoint: &mut Checkpoint, tensor: Tensor) -> Result<()> {
+        budget!(self.limits, tensors).spend(checkpoint.tensors().len() as u64 + 1)?;
+        checkpoint.push(tensor)
+    }
+
+    /// Adds the tensors of `inner` under `name`, and returns its other values.
+    pub(crate) fn absorb(&self, checkpoint: &mut Checkpoint, name: &str, inner: Checkpoint) -> Result<Value> {
+        let is_bare = inner.tensors().len() == 1 && inner.contains(ROOT_TENSOR) && inner.values.is_empty();
+        for tensor in inner.tensors() {
+            let path = if is_bare { name.into() } else { [name, tensor.name()].join(".") };
+            self.add(checkpoint, tensor.clone().named(path))?;
+        }
+        checkpoint.origin.add_classes(&inner.origin);
+        Ok(inner.values)
+    }
+
+    /// Refuses tensors that are far larger than the `stored` bytes that they come from. An encoding
+    /// bounds its own expansion.
+    pub(crate) fn check_expansion<'a>(&self, tensors: impl IntoIterator<Item = &'a Tensor>, stored: u64) -> Result<()> {
+        let size = |tensor: &Tensor| tensor.encoding().map_or(tensor.byte_len(), Encoding::stored_bytes);
+        let sizes = tensors.into_iter().filter(|tensor| tensor.has_data()).map(size);
+        let excess = sizes.fold(0, u64::saturating_add).saturating_sub(stored.saturating_mul(FREE_EXPANSION));
+        budget!(self.limits, expanded_bytes).spend(excess)
+    }
+}
+
+/// A file as long as its index says.
+struct CutOff {
+    file: Window,
+    len: u64,
+}
+
+impl Source for CutOff {
+    fn size(&self) -> u64 {
+        self.len
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.file.require(offset + buffer.len() as u64).and_then(|()| self.file.read_at(offset, buffer))
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.file.name()
+    }
+}

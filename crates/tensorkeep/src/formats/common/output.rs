@@ -1,0 +1,200 @@
+//! A file being written from front to back.
+
+use alloc::{string::String, vec, vec::Vec};
+use core::fmt;
+
+use crc32fast::Hasher;
+
+use crate::{
+    base::{DType, Escaped, Format, Result, unsupported},
+    checkpoint::Checkpoint,
+    io::Sink,
+    tensor::{
+        Tensor,
+        read::{self, Chunk, Coverage},
+    },
+};
+
+/// What a save did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Saved {
+    /// The size of the result.
+    pub bytes: u64,
+    /// What the format couldn't carry. Named tensors are never among them.
+    pub omitted: Vec<Omission>,
+    /// The quantized or sparse tensors that were written as their dense, dequantized values.
+    pub decoded: Vec<String>,
+    /// How many finite values a cast put out of its type's range.
+    pub overflows: u64,
+    /// The length and CRC of the index at the start of the file.
+    pub(crate) index: (u64, u32),
+}
+
+impl Saved {
+    /// Counts another file as part of this save.
+    pub(crate) fn add(&mut self, part: Self) {
+        self.bytes += part.bytes;
+        self.overflows += part.overflows;
+        self.omitted.extend(part.omitted);
+        self.decoded.extend(part.decoded);
+    }
+}
+
+/// Something that a save left behind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Omission {
+    /// The tensor at this path in the tree of values, which has no name.
+    /// To keep it, [`insert`](Checkpoint::insert) it under one.
+    UnnamedTensor(String),
+    /// The value at this path, which is too large for a header.
+    LargeValue(String),
+    /// The whole tree of values.
+    Values,
+    /// The tree of values, as far as PyTorch is concerned: it sees one flat dict of tensors. We read the values back.
+    ValuesForPyTorch,
+    /// The text metadata.
+    Metadata,
+    /// The parameter ids.
+    Ids,
+}
+
+impl fmt::Display for Omission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnnamedTensor(path) => write!(f, "`{}`, a tensor that `state_dict()` leaves out", Escaped(path)),
+            Self::Values => f.write_str("the values that are not tensors"),
+            Self::ValuesForPyTorch => {
+                f.write_str("the other values, for PyTorch, which will see one flat dict of tensors")
+            }
+            Self::Metadata => f.write_str("the metadata"),
+            Self::Ids => f.write_str("the parameter ids"),
+            Self::LargeValue(path) => write!(f, "`{}`, a value too large for the header", Escaped(path)),
+        }
+    }
+}
+
+/// How far a save has got, in bytes of tensor data.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The bytes written so far.
+    pub done: u64,
+    /// The bytes to write in all.
+    pub total: u64,
+}
+
+/// A moment in the writing of one tensor.
+pub(crate) enum Edge {
+    Before,
+    After { crc: u32 },
+}
+
+pub(crate) struct Output<'a> {
+    /// None in a dry run, which only counts.
+    sink: Option<&'a mut dyn Sink>,
+    report: &'a dyn Fn(Progress) -> Result<()>,
+    pub(crate) saved: Saved,
+}
+
+impl<'a> Output<'a> {
+    pub(crate) fn new(sink: Option<&'a mut dyn Sink>, report: &'a dyn Fn(Progress) -> Result<()>) -> Self {
+        Self { sink, report, saved: Saved::default() }
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.saved.bytes
+    }
+
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.saved.bytes += bytes.len() as u64;
+        self.sink.as_mut().map_or(Ok(()), |sink| sink.append(bytes))
+    }
+
+    /// Writes zeros up to the next multiple of `alignment`, which is at most 256.
+    fn pad_to(&mut self, alignment: u64) -> Result<()> {
+        self.write(&[0; 256][..(self.saved.bytes.next_multiple_of(alignment) - self.saved.bytes) as usize])
+    }
+
+    /// Writes a whole file: the index, then the tensors' values, each from a multiple of `alignment`.
+    ///
+    /// `index` is given each tensor's CRC: zeros at first, and the real ones once the tensors have gone by.
+    pub(crate) fn write_indexed(
+        &mut self,
+        tensors: &[&Tensor],
+        alignment: u64,
+        mut index: impl FnMut(&[u32]) -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        let mut crcs = vec![0; tensors.len()];
+        self.write(&index(&crcs)?)?;
+        self.write_framed(tensors, |output, number, edge| match edge {
+            Edge::Before => output.pad_to(alignment),
+            Edge::After { crc } => {
+                crcs[number] = crc;
+                Ok(())
+            }
+        })?;
+        let Some(sink) = &mut self.sink else { return Ok(()) };
+        let index = index(&crcs)?;
+        self.saved.index = (index.len() as u64, crc32fast::hash(&index));
+        sink.rewrite_start(&index)
+    }
+
+    /// Streams the tensors' values, and lets `frame` write before and after each, given its index.
+    pub(crate) fn write_framed(
+        &mut self,
+        tensors: &[&Tensor],
+        mut frame: impl FnMut(&mut Self, usize, Edge) -> Result<()>,
+    ) -> Result<()> {
+        self.saved
+            .decoded
+            .extend(tensors.iter().filter(|tensor| tensor.is_decoded()).map(|tensor| tensor.name().into()));
+        if self.sink.is_none() {
+            return tensors.iter().enumerate().try_for_each(|(index, tensor)| {
+                frame(self, index, Edge::Before)?;
+                self.saved.bytes += tensor.byte_len();
+                frame(self, index, Edge::After { crc: 0 })
+            });
+        }
+        let mut progress = Progress { done: 0, total: tensors.iter().map(|tensor| tensor.byte_len()).sum() };
+        let mut crc = Hasher::new();
+        self.saved.overflows += read::stream(tensors, Coverage::WholeStorages, |Chunk { index, start, bytes }| {
+            if start == 0 {
+                frame(self, index, Edge::Before)?;
+            }
+            self.write(bytes)?;
+            crc.update(bytes);
+            if start + bytes.len() as u64 == tensors[index].byte_len() {
+                frame(self, index, Edge::After { crc: core::mem::take(&mut crc).finalize() })?;
+            }
+            progress.done += bytes.len() as u64;
+            (self.report)(progress)
+        })?;
+        Ok(())
+    }
+}
+
+/// Refuses, before anything is written, a tensor that has no data or whose type the format lacks. For such a type,
+/// `holds` gives the one to cast to, if there is one.
+pub(crate) fn check_dtypes(
+    checkpoint: &Checkpoint,
+    format: Format,
+    holds: impl Fn(DType) -> Result<(), Option<DType>>,
+) -> Result<()> {
+    checkpoint.tensors().iter().try_for_each(|tensor| {
+        tensor.check_readable().map_err(|error| checkpoint.blame(error))?;
+        let dtype = tensor.dtype;
+        holds(dtype).map_err(|instead| {
+            match instead {
+                Some(cast) => unsupported!(
+                    "{format} can't hold {dtype} values; cast them to {cast}, as `--cast {dtype}={cast}` does"
+                ),
+                None => {
+                    unsupported!("{format} can't hold {dtype} values; leave the tensor out, or choose another format")
+                }
+            }
+            .at_tensor(&tensor.name)
+        })
+    })
+}

@@ -1,0 +1,26 @@
+//! Bytes in and out, wherever they are kept. Nothing here knows what the bytes mean.
+
+#[cfg(feature = "std")]
+pub(crate) mod location;
+#[cfg(feature = "remote")]
+mod remote;
+mod sink;
+mod source;
+#[cfg(feature = "std")]
+mod store;
+
+pub(crate) use sink::Sink;
+#[cfg(feature = "archives")]
+pub(crate) use source::Inflated;
+#[cfg(feature = "std")]
+pub use source::MappedFile;
+pub use source::Source;
+pub(crate) use source::Window;
+#[cfg(feature = "std")]
+pub(crate) use source::{Cursor, FileSource, Folder, LocalFolder, stays_inside};
+#[cfg(all(test, feature = "std"))]
+pub(crate) use store::faults;
+#[cfg(feature = "std")]
+pub(crate) use store::{AtomicFile, LocalStore, Staging, Store};
+#[cfg(feature = "remote")]
+pub(crate) use store::{LOCK_NAME, NewFile};

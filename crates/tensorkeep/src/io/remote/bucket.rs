@@ -1,0 +1,141 @@
+//! A prefix in S3, Google Cloud Storage or Azure, as a folder to read and a store to write.
+
+use std::{
+    any::Any,
+    sync::{Arc, OnceLock},
+};
+
+use object_store::{
+    ClientConfigKey, ListResult, ObjectStore, ObjectStoreExt,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    azure::{AzureConfigKey, MicrosoftAzureBuilder},
+    gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
+    multipart::MultipartStore,
+    path::Path,
+};
+
+use super::{client, lease::Lease, object::Address, runtime::run, upload::Upload, web::below};
+use crate::{
+    base::{ErrorKind, Result, invalid},
+    io::{Folder, LOCK_NAME, NewFile, Store, Window},
+};
+
+#[derive(Clone)]
+pub(crate) struct Bucket {
+    address: Address,
+    multipart: Arc<dyn MultipartStore>,
+    /// Set once this holds the folder's lock. A writer that has lost it must write no more.
+    lease: Arc<OnceLock<Arc<Lease>>>,
+}
+
+impl Bucket {
+    /// The root of the bucket in `bucket/key`, and the key. Each store's own variables give the rest.
+    pub(crate) fn open<'a>(scheme: &str, place: &'a str) -> Result<(Self, &'a str)> {
+        let (bucket, key) = place.split_once('/').unwrap_or((place, ""));
+        if bucket.is_empty() || !bucket.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.".contains(&c)) {
+            return Err(invalid!("a place in a bucket is {scheme}://bucket/key"));
+        }
+        let (url, timeout) = (format!("{scheme}://{bucket}"), format!("{}s", client::timeout().as_secs()));
+        macro_rules! connect {
+            ($builder:ty, $key:ident, $credentials:literal) => {{
+                let builder = <$builder>::from_env().with_url(&url).with_retry(client::retries());
+                // An endpoint that is given as http:// is meant so. Sending a part looks like silence, so a whole request
+                // gets a deadline instead.
+                let builder = builder.with_config($key::Client(ClientConfigKey::AllowHttp), "true");
+                let builder = builder.with_config($key::Client(ClientConfigKey::ConnectTimeout), &timeout);
+                let builder = builder.with_config($key::Client(ClientConfigKey::Timeout), format!("{}s", 4 * client::timeout().as_secs()));
+                let store = Arc::new(builder.build().map_err(|error| client::translate(error, $credentials))?);
+                (store.clone() as Arc<dyn ObjectStore>, store as Arc<dyn MultipartStore>, $credentials)
+            }};
+        }
+        let (store, multipart, credentials) = match scheme {
+            "s3" => connect!(
+                AmazonS3Builder,
+                AmazonS3ConfigKey,
+                "check `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY`, `AWS_REGION` and the bucket's policy"
+            ),
+            "gs" => connect!(
+                GoogleCloudStorageBuilder,
+                GoogleConfigKey,
+                "check `GOOGLE_APPLICATION_CREDENTIALS` and the bucket's permissions"
+            ),
+            _ => connect!(
+                MicrosoftAzureBuilder,
+                AzureConfigKey,
+                "check `AZURE_STORAGE_ACCOUNT_NAME`, its key and the container's permissions"
+            ),
+        };
+        let address = Address { store, path: Path::default(), name: url, credentials };
+        Ok((Self { address, multipart, lease: Arc::default() }, key.trim_end_matches('/')))
+    }
+
+    pub(crate) fn below(&self, path: &str) -> Result<Self> {
+        Ok(Self { address: below(&self.address, path)?, ..self.clone() })
+    }
+
+    fn listing(&self) -> Result<Arc<ListResult>> {
+        let Address { store, path, credentials, .. } = self.address.clone();
+        run(async move {
+            store
+                .list_with_delimiter(Some(&path))
+                .await
+                .map(Arc::new)
+                .map_err(|error| client::translate(error, credentials))
+        })
+    }
+
+    fn check_lease(&self) -> Result<()> {
+        if self.lease.get().is_some_and(|lease| lease.is_lost()) { Err(ErrorKind::Locked.into()) } else { Ok(()) }
+    }
+}
+
+impl Folder for Bucket {
+    fn list(&self) -> Result<Vec<String>> {
+        Ok(self.listing()?.objects.iter().filter_map(|object| object.location.filename()).map(String::from).collect())
+    }
+
+    fn subfolders(&self) -> Result<Vec<String>> {
+        Ok(self.listing()?.common_prefixes.iter().filter_map(Path::filename).map(String::from).collect())
+    }
+
+    fn child(&self, name: &str) -> Result<Box<dyn Folder>> {
+        Ok(Box::new(self.below(name)?))
+    }
+
+    fn open(&self, path: &str) -> Result<Option<Window>> {
+        below(&self.address, path)?.open()
+    }
+}
+
+impl Store for Bucket {
+    fn reader(&self) -> Result<Box<dyn Folder>> {
+        Ok(Box::new(self.clone()))
+    }
+
+    fn create(&self, path: &str) -> Result<Box<dyn NewFile>> {
+        self.check_lease()?;
+        Ok(Box::new(Upload::new(below(&self.address, path)?, self.multipart.clone())))
+    }
+
+    fn remove(&self, path: &str) -> Result<()> {
+        self.check_lease()?;
+        let Address { store, path, credentials, .. } = below(&self.address, path)?;
+        run(async move {
+            match store.delete(&path).await {
+                Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+                Err(error) => Err(client::translate(error, credentials)),
+            }
+        })
+    }
+
+    /// A bucket has no empty folders, and shows no unfinished uploads.
+    fn tidy(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn lock(&self) -> Result<Box<dyn Any + Send + Sync>> {
+        let (lease, guard) = Lease::take(below(&self.address, LOCK_NAME)?)?;
+        self.lease.get_or_init(|| lease);
+        Ok(Box::new(guard))
+    }
+}

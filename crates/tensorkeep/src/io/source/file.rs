@@ -1,0 +1,144 @@
+//! A file, read through the handle that opened it.
+
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use super::contract::Source;
+use crate::base::{Error, ErrorKind, Result, unsupported};
+
+pub(crate) struct FileSource {
+    handle: Handle,
+    name: String,
+    opened: Stamp,
+}
+
+enum Handle {
+    Held(File),
+    /// Opened anew for each read. Replacing the path is then an error, like any other change.
+    Released(PathBuf),
+}
+
+/// What a write in place changes, and a rename or deletion of the path does not.
+#[derive(PartialEq)]
+struct Stamp {
+    len: u64,
+    modified: Option<SystemTime>,
+    #[cfg(unix)]
+    inode: u64,
+}
+
+impl Stamp {
+    fn of(file: &File) -> io::Result<Self> {
+        file.metadata().map(|metadata| Self {
+            len: metadata.len(),
+            modified: metadata.modified().ok(),
+            #[cfg(unix)]
+            inode: std::os::unix::fs::MetadataExt::ino(&metadata),
+        })
+    }
+}
+
+impl FileSource {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let open = || {
+            // Asked first, because opening a pipe waits for its writer.
+            if !path.metadata()?.is_file() {
+                return Err(unsupported!("this is not a regular file; a checkpoint must be readable at any offset"));
+            }
+            Self::held(File::open(path)?, name.clone())
+        };
+        open().map_err(|error: Error| error.in_file(Some(&name)))
+    }
+
+    pub(crate) fn held(file: File, name: String) -> Result<Self> {
+        Ok(Self { opened: Stamp::of(&file)?, handle: Handle::Held(file), name })
+    }
+
+    /// Gives up the handle.
+    pub(super) fn released(self, path: PathBuf) -> Self {
+        Self { handle: Handle::Released(path), ..self }
+    }
+}
+
+impl Source for FileSource {
+    fn size(&self) -> u64 {
+        self.opened.len
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let file = match &self.handle {
+            Handle::Held(file) => file,
+            Handle::Released(path) => &File::open(path)?,
+        };
+        let read = read_quickly(file, offset, buffer);
+        // Checked afterwards, so that it also covers a write that raced with the read.
+        match Stamp::of(file)? == self.opened {
+            true => Ok(read?),
+            false => Err(ErrorKind::Changed.into()),
+        }
+    }
+
+    fn name(&self) -> Option<&str> {
+        Some(&self.name)
+    }
+}
+
+/// On AMD processors the kernel's copy is several times slower when, within a page, the buffer lies a few bytes past
+/// the data. A page-aligned tensor and a `Vec` do just that, so there the data is read further back and then moved.
+fn read_quickly(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    const SHIFT: usize = 128;
+    let distance = (buffer.as_ptr().addr() as u64).wrapping_sub(offset) % 4096;
+    if !cfg!(target_arch = "x86_64") || buffer.len() < 32 << 10 || !(1..32).contains(&distance) {
+        return read_exact_at(file, offset, buffer);
+    }
+    let bulk = buffer.len() - SHIFT;
+    read_exact_at(file, offset + SHIFT as u64, &mut buffer[..bulk])?;
+    buffer.copy_within(..bulk, SHIFT);
+    read_exact_at(file, offset, &mut buffer[..SHIFT])
+}
+
+#[cfg(unix)]
+fn read_exact_at(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, buffer, offset)
+}
+
+#[cfg(windows)]
+fn read_exact_at(file: &File, mut offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
+    while !buffer.is_empty() {
+        let read = std::os::windows::fs::FileExt::seek_read(file, buffer, offset)?;
+        if read == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        (offset, buffer) = (offset + read as u64, &mut buffer[read..]);
+    }
+    Ok(())
+}
+
+/// The remaining targets, such as WASI, have one thread, so the handle's position is ours alone.
+#[cfg(not(any(unix, windows)))]
+fn read_exact_at(mut file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    io::Seek::seek(&mut file, io::SeekFrom::Start(offset))?;
+    io::Read::read_exact(&mut file, buffer)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    #[test]
+    fn a_read_is_right_wherever_its_buffer_lies() {
+        let (mut file, bytes) =
+            (tempfile::tempfile().unwrap(), (0..50_000u32).map(|n| (n % 251) as u8).collect::<Vec<_>>());
+        file.write_all(&bytes).unwrap();
+        let mut buffer = vec![0; 40_000];
+        for offset in (0..4096).step_by(8) {
+            super::read_quickly(&file, offset as u64, &mut buffer).unwrap();
+            assert!(buffer == bytes[offset..][..buffer.len()]);
+        }
+    }
+}

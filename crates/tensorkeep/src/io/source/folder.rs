@@ -1,0 +1,84 @@
+//! The files of a checkpoint that has several.
+
+use std::{
+    cell::Cell,
+    io,
+    path::{Path, PathBuf},
+};
+
+use super::{file::FileSource, window::Window};
+use crate::base::{Error, ErrorKind, Result, malformed};
+
+/// Files of one folder that stay open. The rest are opened for each read, so no number of shards runs out of handles.
+const HELD_FILES: usize = 32;
+
+pub(crate) trait Folder {
+    /// The names of the files directly inside.
+    fn list(&self) -> Result<Vec<String>>;
+
+    /// The names of the folders directly inside.
+    fn subfolders(&self) -> Result<Vec<String>>;
+
+    fn child(&self, name: &str) -> Result<Box<dyn Folder>>;
+
+    /// The file at a path that stays inside the folder, or `None` if there is none.
+    fn open(&self, path: &str) -> Result<Option<Window>>;
+
+    /// The file at a path that an index gave.
+    fn require(&self, path: &str) -> Result<Window> {
+        // Links are followed, since the Hub's cache is made of them: only the path itself must stay inside.
+        if !stays_inside(path) {
+            return Err(malformed!("its index points outside its folder, at `{path}`"));
+        }
+        self.open(path)?.ok_or_else(|| ErrorKind::MissingFile { name: path.into() }.into())
+    }
+}
+
+/// Whether a relative path stays below its folder on every system.
+pub(crate) fn stays_inside(path: &str) -> bool {
+    !path.contains(['\\', ':', '\0']) && path.split('/').all(|part| !part.is_empty() && part != "..")
+}
+
+pub(crate) struct LocalFolder {
+    path: PathBuf,
+    held: Cell<usize>,
+}
+
+impl LocalFolder {
+    /// The path is made absolute, so that a later change of directory doesn't lose the files that are not held.
+    pub(crate) fn new(path: &Path) -> Result<Self> {
+        Ok(Self { path: std::path::absolute(path.join("."))?, held: Cell::new(0) })
+    }
+
+    fn names(&self, of_folders: bool) -> Result<Vec<String>> {
+        let entries = self.path.read_dir()?.collect::<io::Result<Vec<_>>>()?;
+        let chosen = entries.iter().filter(|entry| entry.path().is_dir() == of_folders);
+        Ok(chosen.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+    }
+}
+
+impl Folder for LocalFolder {
+    fn list(&self) -> Result<Vec<String>> {
+        self.names(false)
+    }
+
+    fn subfolders(&self) -> Result<Vec<String>> {
+        self.names(true)
+    }
+
+    fn child(&self, name: &str) -> Result<Box<dyn Folder>> {
+        Ok(Box::new(Self::new(&self.path.join(name))?))
+    }
+
+    fn open(&self, path: &str) -> Result<Option<Window>> {
+        let is_absent =
+            |error: &Error| matches!(error.kind(), ErrorKind::Io(cause) if cause.kind() == io::ErrorKind::NotFound);
+        let path = self.path.join(path);
+        match FileSource::open(&path) {
+            Ok(file) if self.held.replace(self.held.get() + 1) < HELD_FILES => Ok(Some(Window::new(file))),
+            Ok(file) => Ok(Some(Window::new(file.released(path)))),
+            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}

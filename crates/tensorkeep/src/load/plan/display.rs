@@ -1,0 +1,141 @@
+//! A report, for a person.
+
+use alloc::{format, string::String, vec::Vec};
+use core::fmt::{self, Display, Formatter};
+
+use super::{
+    matching::can_cast,
+    report::{Mismatch, Report},
+};
+use crate::{
+    base::{Count, DType, Escaped, fold, nearest},
+    rules::Rules,
+};
+
+/// Lines of each kind of finding, so that all kinds together fit a screen.
+const MOST_LINES: usize = 5;
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let total = self.applied.len()
+            + self.missing.len()
+            + self.wrong_shapes.len()
+            + self.wrong_dtypes.len()
+            + self.unsettled.len();
+        let (fitting, total) = (self.applied.len(), Count(total, "parameter"));
+        match self.is_ok() {
+            true => write!(f, "the checkpoint fits the model: it sets {fitting} of {total}")?,
+            false => {
+                write!(f, "the checkpoint doesn't fit the model, so nothing is loaded: {fitting} of {total} match")?
+            }
+        }
+        let advice = |allowed: bool, advice: &'static str| if allowed { "allowed" } else { advice };
+        let no_hint = |_| None;
+        let options = &self.options;
+
+        let near_miss = |index: usize| {
+            let nearest = nearest(&self.missing[index], self.unused.iter().map(String::as_str));
+            nearest.first().map(|name| format!("near `{name}`"))
+        };
+        let keep = advice(options.allow_partial, "`allow_partial(true)` keeps their values");
+        section(f, "missing from the checkpoint", keep, plain(&self.missing), near_miss)?;
+        let ignore = advice(options.allow_unused, "`allow_unused(true)` ignores them");
+        section(f, "unused by the model", ignore, plain(&self.unused), no_hint)?;
+
+        let skip = if options.skip_wrong_shapes { "skipped" } else { "`validate(false)` skips them" };
+        let shapes = self
+            .wrong_shapes
+            .iter()
+            .map(|m| (&*m.name, format!(": {:?}, but the model has {:?}", m.found, m.expected)));
+        let reversed = |index: usize| {
+            let Mismatch { expected, found, .. } = &self.wrong_shapes[index];
+            found.iter().rev().eq(expected).then(|| "transposed?".into())
+        };
+        section(f, "wrong shape", skip, shapes, reversed)?;
+
+        let convert = match self.wrong_dtypes.iter().all(|mismatch| can_cast(mismatch.found, mismatch.expected)) {
+            true => "`cast_to_module_dtype()` converts them",
+            false => "`cast_to_module_dtype()` converts like to like, and a `cast` rule anything",
+        };
+        section(f, "wrong type", convert, types(&self.wrong_dtypes, ", but the model has"), no_hint)?;
+        section(
+            f,
+            "unknown layout",
+            "[out, in] or [in, out]? a `convention` rule says which",
+            plain(&self.unsettled),
+            no_hint,
+        )?;
+        section(f, "name clash", "several parameters have one path", plain(&self.name_clashes), no_hint)?;
+        section(f, "rules that matched nothing", "check their patterns", plain(&self.idle_rules), no_hint)?;
+        if self.is_ok() {
+            section(f, "cast", "to the model's type", types(&self.cast, " to"), no_hint)?;
+            section(f, "dropped", "bookkeeping that the model has no use for", plain(&self.dropped), no_hint)?;
+        }
+        rules(f, "these rules were inferred and applied", &self.inferred)?;
+        let outcome = if self.proposal.unmatched.is_empty() { "make it fit" } else { "get part of the way" };
+        rules(
+            f,
+            &format!("these rules {outcome}; `apply` them, or load with `infer_rules(true)`"),
+            &self.proposal.rules,
+        )?;
+        let (shown, rest) = self.proposal.doubts.split_at(self.proposal.doubts.len().min(MOST_LINES));
+        shown.iter().try_for_each(|doubt| write!(f, "\ndoubt: {doubt}"))?;
+        if !rest.is_empty() {
+            write!(f, "\n… and {} more in `proposal.doubts`", rest.len())?;
+        }
+        match self.overflows {
+            0 => Ok(()),
+            count => write!(f, "\nwarning: {} overflowed in a cast", Count(count as usize, "finite value")),
+        }
+    }
+}
+
+/// The same as `Display`, so that a failed assertion or `unwrap` is readable.
+impl fmt::Debug for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+fn rules(f: &mut Formatter<'_>, title: &str, rules: &Rules) -> fmt::Result {
+    if rules.is_empty() {
+        return Ok(());
+    }
+    write!(f, "\n{title}:")?;
+    format!("{rules}").lines().try_for_each(|line| write!(f, "\n  {}", Escaped(line)))
+}
+
+fn plain(names: &[String]) -> impl Iterator<Item = (&str, String)> {
+    names.iter().map(|name| (name.as_str(), String::new()))
+}
+
+fn types<'a>(mismatches: &'a [Mismatch<DType>], verb: &'a str) -> impl Iterator<Item = (&'a str, String)> {
+    mismatches
+        .iter()
+        .map(move |mismatch| (&*mismatch.name, format!(": {}{verb} {}", mismatch.found, mismatch.expected)))
+}
+
+/// `hint` is asked only about the lines that are shown, by the place of their first name.
+fn section<'a>(
+    f: &mut Formatter<'_>,
+    title: &str,
+    advice: &str,
+    lines: impl Iterator<Item = (&'a str, String)>,
+    hint: impl Fn(usize) -> Option<String>,
+) -> fmt::Result {
+    let folded = fold(lines);
+    let (shown, rest) = folded.split_at(folded.len().min(MOST_LINES));
+    let hidden: usize = rest.iter().map(|line| line.count).sum();
+    if !shown.is_empty() {
+        write!(f, "\n{title} ({}; {advice}):", hidden + shown.iter().map(|line| line.count).sum::<usize>())?;
+    }
+    for line in shown {
+        let notes: Vec<_> =
+            (line.count > 1).then(|| format!("×{}", line.count)).into_iter().chain(hint(line.first)).collect();
+        write!(f, "\n  {}", Escaped(&line.text))?;
+        if !notes.is_empty() {
+            write!(f, "  ({})", Escaped(notes.join(", ")))?;
+        }
+    }
+    if hidden > 0 { write!(f, "\n  … and {hidden} more") } else { Ok(()) }
+}

@@ -1,0 +1,78 @@
+//! What a load may do.
+
+use alloc::collections::BTreeSet;
+
+use crate::{
+    base::{ParamId, Result},
+    rules::{Matcher, Pattern},
+};
+
+/// What happens when a tensor's element type is not its parameter's.
+///
+/// Neither turns floats into integers or integers into floats, which takes a cast in the rules.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DTypePolicy {
+    /// The parameter takes the record's type. If its Rust type fixes another, that is a mismatch.
+    ///
+    /// It is the default, except for a checkpoint from another framework that is loaded into Burn.
+    #[default]
+    FromRecord,
+    /// The tensor is cast to the parameter's type as it is read.
+    CastToModule,
+}
+
+/// A part of a model.
+#[derive(Clone, Debug)]
+pub struct ParamGroup(Members);
+
+#[derive(Clone, Debug)]
+enum Members {
+    Paths(Pattern),
+    Ids(BTreeSet<ParamId>),
+}
+
+impl ParamGroup {
+    /// The parameters whose dotted paths match, as with `"encoder.*"`.
+    pub fn matching(pattern: impl Into<Pattern>) -> Self {
+        Self(Members::Paths(pattern.into()))
+    }
+
+    /// The parameters that have these ids.
+    pub fn from_ids(ids: impl IntoIterator<Item = ParamId>) -> Self {
+        Self(Members::Ids(ids.into_iter().collect()))
+    }
+
+    /// The test of a parameter's path and id.
+    pub(crate) fn compile(group: Option<&Self>) -> Result<impl Fn(&str, Option<ParamId>) -> bool> {
+        let (paths, ids): (Option<Matcher>, _) = match group.map(|group| &group.0) {
+            Some(Members::Paths(pattern)) => (Some(pattern.compile()?), None),
+            Some(Members::Ids(ids)) => (None, Some(ids)),
+            None => (None, None),
+        };
+        Ok(move |path: &str, id: Option<ParamId>| {
+            paths.as_ref().is_none_or(|paths| paths.matches(path))
+                && ids.is_none_or(|ids| id.is_some_and(|id| ids.contains(&id)))
+        })
+    }
+}
+
+/// The load options of a `ModuleRecord`, which documents them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct LoadOptions {
+    pub(crate) dtype_policy: Option<DTypePolicy>,
+    pub(crate) infer_rules: bool,
+    pub(crate) allow_partial: bool,
+    pub(crate) allow_unused: bool,
+    pub(crate) skip_wrong_shapes: bool,
+    pub(crate) group: Option<ParamGroup>,
+}
+
+/// How a framework's loads differ from plain Rust's.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Habits {
+    /// Whether a checkpoint that doesn't follow Burn's convention is cast to the model's types by default.
+    pub casts_foreign: bool,
+    /// Whether tensors such as `num_batches_tracked` may go unused.
+    pub drops_bookkeeping: bool,
+}

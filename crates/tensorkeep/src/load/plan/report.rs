@@ -1,0 +1,100 @@
+//! What a load found.
+
+use alloc::{boxed::Box, string::String, vec::Vec};
+use core::fmt;
+
+use super::options::LoadOptions;
+use crate::{
+    base::{DType, Error},
+    load::infer::Proposal,
+    rules::Rules,
+};
+
+/// How a checkpoint fits a model, with every problem at once. It prints on one screen, with repeated layers folded.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// The parameters that take a tensor.
+    pub applied: Vec<String>,
+    /// The parameters that have no tensor of their name.
+    pub missing: Vec<String>,
+    /// The tensors that no parameter takes.
+    pub unused: Vec<String>,
+    /// The tensors whose shape is not their parameter's.
+    pub wrong_shapes: Vec<Mismatch<Vec<usize>>>,
+    /// The tensors whose element type their parameter can't take.
+    pub wrong_dtypes: Vec<Mismatch<DType>>,
+    /// The paths that several parameters share.
+    pub name_clashes: Vec<String>,
+    /// The linear weights of which the checkpoint doesn't show which way round they are.
+    pub unsettled: Vec<String>,
+    /// The tensors, such as `num_batches_tracked`, that the model's framework has no use for.
+    pub dropped: Vec<String>,
+    /// The tensors that are cast to their parameter's type.
+    pub cast: Vec<Mismatch<DType>>,
+    /// The rules that matched nothing.
+    pub idle_rules: Vec<String>,
+    /// How many finite values a cast put out of range. Only a real load can tell.
+    pub overflows: u64,
+    /// For a load that fails, the rules that would help.
+    pub proposal: Proposal,
+    /// The rules that were inferred and applied, on request.
+    pub inferred: Rules,
+    pub(super) options: LoadOptions,
+    /// The model has no parameters, and the checkpoint no tensors.
+    pub(super) nothing_to_do: bool,
+}
+
+/// A tensor and its parameter disagree.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mismatch<T> {
+    /// The parameter's path.
+    pub name: String,
+    /// What the parameter has.
+    pub expected: T,
+    /// What the tensor has.
+    pub found: T,
+}
+
+impl Report {
+    /// Whether the load can go ahead, under the record's options.
+    pub fn is_ok(&self) -> bool {
+        (self.missing.is_empty() || self.options.allow_partial)
+            && (self.unused.is_empty() || self.options.allow_unused)
+            && (self.wrong_shapes.is_empty() || self.options.skip_wrong_shapes)
+            && self.wrong_dtypes.is_empty()
+            && self.name_clashes.is_empty()
+            && self.unsettled.is_empty()
+            && (self.proposal.doubts.is_empty() || !self.options.infer_rules)
+            && (!self.applied.is_empty() || self.nothing_to_do)
+    }
+}
+
+/// Why a record could not be made, saved or loaded. After any of them, the model is as it was.
+#[derive(Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum RecordError {
+    /// The checkpoint could not be opened, read or written.
+    #[error(transparent)]
+    Io(#[from] Error),
+    /// The checkpoint doesn't fit the model.
+    #[error("{0}")]
+    Validation(Box<Report>),
+    /// A parameter's type refused the values that were read for it.
+    #[error(transparent)]
+    Parameter(Error),
+    /// A group's pattern is not valid.
+    #[error(transparent)]
+    BadGroup(Error),
+    /// A group has none of the model's parameters.
+    #[error("the group matches none of the model's parameters")]
+    EmptyGroup,
+}
+
+/// The message, since `Debug` is what `unwrap` and a `main` that returns an error show.
+impl fmt::Debug for RecordError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,87 @@
+//! AVX2 and F16C loops, for the work that the compiler doesn't vectorize by itself.
+#![allow(unsafe_code)]
+
+use core::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use crate::base::DType;
+
+/// Proof that this processor has AVX2 and F16C.
+#[derive(Clone, Copy)]
+pub(super) struct Avx2(());
+
+impl Avx2 {
+    pub(super) fn detect() -> Option<Self> {
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")).then_some(Self(()))
+    }
+
+    /// Runs `work`, compiled for AVX2 as far as it is inlined.
+    #[inline(always)]
+    pub(super) fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,f16c")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { enabled(work) }
+    }
+
+    /// Casts whole vectors between `F16` and `F32`. Returns the elements done, and how many overflowed.
+    pub(super) fn cast_halves(self, from: DType, to: DType, input: &[u8], output: &mut [u8]) -> (usize, u64) {
+        let done = input.len() / from.width() / 8 * 8;
+        // SAFETY: `self` proves the features.
+        unsafe {
+            match (from, to) {
+                (DType::F16, DType::F32) => (done, widen(input, output)),
+                (DType::F32, DType::F16) => (done, narrow(input, output)),
+                _ => (0, 0),
+            }
+        }
+    }
+}
+
+#[target_feature(enable = "avx2,f16c")]
+fn widen(input: &[u8], output: &mut [u8]) -> u64 {
+    for (&halves, singles) in input.as_chunks::<16>().0.iter().zip(output.as_chunks_mut::<32>().0) {
+        *singles = cast(_mm256_cvtph_ps(cast(halves)));
+    }
+    0
+}
+
+#[target_feature(enable = "avx2,f16c")]
+fn narrow(input: &[u8], output: &mut [u8]) -> u64 {
+    /// The least magnitude that rounds to infinity.
+    const TOO_LARGE: f32 = 65520.0;
+    let mut overflows = _mm256_setzero_si256();
+    for (&singles, halves) in input.as_chunks::<32>().0.iter().zip(output.as_chunks_mut::<16>().0) {
+        let singles = cast(singles);
+        *halves = cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(singles));
+        let magnitude = _mm256_andnot_ps(_mm256_set1_ps(-0.0), singles);
+        let large = _mm256_cmp_ps::<_CMP_GE_OQ>(magnitude, _mm256_set1_ps(TOO_LARGE));
+        let finite = _mm256_cmp_ps::<_CMP_LT_OQ>(magnitude, _mm256_set1_ps(f32::INFINITY));
+        overflows = _mm256_sub_epi32(overflows, cast(_mm256_and_ps(large, finite)));
+    }
+    cast::<_, [u32; 8]>(overflows).into_iter().map(u64::from).sum()
+}
+
+/// The transpose of an 8 by 8 tile of 4-byte elements.
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) fn transpose_8x8(rows: [[[u8; 4]; 8]; 8]) -> [[[u8; 4]; 8]; 8] {
+    let [a, b, c, d, e, f, g, h]: [__m256; 8] = cast(rows);
+    let quarters = |a, b, c, d| {
+        let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+        let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+        [
+            _mm256_shuffle_ps::<0x44>(ab_low, cd_low),
+            _mm256_shuffle_ps::<0xee>(ab_low, cd_low),
+            _mm256_shuffle_ps::<0x44>(ab_high, cd_high),
+            _mm256_shuffle_ps::<0xee>(ab_high, cd_high),
+        ]
+    };
+    let (top, bottom) = (quarters(a, b, c, d), quarters(e, f, g, h));
+    let left = |i: usize| _mm256_permute2f128_ps::<0x20>(top[i], bottom[i]);
+    let right = |i: usize| _mm256_permute2f128_ps::<0x31>(top[i], bottom[i]);
+    cast([left(0), left(1), left(2), left(3), right(0), right(1), right(2), right(3)])
+}

@@ -1,0 +1,137 @@
+//! Checksums of storages, put together from blocks that were read in any order.
+
+use alloc::{sync::Arc, vec::Vec};
+
+use crc32fast::Hasher;
+
+use crate::{
+    base::{Error, ErrorKind, Result, memory},
+    tensor::{Content, Storage},
+};
+
+const GAP_READ: u64 = 256 << 10;
+
+/// What to do about a storage with a checksum, of which only a part was read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Coverage {
+    /// Leave it unchecked, and read nothing more.
+    ViewedBytes,
+    /// Read the rest, to check it.
+    WholeStorages,
+}
+
+/// What a read has found so far.
+#[derive(Default)]
+pub(super) struct Tally {
+    /// Parts of storages that have yet to add up to a whole.
+    segments: Vec<Segment>,
+    /// Finite values that a cast put out of range.
+    pub(super) overflows: u64,
+}
+
+struct Segment {
+    storage: Arc<Storage>,
+    /// A tensor to blame.
+    tensor: Arc<str>,
+    start: u64,
+    end: u64,
+    crc: Hasher,
+}
+
+impl Tally {
+    /// Notes that `bytes` were read from `offset`. Empty bytes only mark the storage as used.
+    pub(super) fn record(
+        &mut self,
+        storage: &Arc<Storage>,
+        tensor: &Arc<str>,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<()> {
+        if !matches!(storage.content, Content::Stored { crc: Some(_), .. }) {
+            return Ok(());
+        }
+        let mut crc = Hasher::new();
+        crc.update(bytes);
+        let end = offset + bytes.len() as u64;
+        self.push(Segment { storage: storage.clone(), tensor: tensor.clone(), start: offset, end, crc })
+    }
+
+    /// Gives up on checking the storages that `tensor` has read only in part.
+    pub(super) fn forget(&mut self, tensor: &str) {
+        while self.segments.pop_if(|segment| *segment.tensor == *tensor).is_some() {}
+    }
+
+    /// Adds what was read next.
+    pub(super) fn merge(&mut self, next: Self) -> Result<()> {
+        self.overflows += next.overflows;
+        next.segments.into_iter().try_for_each(|segment| self.push(segment))
+    }
+
+    fn push(&mut self, mut segment: Segment) -> Result<()> {
+        let runs_on = |last: &mut Segment| Arc::ptr_eq(&last.storage, &segment.storage) && last.end == segment.start;
+        if let Some(mut last) = self.segments.pop_if(runs_on) {
+            last.append(&segment);
+            segment = last;
+        }
+        if segment.start == 0 && segment.end == segment.storage.len() {
+            return segment.verify();
+        }
+        self.segments.push(segment);
+        Ok(())
+    }
+
+    /// Checks the storages that were read in scattered parts, and returns the count of overflows.
+    pub(super) fn settle(mut self, coverage: Coverage) -> Result<u64> {
+        self.segments.sort_by_key(|segment| (Arc::as_ptr(&segment.storage), segment.start));
+        for parts in self.segments.chunk_by(|a, b| Arc::ptr_eq(&a.storage, &b.storage)) {
+            let (storage, tensor) = (parts[0].storage.clone(), parts[0].tensor.clone());
+            let mut whole = Segment { storage, tensor, start: 0, end: 0, crc: Hasher::new() };
+            for part in parts {
+                if coverage == Coverage::WholeStorages {
+                    whole.read_up_to(part.start)?;
+                }
+                if part.start == whole.end {
+                    whole.append(part);
+                }
+            }
+            if coverage == Coverage::WholeStorages {
+                whole.read_up_to(whole.storage.len())?;
+            }
+            if whole.end == whole.storage.len() {
+                whole.verify()?;
+            }
+        }
+        Ok(self.overflows)
+    }
+}
+
+impl Segment {
+    fn append(&mut self, next: &Self) {
+        self.crc.combine(&next.crc);
+        self.end = next.end;
+    }
+
+    fn read_up_to(&mut self, end: u64) -> Result<()> {
+        let Content::Stored { window, .. } = &self.storage.content else { return Ok(()) };
+        window.will_read(self.end, end.saturating_sub(self.end));
+        let mut block = memory::zeroed(end.saturating_sub(self.end).min(GAP_READ) as usize)?;
+        while self.end < end {
+            let block = &mut block[..(end - self.end).min(GAP_READ) as usize];
+            window.read_at(self.end, block).map_err(|error| error.at_tensor(&self.tensor))?;
+            self.crc.update(block);
+            self.end += block.len() as u64;
+        }
+        Ok(())
+    }
+
+    fn verify(self) -> Result<()> {
+        match (&self.storage.content, self.crc.finalize()) {
+            (&Content::Stored { ref window, crc: Some(expected) }, actual) if actual != expected => {
+                Err(Error::from(ErrorKind::Checksum { expected, actual })
+                    .in_file(window.name())
+                    .at_tensor(&self.tensor))
+            }
+            _ => Ok(()),
+        }
+    }
+}
