@@ -4,12 +4,11 @@ use std::sync::OnceLock;
 
 use rawzip::CompressionMethod;
 
+use super::records::LocalHeader;
 use crate::{
     base::{Result, malformed, unsupported},
     io::{Inflated, Source, Window},
 };
-
-pub(super) const LOCAL_HEADER_LEN: u64 = 30;
 
 #[derive(Clone, Copy)]
 pub(super) struct Member {
@@ -47,7 +46,7 @@ impl Member {
     pub(super) fn check(&self, name: &str) -> Result<()> {
         /// No deflate stream unpacks to more than this many times its size.
         const BEST_RATIO: u64 = 1032;
-        let end = self.header.saturating_add(LOCAL_HEADER_LEN).saturating_add(self.packed_len);
+        let end = self.header.saturating_add(LocalHeader::LEN).saturating_add(self.packed_len);
         let plausible = match self.method {
             CompressionMethod::STORE => self.encrypted || self.len == self.packed_len,
             CompressionMethod::DEFLATE => self.len / BEST_RATIO <= self.packed_len,
@@ -73,13 +72,11 @@ impl Packed {
         if let Some(&start) = self.start.get() {
             return Ok(start);
         }
-        let header: [u8; LOCAL_HEADER_LEN as usize] = self.extent.array(0)?;
-        let field = |at: usize| u64::from(u16::from_le_bytes([header[at], header[at + 1]]));
-        let start = LOCAL_HEADER_LEN + field(26) + field(28);
-        match header.starts_with(b"PK\x03\x04") && start + self.len <= self.extent.len() {
-            true => Ok(*self.start.get_or_init(|| start)),
-            false => Err(malformed!("a member's local header disagrees with the archive's directory")),
-        }
+        let header = LocalHeader::parse(self.extent.array(0)?);
+        let start = header.map(|header| header.data_offset()).filter(|start| start + self.len <= self.extent.len());
+        let start =
+            start.ok_or_else(|| malformed!("a member's local header disagrees with the archive's directory"))?;
+        Ok(*self.start.get_or_init(|| start))
     }
 }
 
@@ -106,7 +103,7 @@ impl Source for Packed {
         match self.start.get() {
             Some(start) => self.extent.will_read(start + offset, len),
             None => {
-                self.extent.will_read(0, LOCAL_HEADER_LEN) && (len == 0 || self.extent.will_read(offset, len + spare))
+                self.extent.will_read(0, LocalHeader::LEN) && (len == 0 || self.extent.will_read(offset, len + spare))
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod member;
 mod read;
+mod records;
 mod recover;
 mod write;
 

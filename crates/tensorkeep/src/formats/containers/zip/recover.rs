@@ -2,89 +2,97 @@
 
 use hashbrown::HashMap;
 use memchr::memmem;
-use rawzip::CompressionMethod;
 
-use super::member::{LOCAL_HEADER_LEN, Member};
+use super::{
+    member::Member,
+    records::{Descriptor, ENCRYPTED, HAS_DESCRIPTOR, LocalHeader},
+};
 use crate::{
     base::{Budget, Result},
     io::Window,
 };
 
 const BLOCK: u64 = 1 << 20;
+/// The memory that noting one signature takes, at most.
+const SIGNATURE_COST: u64 = 64;
 
 /// The members that are all there, with their checksums.
-///
-/// PyTorch puts a member's size and CRC in a descriptor after its data. So this finds every descriptor first, and
-/// knows each by where it says that its data starts.
 pub(super) fn members(file: &Window, budget: &mut Budget) -> Result<Vec<(Box<str>, Member)>> {
-    let (mut headers, mut descriptors) = (Vec::new(), HashMap::new());
-    for start in (0..file.len()).step_by(BLOCK as usize) {
-        // Blocks overlap by the longest descriptor, so that none is cut in two.
-        let block = file.slice(start, (BLOCK + 24).min(file.len() - start))?.to_vec()?;
-        for at in memmem::find_iter(&block, b"PK").take_while(|&at| (at as u64) < BLOCK) {
-            let (position, fields) = (start + at as u64, &block[at..]);
-            match fields.get(2..4) {
-                Some([3, 4]) => headers.push(position),
-                Some([7, 8]) => {
-                    let described = |width| {
-                        Some((
-                            number(fields, 4, 4)? as u32,
-                            number(fields, 8, width)?,
-                            number(fields, 8 + width, width)?,
-                        ))
-                    };
-                    // A 64-bit descriptor also reads as a 32-bit one that unpacks to nothing, so it comes last and wins.
-                    for (crc, packed_len, len) in [4, 8]
-                        .into_iter()
-                        .filter_map(described)
-                        .filter(|found| (found.1 == 0) == (found.2 == 0) || found.1 < 8)
-                    {
-                        descriptors.extend(position.checked_sub(packed_len).map(|data| (data, (crc, packed_len, len))));
-                    }
-                }
-                _ => continue,
-            }
-            budget.spend(64)?;
-        }
-    }
-
-    let (mut members, mut end) = (Vec::new(), 0);
-    for header in headers {
+    let found = Signatures::find(file, budget)?;
+    let mut members = Vec::new();
+    let mut end_of_last = 0;
+    for &offset in &found.headers {
         // A header inside another member is only data that looks like one.
-        if let Some((name, member)) =
-            Some(header).filter(|&header| header >= end).and_then(|header| member(file, header, &descriptors))
-        {
+        if offset < end_of_last {
+            continue;
+        }
+        if let Some((name, member)) = found.member_at(file, offset) {
             budget.spend(name.len() as u64)?;
-            end = member.limit;
+            end_of_last = member.limit;
             members.push((name, member));
         }
     }
     Ok(members)
 }
 
-fn member(file: &Window, header: u64, descriptors: &HashMap<u64, (u32, u64, u64)>) -> Option<(Box<str>, Member)> {
-    let fields: [u8; LOCAL_HEADER_LEN as usize] = file.array(header).ok()?;
-    let field = |at, width| number(&fields, at, width);
-    let (flags, name_len, extra_len) = (field(6, 2)?, field(26, 2)?, field(28, 2)?);
-    let data = header + LOCAL_HEADER_LEN + name_len + extra_len;
-    let described = descriptors.get(&data).copied();
-    let described = if flags & 8 == 0 { None } else { Some(described?) };
-    let rest = file.slice(header + LOCAL_HEADER_LEN, name_len + extra_len).ok()?.to_vec().ok()?;
-    let (name, extra) = rest.split_at(name_len as usize);
-    let (crc, packed_len, len) = match described {
-        Some(described) => described,
-        None if field(18, 4)? == u64::from(u32::MAX) => {
-            (field(14, 4)? as u32, number(extra, 12, 8)?, number(extra, 4, 8)?)
-        }
-        None => (field(14, 4)? as u32, field(18, 4)?, field(22, 4)?),
-    };
-    let limit = data.checked_add(packed_len).filter(|&end| end <= file.len())?;
-    let method = CompressionMethod::new(field(8, 2)? as u16);
-    let member = Member { header, limit, packed_len, len, crc, method, encrypted: flags & 1 != 0 };
-    let name = Member::name(name);
-    member.check(&name).ok().map(|()| (name, member))
+/// Everything in a file that starts as a local header or a descriptor does.
+#[derive(Default)]
+struct Signatures {
+    headers: Vec<u64>,
+    /// By where the data that each describes would start. PyTorch puts a member's size only in its descriptor, so
+    /// that is the one way from a header to it.
+    descriptors: HashMap<u64, Descriptor>,
 }
 
-fn number(bytes: &[u8], at: usize, width: usize) -> Option<u64> {
-    Some(bytes.get(at..at + width)?.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
+impl Signatures {
+    fn find(file: &Window, budget: &mut Budget) -> Result<Self> {
+        let mut found = Self::default();
+        for start in (0..file.len()).step_by(BLOCK as usize) {
+            // Blocks overlap, so that no descriptor is cut in two.
+            let block = file.slice(start, (BLOCK + Descriptor::LONGEST).min(file.len() - start))?.to_vec()?;
+            for at in memmem::find_iter(&block, b"PK").take_while(|&at| (at as u64) < BLOCK) {
+                let (offset, record) = (start + at as u64, &block[at..]);
+                if record.starts_with(&LocalHeader::SIGNATURE) {
+                    budget.spend(SIGNATURE_COST)?;
+                    found.headers.push(offset);
+                } else if record.starts_with(&Descriptor::SIGNATURE) {
+                    budget.spend(SIGNATURE_COST)?;
+                    found.add_descriptor(offset, record);
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Nothing says whether a descriptor's sizes have 32 or 64 bits, so both readings are noted.
+    fn add_descriptor(&mut self, offset: u64, record: &[u8]) {
+        /// An empty member takes fewer bytes than this when deflated.
+        const EMPTY_STREAM: u64 = 8;
+        // A 64-bit descriptor also reads as a 32-bit one that unpacks to nothing, so it comes last and wins.
+        for descriptor in [Descriptor::parse_32(record), Descriptor::parse_64(record)].into_iter().flatten() {
+            let is_plausible = descriptor.len > 0 || descriptor.packed_len < EMPTY_STREAM;
+            if is_plausible && let Some(data_start) = offset.checked_sub(descriptor.packed_len) {
+                self.descriptors.insert(data_start, descriptor);
+            }
+        }
+    }
+
+    /// The member whose header is at `offset`, if all of it is there.
+    fn member_at(&self, file: &Window, offset: u64) -> Option<(Box<str>, Member)> {
+        let header = LocalHeader::parse(file.array(offset).ok()?)?;
+        let data_start = offset + header.data_offset();
+        let descriptor =
+            if header.flags & HAS_DESCRIPTOR == 0 { None } else { Some(*self.descriptors.get(&data_start)?) };
+
+        let whole_header = file.slice(offset, header.data_offset()).ok()?.to_vec().ok()?;
+        let (name, extra) = whole_header[LocalHeader::LEN as usize..].split_at(header.name_len.into());
+        let Descriptor { crc, packed_len, len } = descriptor.or_else(|| header.contents(extra))?;
+        let limit = data_start.checked_add(packed_len).filter(|&end| end <= file.len())?;
+
+        let encrypted = header.flags & ENCRYPTED != 0;
+        let member = Member { header: offset, limit, packed_len, len, crc, method: header.method, encrypted };
+        let name = Member::name(name);
+        member.check(&name).ok()?;
+        Some((name, member))
+    }
 }

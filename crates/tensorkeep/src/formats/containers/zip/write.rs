@@ -1,5 +1,8 @@
 //! Writing a zip of stored members, front to back, with each member's data aligned.
 
+use rawzip::CompressionMethod;
+
+use super::records::{self, Descriptor, DirectoryEnd, DirectoryEntry, LocalHeader, SEE_ZIP64};
 use crate::{
     base::{Result, unsupported},
     formats::{Edge, Output},
@@ -8,13 +11,9 @@ use crate::{
 
 /// What PyTorch aligns to, so that a mapped storage can be used where it lies.
 const ALIGNMENT: u64 = 64;
-/// A 32-bit field with this value defers to the ZIP64 extra field.
-const SEE_ZIP64: u64 = u32::MAX as u64;
-const VERSION_ZIP64: u16 = 45;
-/// The CRC follows the data, and names are UTF-8.
-const FLAGS: u16 = 1 << 3 | 1 << 11;
-/// 1 January 1980, so that the same input gives the same bytes.
-const DATE: u16 = 0x21;
+/// The extra field, and the byte in it, with which PyTorch pads a header.
+const PADDING_TAG: u16 = u16::from_le_bytes(*b"FB");
+const PADDING: u8 = b'Z';
 
 /// A member that holds `prefix` and then a tensor's values.
 pub(crate) struct TensorMember<'a> {
@@ -26,14 +25,9 @@ pub(crate) struct TensorMember<'a> {
 #[derive(Default)]
 pub(crate) struct ZipWriter {
     directory: Vec<u8>,
-    count: u64,
+    members: u64,
     /// Where the member being written has its header.
-    header: u64,
-}
-
-/// Little-endian fields, end to end.
-macro_rules! fields {
-    ($($field:expr),* $(,)?) => { [$(&$field.to_le_bytes()[..]),*].concat() };
+    header_offset: u64,
 }
 
 impl ZipWriter {
@@ -60,72 +54,41 @@ impl ZipWriter {
         })
     }
 
+    /// Writes a member's header. Its checksum and sizes are left for the descriptor.
     fn begin(&mut self, output: &mut Output<'_>, name: &str, len: u64) -> Result<()> {
         let name_len = u16::try_from(name.len()).map_err(|_| unsupported!("a zip can't hold a name of over 64 KiB"))?;
-        self.header = output.position();
-        let (mut extra, size) = match len >= SEE_ZIP64 {
-            true => (fields![1u16, 16u16, 0u64, 0u64], u32::MAX),
-            false => (Vec::new(), 0),
-        };
-        let unpadded = self.header + 30 + u64::from(name_len) + extra.len() as u64 + 4;
-        let padding = (unpadded.next_multiple_of(ALIGNMENT) - unpadded) as u16;
-        extra.extend(fields![u16::from_le_bytes(*b"FB"), padding]);
-        extra.resize(extra.len() + usize::from(padding), b'Z');
-        let fixed = fields![
-            0x0403_4b50u32,
-            VERSION_ZIP64,
-            FLAGS,
-            0u16,
-            0u16,
-            DATE,
-            0u32,
-            size,
-            size,
+        self.header_offset = output.position();
+
+        // A ZIP64 field here tells a reader that the descriptor's sizes have 64 bits.
+        let is_large = len >= SEE_ZIP64;
+        let mut extra = if is_large { records::zip64_field(&[0, 0]) } else { Vec::new() };
+        let unpadded_len = LocalHeader::LEN + u64::from(name_len) + extra.len() as u64 + records::EXTRA_FIELD_HEAD;
+        let unpadded_end = self.header_offset + unpadded_len;
+        let padding = unpadded_end.next_multiple_of(ALIGNMENT) - unpadded_end;
+        extra.extend(records::extra_field(PADDING_TAG, &vec![PADDING; padding as usize]));
+
+        let unknown_size = if is_large { SEE_ZIP64 as u32 } else { 0 };
+        let header = LocalHeader {
+            flags: records::OUR_FLAGS,
+            method: CompressionMethod::STORE,
+            crc: 0,
+            packed_len: unknown_size,
+            len: unknown_size,
             name_len,
-            extra.len() as u16
-        ];
-        output.write(&[&fixed, name.as_bytes(), &extra].concat())
+            extra_len: extra.len() as u16,
+        };
+        output.write(&[&header.to_bytes(), name.as_bytes(), &extra].concat())
     }
 
     fn end(&mut self, output: &mut Output<'_>, name: &str, len: u64, crc: u32) -> Result<()> {
-        output.write(&match len >= SEE_ZIP64 {
-            true => fields![0x0807_4b50u32, crc, len, len],
-            false => fields![0x0807_4b50u32, crc, len as u32, len as u32],
-        })?;
-        let large: Vec<u8> =
-            [len, len, self.header].into_iter().filter(|&n| n >= SEE_ZIP64).flat_map(u64::to_le_bytes).collect();
-        let extra = if large.is_empty() { large } else { [fields![1u16, large.len() as u16], large].concat() };
-        self.directory.extend(fields![0x0201_4b50u32, VERSION_ZIP64, VERSION_ZIP64, FLAGS, 0u16, 0u16, DATE, crc]);
-        self.directory.extend(fields![short(len), short(len), name.len() as u16, extra.len() as u16]);
-        self.directory.extend(fields![0u16, 0u16, 0u16, 0u32, short(self.header)]);
-        self.directory.extend([name.as_bytes(), &extra].concat());
-        self.count += 1;
-        Ok(())
+        self.directory.extend(DirectoryEntry { name, crc, len, header_offset: self.header_offset }.to_bytes());
+        self.members += 1;
+        output.write(&Descriptor { crc, packed_len: len, len }.to_bytes())
     }
 
     pub(crate) fn finish(self, output: &mut Output<'_>) -> Result<()> {
-        let (start, len, count) = (output.position(), self.directory.len() as u64, self.count);
+        let end = DirectoryEnd { start: output.position(), len: self.directory.len() as u64, members: self.members };
         output.write(&self.directory)?;
-        let short_count = u16::try_from(count).unwrap_or(u16::MAX);
-        if short_count == u16::MAX || start + len >= SEE_ZIP64 {
-            output.write(&fields![
-                0x0606_4b50u32,
-                44u64,
-                VERSION_ZIP64,
-                VERSION_ZIP64,
-                0u32,
-                0u32,
-                count,
-                count,
-                len,
-                start
-            ])?;
-            output.write(&fields![0x0706_4b50u32, 0u32, start + len, 1u32])?;
-        }
-        output.write(&fields![0x0605_4b50u32, 0u16, 0u16, short_count, short_count, short(len), short(start), 0u16])
+        output.write(&end.to_bytes())
     }
-}
-
-fn short(number: u64) -> u32 {
-    number.min(SEE_ZIP64) as u32
 }
