@@ -42,3 +42,38 @@ fn a_name_that_would_unzip_elsewhere_is_refused() {
         assert_says(checkpoint.to_bytes(Format::Npz), "not safe as a path");
     }
 }
+
+#[test]
+fn a_header_is_read_however_python_spelled_it() {
+    for dict in [
+        "{'descr': '<u2', 'fortran_order': False, 'shape': (2, 1), }",
+        "{u'shape': (2L, 1L), u'fortran_order': False, u'descr': '<u2'}",
+        "{\"descr\":\"<u2\",\n \"fortran_order\":False,\"shape\":( 2 , 1 , )}",
+    ] {
+        let checkpoint = Checkpoint::from_bytes(npy_file(dict, &[1, 0, 2, 0])).unwrap();
+        let array = checkpoint.tensors()[0].read().unwrap();
+        assert_eq!((array.shape(), array.as_slice::<u16>().unwrap()), (&[2, 1][..], &[1, 2][..]), "{dict}");
+    }
+}
+
+#[test]
+fn a_structured_type_keeps_its_spelling() {
+    let fields = r#"[('it\'s ]', '|u1', (2,)), ("'shape': (9,)", [('x', '|u1')])]"#;
+    let file = npy_file(&format!("{{'descr': {fields}, 'fortran_order': False, 'shape': (1,)}}"), &[1, 2, 3]);
+    let checkpoint = Checkpoint::from_bytes(file).unwrap();
+    assert_eq!(checkpoint.value("tensor.descr").unwrap(), &Value::Text(fields.into()));
+    assert_eq!(checkpoint.value("tensor.shape").unwrap(), &Value::List(vec![Value::Int(1)]));
+}
+
+#[test]
+fn a_header_that_nests_without_end_is_refused() {
+    for descr in ["[(".repeat(100_000), ["[".repeat(60), "]".repeat(59)].concat()] {
+        let file = npy_file(&format!("{{'descr': {descr}, 'fortran_order': False, 'shape': ()}}"), &[]);
+        assert_says(Checkpoint::from_bytes(file), "its NumPy header can't be read");
+    }
+}
+
+/// A .npy file of version 2 with any header.
+pub(crate) fn npy_file(dict: &str, data: &[u8]) -> Vec<u8> {
+    [&b"\x93NUMPY\x02\x00"[..], &(dict.len() as u32).to_le_bytes(), dict.as_bytes(), data].concat()
+}

@@ -2,8 +2,12 @@
 
 mod array;
 #[cfg(feature = "numpy")]
+mod header;
+#[cfg(feature = "numpy")]
 mod npy;
+mod text;
 
 pub(crate) use array::{NumpyType, axis_order};
 #[cfg(feature = "numpy")]
 pub(crate) use npy::{is_npz, read_npy, read_npz, write_npz};
+pub(crate) use text::TextType;

@@ -5,7 +5,7 @@ use crate::{
     checkpoint::Value,
     formats::{
         containers::pickle::{Id, Object, Pickle},
-        numpy::{NumpyType, axis_order},
+        numpy::{NumpyType, TextType, axis_order},
     },
     tensor::{Storage, Tensor},
 };
@@ -76,19 +76,11 @@ pub(super) fn strings(pickle: &Pickle, id: Id, budget: &mut Budget) -> Result<Op
         }
         _ => return Ok(None),
     };
-    let Some(("<", code)) = type_spelling(pickle, dtype) else { return Ok(None) };
-    let Some(Ok(width)) = code.strip_prefix('U').map(str::parse::<usize>) else { return Ok(None) };
+    let text = type_spelling(pickle, dtype).and_then(|(byte_order, code)| TextType::new(byte_order, code));
+    let Some(text) = text else { return Ok(None) };
     let Some(data) = pickle.bytes(data, budget)? else { return Ok(None) };
-    let item_len = width.max(1).saturating_mul(size_of::<char>());
-    budget
-        .spend((data.len() / item_len as u64).saturating_mul(size_of::<Value>() as u64).saturating_add(data.len()))?;
+    let count = data.len() / text.width() as u64;
+    budget.spend(count.saturating_mul(size_of::<Value>() as u64).saturating_add(data.len()))?;
     let data = data.to_vec()?;
-    Ok(Some(if is_vector { Value::List(data.chunks(item_len).map(utf32).collect()) } else { utf32(&data) }))
-}
-
-/// NumPy pads each string with NULs to the width of its type.
-fn utf32(bytes: &[u8]) -> Value {
-    let character = |&unit| char::from_u32(u32::from_le_bytes(unit)).unwrap_or(char::REPLACEMENT_CHARACTER);
-    let text: String = bytes.as_chunks().0.iter().map(character).collect();
-    Value::Text(text.trim_end_matches('\0').into())
+    Ok(Some(if is_vector { text.list(&data) } else { text.one(&data) }))
 }
