@@ -1,6 +1,6 @@
 //! What PyTorch calls the parameters of Burn's layers.
 
-use tensorkeep::{__private::Alias, LayerKind};
+use tensorkeep::{LayerKind, adapter::Alias};
 
 use crate::params::{Segment, dotted};
 

@@ -5,8 +5,8 @@ use burn_core::{
     tensor::Tensor,
 };
 use tensorkeep::{
-    __private::{Orientation, Slot},
     LayerKind,
+    adapter::{Orientation, Slot},
 };
 
 use crate::{
@@ -54,13 +54,12 @@ impl<M: Module> EachParam for Describe<'_, M> {
         // The only mappers that `Linear` sets are those of its column layout.
         let orientation = if is_mapped { Orientation::OutIn } else { Orientation::InOut };
         let norm_first = aliases::depends_on_norm_first(path).then(|| self.norm_first(&text)).flatten();
-        self.slots.push(Slot {
-            holds: |dtype| dtypes::to_burn(dtype).is_some(),
-            id: Some(param.id.val().into()),
-            layer,
-            orientation: (layer == LayerKind::Linear && D == 2).then_some(orientation),
-            aliases: aliases::aliases(path, norm_first),
-            ..Slot::new(dotted(path), dtypes::from_burn(params::dtype_of(param)), shape.to_vec())
-        });
+        let mut slot = Slot::new(dotted(path), dtypes::from_burn(params::dtype_of(param)), shape.to_vec());
+        slot.holds = |dtype| dtypes::to_burn(dtype).is_some();
+        slot.id = Some(param.id.val().into());
+        slot.layer = layer;
+        slot.orientation = (layer == LayerKind::Linear && D == 2).then_some(orientation);
+        slot.aliases = aliases::aliases(path, norm_first);
+        self.slots.push(slot);
     }
 }

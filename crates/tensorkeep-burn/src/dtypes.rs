@@ -1,7 +1,7 @@
 //! Values between our types and Burn's, without a copy.
 
 use burn_core::tensor::{self as burn, AllocationProperty, BoolStore, Bytes};
-use tensorkeep::{__private::shared_data, DType, Error, Result, TensorData};
+use tensorkeep::{DType, Error, Result, TensorData};
 
 const SAME: [(DType, burn::DType); 13] = [
     (DType::F64, burn::DType::F64),
@@ -40,7 +40,7 @@ pub(crate) fn into_burn_data(data: TensorData) -> Result<burn::TensorData> {
         [] => Bytes::from_elems(Vec::<u64>::new()),
         _ => Bytes::from_shared(bytes::Bytes::from_owner(data), AllocationProperty::Other),
     };
-    burn::TensorData::try_from_bytes(bytes, shape, dtype).map_err(Error::custom)
+    burn::TensorData::try_from_bytes(bytes, shape, dtype).map_err(Error::other)
 }
 
 pub(crate) fn from_burn_data(data: burn::TensorData) -> Result<TensorData> {
@@ -53,5 +53,5 @@ pub(crate) fn from_burn_data(data: burn::TensorData) -> Result<TensorData> {
     let dtype = from_burn(data.dtype());
     let data = if dtype == DType::Bool { data.convert_dtype(burn::DType::Bool(BoolStore::Native)) } else { data };
     let shape = data.shape().to_vec();
-    shared_data(Owner(data), dtype, &shape)
+    TensorData::from_owner(Owner(data), dtype, &shape)
 }

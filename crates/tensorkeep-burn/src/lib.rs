@@ -45,7 +45,7 @@ pub trait Weights: Module {
 
     /// The report that a load would give. Nothing is read and nothing changes.
     fn check_weights(&self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError> {
-        Ok(load::plan(self, &source.into())?.report)
+        load::plan(self, &source.into())?.finish()
     }
 
     /// A snapshot of the parameters, under the names and layouts of either convention.

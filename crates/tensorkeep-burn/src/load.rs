@@ -8,8 +8,8 @@ use burn_core::{
     tensor::{Bool, Bytes, DType, Int, Tensor},
 };
 use tensorkeep::{
-    __private::{self, Habits, Plan},
     Checkpoint, Convention, Error, Format, ModuleRecord, RecordError, Report, TensorData,
+    adapter::{Habits, Plan},
 };
 
 use crate::{
@@ -22,23 +22,28 @@ use crate::{
 const BATCH_BYTES: u64 = 256 << 20;
 
 pub(crate) fn plan(module: &impl Module, record: &ModuleRecord) -> Result<Plan, RecordError> {
-    __private::plan(record, &describe::slots(module), Habits { casts_foreign: true, drops_bookkeeping: true })
+    Plan::new(record, &describe::slots(module), Habits::default().casting_foreign().dropping_bookkeeping())
 }
 
 pub(crate) fn load<M: Module>(module: &mut M, record: &ModuleRecord) -> Result<Report, RecordError> {
     let mut plan = plan(module, record)?.accepted()?;
     let is_native = record.checkpoint()?.convention() == Some(Convention::Burn);
-    let take_quantized =
-        |tensor: &mut Option<tensorkeep::Tensor>| tensor.take_if(|tensor| is_native && tensor.encoding().is_some());
-    let quantized = plan.tensors.iter_mut().map(take_quantized).collect();
+    let mut quantized = Vec::new();
+    for slot in 0..plan.tensors().len() {
+        let is_encoded = plan.tensors()[slot].as_ref().is_some_and(|tensor| tensor.encoding().is_some());
+        quantized.push(if is_native && is_encoded { plan.take(slot) } else { None });
+    }
     let transposed = plan.leave_transposed();
     let stage = Stage { plan, quantized, transposed, batch: VecDeque::new(), staged: Vec::new(), failure: None };
     let Stage { plan, staged, failure, .. } = params::for_each(module, stage);
-    failure.map_or(Ok(()), Err)?;
+    if let Some(failure) = failure {
+        return Err(failure);
+    }
+    let report = plan.finish()?;
 
     statistics::catch_up(module);
     *module = module.clone().map(&mut Commit(staged.into_iter()));
-    Ok(plan.report)
+    Ok(report)
 }
 
 /// A parameter's replacement, of its own type.
@@ -62,7 +67,7 @@ impl Stage {
             bytes += tensor.as_ref().map_or(0, tensorkeep::Tensor::byte_len);
             is_first || bytes <= BATCH_BYTES
         };
-        let count = self.plan.tensors[start..].iter().take_while(has_room).count();
+        let count = self.plan.tensors()[start..].iter().take_while(has_room).count();
         self.batch = self.plan.read(start..start + count)?.into();
         Ok(())
     }
@@ -77,10 +82,10 @@ impl Stage {
     {
         let (index, device) = (self.staged.len(), param.lazy_device());
         if self.batch.is_empty() {
-            device.sync().map_err(|error| RecordError::Parameter(Error::custom(error)))?;
+            device.sync().map_err(|error| RecordError::Parameter(Error::other(error)))?;
             self.read_batch()?;
         }
-        let (Some(data), Some(planned)) = (self.batch.pop_front().flatten(), &self.plan.tensors[index]) else {
+        let (Some(data), Some(planned)) = (self.batch.pop_front().flatten(), &self.plan.tensors()[index]) else {
             return self.quantized[index].take().map(|tensor| load_quantized(param, tensor)).transpose();
         };
         // Several of Burn's types are one of ours, so the parameter keeps its own where that fits.
@@ -109,7 +114,7 @@ where
     alone.insert("", tensor.with_id(id))?;
     let bytes = Bytes::from_bytes_vec(alone.to_bytes(Format::Burnpack)?);
     let loaded = store::ModuleRecord::from_bytes(bytes).and_then(|record| param.clone().try_load_record(record));
-    loaded.map_err(|error| RecordError::Parameter(Error::custom(error)))
+    loaded.map_err(|error| RecordError::Parameter(Error::other(error)))
 }
 
 impl EachParam for Stage {

@@ -5,8 +5,8 @@ use burn_core::{
     tensor::{DType, Tensor},
 };
 use tensorkeep::{
-    __private::{Recorder, to_pytorch},
     Checkpoint, Convention, Error, RecordError, Result,
+    adapter::{Recorder, to_pytorch},
 };
 
 use crate::{
@@ -48,6 +48,6 @@ impl EachParam for Snapshot {
 
 /// Through a record of its own, whose burnpack we read with the encoding intact.
 fn quantized(param: &impl Module) -> Result<tensorkeep::Tensor> {
-    let bytes = param.clone().into_record().into_bytes().map_err(Error::custom)?;
+    let bytes = param.clone().into_record().into_bytes().map_err(Error::other)?;
     Checkpoint::from_bytes(bytes.to_vec())?.tensor("").cloned()
 }

@@ -12,7 +12,7 @@ use crate::describe;
 
 /// A snapshot of an optimizer's state.
 pub fn save_optimizer(optimizer: &ModuleOptimizer) -> Result<Checkpoint> {
-    from_burnpack(optimizer.into_bytes().map_err(Error::custom)?)
+    from_burnpack(optimizer.into_bytes().map_err(Error::other)?)
 }
 
 /// The saved state as a record for `ModuleOptimizer::load_record`. Load `model` first, which restores its ids.
@@ -35,17 +35,17 @@ pub fn load_optimizer(state: &Checkpoint, model: &impl Module) -> Result<Optimiz
         let cure = "load the model that was saved with it first, or the optimizer would start afresh";
         return Err(Error::custom(format_args!("the optimizer's state {problem}; {cure}")));
     }
-    OptimizerRecord::from_bytes(to_burnpack(state)?).map_err(Error::custom)
+    OptimizerRecord::from_bytes(to_burnpack(state)?).map_err(Error::other)
 }
 
 /// A snapshot of what a scheduler's `to_record` gives.
 pub fn save_scheduler(record: LrSchedulerRecord) -> Result<Checkpoint> {
-    from_burnpack(record.into_bytes().map_err(Error::custom)?)
+    from_burnpack(record.into_bytes().map_err(Error::other)?)
 }
 
 /// The saved state as a record for a scheduler's `load_record`.
 pub fn load_scheduler(state: &Checkpoint) -> Result<LrSchedulerRecord> {
-    LrSchedulerRecord::from_bytes(to_burnpack(state)?).map_err(Error::custom)
+    LrSchedulerRecord::from_bytes(to_burnpack(state)?).map_err(Error::other)
 }
 
 fn from_burnpack(bytes: Bytes) -> Result<Checkpoint> {

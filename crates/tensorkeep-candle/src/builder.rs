@@ -8,7 +8,7 @@ use std::{
 
 use candle_core::{DType, Device, Shape, Tensor};
 use candle_nn::{Init, VarBuilder, var_builder::SimpleBackend};
-use tensorkeep::{__private::Escaped, Checkpoint, Convention};
+use tensorkeep::{Checkpoint, Convention, text::Escaped};
 
 use crate::tensors;
 

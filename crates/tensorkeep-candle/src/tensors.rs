@@ -1,7 +1,7 @@
 //! Values between our types and candle's.
 
 use candle_core::{self as candle, CpuStorage, Device, Storage, WithDType};
-use tensorkeep::{__private::shared_data, DType, Element, Error, Result, TensorData, bf16, f16};
+use tensorkeep::{DType, Element, Error, Result, TensorData, bf16, f16};
 
 const SAME: [(DType, candle::DType); 14] = [
     (DType::U8, candle::DType::U8),
@@ -35,7 +35,7 @@ pub(crate) fn to_candle(dtype: DType) -> Option<candle::DType> {
 pub(crate) fn into_tensor(data: TensorData, device: &Device) -> Result<candle::Tensor> {
     fn adopt<T: Element + WithDType>(data: TensorData, device: &Device) -> Result<candle::Tensor> {
         let shape = data.shape().to_vec();
-        candle::Tensor::from_vec(data.into_vec::<T>()?, shape, device).map_err(Error::custom)
+        candle::Tensor::from_vec(data.into_vec::<T>()?, shape, device).map_err(Error::other)
     }
     match data.dtype() {
         DType::U8 => adopt::<u8>(data, device),
@@ -50,14 +50,14 @@ pub(crate) fn into_tensor(data: TensorData, device: &Device) -> Result<candle::T
         other => {
             let dtype =
                 to_candle(other).ok_or_else(|| Error::custom(format_args!("candle has no type for {other}")))?;
-            candle::Tensor::from_raw_buffer(data.as_bytes(), dtype, data.shape(), device).map_err(Error::custom)
+            candle::Tensor::from_raw_buffer(data.as_bytes(), dtype, data.shape(), device).map_err(Error::other)
         }
     }
 }
 
 /// A copy, since a variable can change afterwards.
 pub(crate) fn snapshot(tensor: &candle::Tensor) -> Result<TensorData> {
-    let tensor = tensor.to_device(&Device::Cpu).and_then(|tensor| tensor.contiguous()).map_err(Error::custom)?;
+    let tensor = tensor.to_device(&Device::Cpu).and_then(|tensor| tensor.contiguous()).map_err(Error::other)?;
     let (storage, layout) = tensor.storage_and_layout();
     let (range, shape) = (layout.start_offset()..layout.start_offset() + tensor.elem_count(), tensor.dims());
     macro_rules! copy {
@@ -65,7 +65,7 @@ pub(crate) fn snapshot(tensor: &candle::Tensor) -> Result<TensorData> {
             match &*storage {
                 $(Storage::Cpu(CpuStorage::$variant(values)) => TensorData::from_vec(values[range].to_vec(), shape),)*
                 Storage::Cpu(CpuStorage::F8E4M3(values)) => {
-                    shared_data(values[range].iter().map(|value| value.to_bits()).collect::<Vec<_>>(), DType::F8E4M3, shape)
+                    TensorData::from_owner(values[range].iter().map(|value| value.to_bits()).collect::<Vec<_>>(), DType::F8E4M3, shape)
                 }
                 _ => Err(Error::custom(format_args!("variables of type {:?} can't be saved", tensor.dtype()))),
             }

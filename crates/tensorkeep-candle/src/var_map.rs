@@ -5,8 +5,8 @@ use std::{path::Path, sync::PoisonError};
 use candle_core::Var;
 use candle_nn::VarMap;
 use tensorkeep::{
-    __private::{Habits, Slot, plan},
     Checkpoint, Convention, Error, ModuleRecord, RecordError, Report, Saved,
+    adapter::{Habits, Plan, Slot},
 };
 
 use crate::{builder::BURN_LAYOUT, tensors};
@@ -38,20 +38,24 @@ impl VarMapWeights for VarMap {
             return Err(Error::custom(format_args!("the checkpoint {BURN_LAYOUT}")).into());
         }
         let slot = |(name, variable): &(String, Var)| {
-            Ok(Slot::new(name.clone(), tensors::from_candle(variable.dtype())?, variable.dims().into()))
+            Ok(Slot::new(name, tensors::from_candle(variable.dtype())?, variable.dims()))
         };
         let slots = variables.iter().map(slot).collect::<Result<Vec<_>, Error>>()?;
-        let mut plan = plan(&record, &slots, Habits { casts_foreign: true, drops_bookkeeping: true })?.accepted()?;
+        let mut plan =
+            Plan::new(&record, &slots, Habits::default().casting_foreign().dropping_bookkeeping())?.accepted()?;
 
-        let values = variables
-            .iter()
-            .zip(plan.read(0..slots.len())?)
-            .filter_map(|((_, variable), data)| Some((variable, data?)));
-        let staged = values.map(|(variable, data)| Ok((variable, tensors::into_tensor(data, variable.device())?)));
-        for (variable, tensor) in staged.collect::<Result<Vec<_>, Error>>().map_err(RecordError::Parameter)? {
-            variable.set(&tensor).map_err(|error| RecordError::Parameter(Error::custom(error)))?;
+        let mut staged = Vec::new();
+        for ((_, variable), data) in variables.iter().zip(plan.read(0..slots.len())?) {
+            if let Some(data) = data {
+                staged.push((variable, tensors::into_tensor(data, variable.device()).map_err(RecordError::Parameter)?));
+            }
         }
-        Ok(plan.report)
+        let report = plan.finish()?;
+
+        for (variable, tensor) in staged {
+            variable.set(&tensor).map_err(|error| RecordError::Parameter(Error::other(error)))?;
+        }
+        Ok(report)
     }
 
     fn to_checkpoint(&self) -> Result<Checkpoint, RecordError> {

@@ -3,9 +3,11 @@
 use std::io::{self, Write};
 
 use tensorkeep::{
-    __private::{Count, Escaped, fold},
     Change, Checkpoint,
+    text::{Escaped, fold},
 };
+
+use crate::terminal::Count;
 
 /// One line, such as `12 tensors (9 copied, 3 renamed, 2 cast), 1 dropped`.
 pub(crate) fn summary(result: &Checkpoint) -> String {

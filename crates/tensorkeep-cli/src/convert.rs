@@ -4,8 +4,8 @@ use std::{path::PathBuf, process::ExitCode};
 
 use indicatif::BinaryBytes;
 use tensorkeep::{
-    __private::{Escaped, display_name},
     Checkpoint, SaveOptions, Saved,
+    text::{Escaped, display_name},
 };
 
 use crate::{

@@ -3,12 +3,14 @@
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use serde::Serialize;
-use tensorkeep::{
-    __private::{Count, Escaped},
-    DType, Difference, Distance, Rules, Tensor, TensorDiff, Tolerance,
-};
+use tensorkeep::{DType, Difference, Distance, Rules, Tensor, TensorDiff, Tolerance, text::Escaped};
 
-use crate::{failure::Outcome, input::Reading, rules, terminal};
+use crate::{
+    failure::Outcome,
+    input::Reading,
+    rules,
+    terminal::{self, Count},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -2,12 +2,14 @@
 
 use std::{io, process::ExitCode};
 
+use tensorkeep::{Error, Remedy};
+
 use crate::terminal;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
-    #[error(transparent)]
-    Library(#[from] tensorkeep::Error),
+    #[error("{}", with_hint(.0))]
+    Library(#[from] Error),
     #[error("can't write to standard output: {0}")]
     Output(#[from] io::Error),
 }
@@ -23,4 +25,18 @@ impl Failure {
         terminal::error(self);
         ExitCode::from(2)
     }
+}
+
+/// The library's message, with its remedy given as this command's flag.
+pub(crate) fn with_hint(error: &Error) -> String {
+    let hint = match error.remedy() {
+        Some(Remedy::SkipChecksums) => "to read it anyway, use `--no-checksums`".into(),
+        Some(Remedy::RaiseLimit(name)) => format!("if you trust it, pass `--limit {name}=N`"),
+        Some(Remedy::Overwrite) => "to replace it, use `--force`".into(),
+        Some(Remedy::Drop) => "leave it out, as `--drop` does".into(),
+        Some(Remedy::Cast(from, to)) => format!("cast them to {to}, as `--cast {from}={to}` does"),
+        Some(Remedy::Shard) => "for a folder of shards, use `--max-shard-size`".into(),
+        _ => return error.to_string(),
+    };
+    format!("{error:#}; {hint}")
 }

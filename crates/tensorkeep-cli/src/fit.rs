@@ -9,11 +9,15 @@ use std::{
 
 use serde::Deserialize;
 use tensorkeep::{
-    __private::{Count, Escaped, fold},
     Checkpoint, Convention, DType, Error, ErrorKind, Result, Tensor,
+    text::{Escaped, fold},
 };
 
-use crate::{failure::Outcome, input::Reading, terminal};
+use crate::{
+    failure::Outcome,
+    input::Reading,
+    terminal::{self, Count},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -30,9 +34,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Outcome {
     let target = match args.reading.open(&args.target) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotACheckpoint { looks_like: Some("JSON text"), .. }) => {
-            from_listing(&args.target)
-        }
+        Err(error) if matches!(error.kind(), ErrorKind::NotACheckpoint { .. }) => from_listing(&args.target, error),
         opened => opened,
     };
     let proposal = args.reading.open(&args.input)?.fit(&target?);
@@ -63,10 +65,14 @@ struct Entry {
     shape: Vec<usize>,
 }
 
-fn from_listing(path: &Path) -> Result<Checkpoint> {
-    let unreadable =
-        |error| Error::custom(format_args!("{}: this is not the output of `inspect --json`: {error}", path.display()));
-    let listing: Listing = serde_json::from_reader(BufReader::new(File::open(path)?)).map_err(unreadable)?;
+/// A file that is no JSON either is refused as `not_a_checkpoint` says.
+fn from_listing(path: &Path, not_a_checkpoint: Error) -> Result<Checkpoint> {
+    let json = File::open(path)
+        .ok()
+        .and_then(|file| serde_json::from_reader::<_, serde_json::Value>(BufReader::new(file)).ok());
+    let listing = Listing::deserialize(json.ok_or(not_a_checkpoint)?).map_err(|error| {
+        Error::custom(format_args!("{}: this is not the output of `inspect --json`: {error}", path.display()))
+    })?;
     let mut target = Checkpoint::new();
     listing.convention.into_iter().for_each(|convention| target.set_convention(convention));
     listing

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tensorkeep::{__private::Escaped, Cast, Checkpoint, DType, Error, Result, Rules};
+use tensorkeep::{Cast, Checkpoint, DType, Error, Result, Rules, text::Escaped};
 
 use crate::terminal;
 

@@ -6,12 +6,9 @@ use std::{
 };
 
 use signal_hook::{consts::TERM_SIGNALS, flag};
-use tensorkeep::{
-    __private::{Count, Escaped},
-    Checkpoint, Error, Result, SaveOptions, Saved,
-};
+use tensorkeep::{Checkpoint, Error, Result, SaveOptions, Saved, text::Escaped};
 
-use crate::terminal;
+use crate::terminal::{self, Count};
 
 pub(crate) fn save(options: SaveOptions, checkpoint: &Checkpoint, path: &Path) -> Result<Saved> {
     let cancel = Arc::<AtomicBool>::default();

@@ -1,18 +1,28 @@
 //! Writing for a person or a script. Colour and progress appear on a terminal only.
 
 use std::{
-    fmt::Display,
+    fmt::{self, Display},
     io::{self, BufWriter, Write},
 };
 
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-use tensorkeep::__private::steers_terminal;
+use tensorkeep::text::steers_terminal;
 
 pub(crate) const HEADING: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
 pub(crate) const TYPE: Style = AnsiColor::Cyan.on_default();
+
+/// Prints `1 tensor` or `2 tensors`.
+pub(crate) struct Count(pub(crate) usize, pub(crate) &'static str);
+
+impl Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let &Self(count, noun) = self;
+        if count == 1 { write!(f, "1 {noun}") } else { write!(f, "{count} {noun}s") }
+    }
+}
 
 pub(crate) fn stdout() -> impl Write {
     BufWriter::new(anstream::stdout().lock())

@@ -8,11 +8,16 @@ use std::{
 
 use serde::Serialize;
 use tensorkeep::{
-    __private::{Count, Escaped, display_name},
     Error, SaveOptions, Verification,
+    text::{Escaped, display_name},
 };
 
-use crate::{failure::Outcome, input::Reading, saving, terminal};
+use crate::{
+    failure::{Outcome, with_hint},
+    input::Reading,
+    saving,
+    terminal::{self, Count},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct VerifyArgs {
@@ -112,7 +117,7 @@ fn print(verification: &Verification, json: bool, verdict: &str) -> io::Result<(
         checked,
         unchecked,
         damaged,
-        file_damage: file_damage.iter().map(Error::to_string).collect(),
+        file_damage: file_damage.iter().map(with_hint).collect(),
     };
     if json {
         return terminal::print_json(&report);

@@ -13,6 +13,17 @@
 //!
 //! To load a model, see [`Module`], [`Rules`] and the crates `tensorkeep-burn` and `tensorkeep-candle`.
 //!
+//! # Extending it
+//!
+//! | to | see |
+//! | --- | --- |
+//! | load and save another framework's models | [`adapter`] |
+//! | read into memory of your own | [`Tensor::read_into`], [`TensorReader`] |
+//! | save tensors that are made as they are written | [`Tensor::on_demand`], [`Tensor::from_source`] |
+//! | open files or folders that you keep elsewhere | [`Source`], [`FolderSource`], [`Error::other`] |
+//!
+//! # Threads
+//!
 //! Reads run on the current `rayon` pool. Set `RAYON_NUM_THREADS`, or call from inside a pool of your own.
 //!
 //! # Features
@@ -66,10 +77,10 @@ pub use half::{bf16, f16};
 pub use tensorkeep_derive::Module;
 
 pub use crate::{
-    base::{Convention, DType, Error, ErrorKind, Format, Limits, ParamId, Result},
+    base::{Convention, DType, Error, ErrorKind, Limits, ParamId, Remedy, Result},
     checkpoint::{Change, Changes, Checkpoint, Value},
     files::{OpenOptions, SaveOptions},
-    formats::{Omission, Progress, Saved},
+    formats::{Format, Omission, Progress, Saved},
     io::Source,
     load::{
         LayerKind,
@@ -78,29 +89,28 @@ pub use crate::{
         plan::{DTypePolicy, Mismatch, ParamGroup, RecordError, Report},
     },
     rules::{Cast, Pattern, Rules},
-    tensor::{Element, Encoding, Tensor, TensorData},
+    tensor::{Element, Encoding, Tensor, TensorData, TensorReader},
 };
 #[cfg(feature = "std")]
 pub use crate::{
     check::{Damage, Diff, Difference, Distance, Stats, TensorDiff, Tolerance, Verification},
     files::Salvaged,
-    io::MappedFile,
+    io::{FolderSource, MappedFile},
     training::{Best, Checkpointer, Parts, Step, StepSaved},
 };
 
-/// Shared with the other tensorkeep crates, which pin this one's exact version. Not part of the public API.
-#[doc(hidden)]
-pub mod __private {
+#[doc = include_str!("load/adapter.md")]
+pub mod adapter {
+    pub use crate::load::{
+        Alias, Orientation, Slot,
+        module::Recorder,
+        plan::{Habits, Plan, to_pytorch},
+    };
+}
+
+/// Showing what came from a file to a person: safely, and with repeated layers folded.
+pub mod text {
+    pub use crate::base::{Escaped, Folded, fold, steers_terminal};
     #[cfg(feature = "std")]
     pub use crate::io::location::display_name;
-    pub use crate::{
-        base::{Count, Escaped, Folded, fold, nearest, steers_terminal},
-        formats::common::json_value::Json,
-        load::{
-            Alias, Orientation, Slot,
-            module::{Recorder, plan},
-            plan::{Habits, Plan, to_pytorch},
-        },
-        tensor::shared_data,
-    };
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-use tensorkeep::{__private::Json, Checkpoint, Convention, Encoding, Stats, Value};
+use serde::{Serialize, Serializer};
+use tensorkeep::{Checkpoint, Convention, Encoding, Stats, Value};
 
 use super::measure::Row;
 
@@ -13,9 +13,14 @@ pub(super) struct Listing<'a> {
     convention: Option<Convention>,
     tensors: Vec<Entry<'a>>,
     ties: Vec<Vec<&'a str>>,
-    values: Json<&'a Value>,
+    #[serde(serialize_with = "as_json")]
+    values: &'a Value,
     metadata: &'a BTreeMap<String, String>,
     python_classes: &'a [String],
+}
+
+fn as_json<S: Serializer>(value: &Value, serializer: S) -> Result<S::Ok, S::Error> {
+    value.as_json().serialize(serializer)
 }
 
 #[derive(Serialize)]
@@ -73,7 +78,7 @@ impl<'a> Listing<'a> {
             convention: checkpoint.convention(),
             tensors: entries.collect(),
             ties: checkpoint.ties(),
-            values: Json(checkpoint.values()),
+            values: checkpoint.values(),
             metadata: checkpoint.metadata(),
             python_classes: checkpoint.python_classes(),
         }

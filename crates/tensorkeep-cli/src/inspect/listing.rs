@@ -8,12 +8,12 @@ use std::{
 
 use indicatif::{BinaryBytes, HumanCount};
 use tensorkeep::{
-    __private::{Count, Escaped, display_name},
     Checkpoint, Tensor,
+    text::{Escaped, display_name},
 };
 
 use super::{measure::Row, tree, values};
-use crate::terminal::{DIM, HEADING};
+use crate::terminal::{Count, DIM, HEADING};
 
 /// Lines of each section after the tensors, and characters of each line.
 const MOST_LINES: usize = 24;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use indicatif::BinaryBytes;
-use tensorkeep::__private::Escaped;
+use tensorkeep::text::Escaped;
 
 use super::measure::Row;
 use crate::terminal::{DIM, TYPE};

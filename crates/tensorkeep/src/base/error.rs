@@ -3,16 +3,19 @@
 use alloc::{
     boxed::Box,
     string::{String, ToString},
+    sync::Arc,
     vec::Vec,
 };
 use core::fmt::{self, Display};
 
-use crate::base::{Escaped, Quoted};
+use crate::base::{Escaped, Quoted, Remedy};
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = core::result::Result<T, E>;
 
 /// What went wrong, in which file and at which tensor. It prints as one line that is safe for a terminal.
+///
+/// The line ends with the [`remedy`](Self::remedy), if there is one. The alternate form, `{:#}`, leaves that out.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
@@ -21,6 +24,8 @@ struct Details {
     kind: ErrorKind,
     file: Option<String>,
     tensor: Option<String>,
+    remedy: Option<Remedy>,
+    source: Option<Arc<dyn core::error::Error + Send + Sync>>,
 }
 
 /// The cause of an [`Error`].
@@ -30,7 +35,7 @@ pub enum ErrorKind {
     /// The operating system refused a read or a write.
     #[cfg(feature = "std")]
     #[error("{0}")]
-    Io(std::sync::Arc<std::io::Error>),
+    Io(Arc<std::io::Error>),
 
     /// The file has no bytes.
     #[error("the file is empty (0 bytes); download or save it again")]
@@ -94,7 +99,7 @@ pub enum ErrorKind {
     /// Data doesn't match its checksum.
     #[error(
         "checksum mismatch (CRC-32 {actual:08x}, recorded {expected:08x}): the data is damaged, or was \
-         changed by a tool that kept the old checksum; to read it anyway, use `--no-checksums` or `OpenOptions::checksums(false)`"
+         changed by a tool that kept the old checksum"
     )]
     #[non_exhaustive]
     Checksum {
@@ -158,7 +163,7 @@ pub enum ErrorKind {
     },
 
     /// The tensor was saved from PyTorch's meta device.
-    #[error("it is a meta tensor, saved with a shape but no data; leave it out, as `--drop` does")]
+    #[error("it is a meta tensor, saved with a shape but no data")]
     NoData,
 
     /// The file was written to after it was opened.
@@ -166,10 +171,7 @@ pub enum ErrorKind {
     Changed,
 
     /// The file needs more than one of the [`Limits`](crate::Limits) allows.
-    #[error(
-        "the file needs more than the limit `{name}` allows ({limit}); if you trust it, raise `Limits::{name}` or \
-         pass `--limit {name}=N`"
-    )]
+    #[error("the file needs more than the limit `{name}` allows ({limit})")]
     #[non_exhaustive]
     Limit {
         /// The field of [`Limits`](crate::Limits).
@@ -187,7 +189,7 @@ pub enum ErrorKind {
     },
 
     /// A save would replace a file, and was told not to.
-    #[error("it already exists; to replace it, use `--force` or `SaveOptions::overwrite(true)`")]
+    #[error("it already exists")]
     AlreadyExists,
 
     /// A server has nothing at that place.
@@ -226,7 +228,7 @@ pub enum ErrorKind {
     #[error("{0}")]
     Invalid(String),
 
-    /// An error made by [`Error::custom`].
+    /// An error made by [`Error::custom`] or [`Error::other`].
     #[error("{0}")]
     Custom(String),
 }
@@ -235,6 +237,35 @@ impl Error {
     /// An error of your own, such as one from your [`Source`](crate::Source).
     pub fn custom(message: impl Display) -> Self {
         ErrorKind::Custom(message.to_string()).into()
+    }
+
+    /// Like [`custom`](Self::custom), but keeps `error` itself as the [`source`](core::error::Error::source).
+    ///
+    /// ```
+    /// # use std::error::Error as _;
+    /// # use tensorkeep::{Error, OpenOptions, Result, Source};
+    /// #[derive(Debug, thiserror::Error)]
+    /// #[error("the card was pulled out")]
+    /// struct Unplugged;
+    ///
+    /// struct Card;
+    /// impl Source for Card {
+    ///     fn size(&self) -> u64 {
+    ///         4096
+    ///     }
+    ///     fn read_at(&self, _offset: u64, _buffer: &mut [u8]) -> Result<()> {
+    ///         Err(Error::other(Unplugged))
+    ///     }
+    /// }
+    ///
+    /// let error = OpenOptions::new().open_source(Card).unwrap_err();
+    /// assert!(error.source().is_some_and(|source| source.is::<Unplugged>()));
+    /// ```
+    pub fn other(error: impl Into<Box<dyn core::error::Error + Send + Sync>>) -> Self {
+        let source = error.into();
+        let mut error = Self::custom(&source);
+        error.0.source = Some(source.into());
+        error
     }
 
     /// What went wrong.
@@ -252,6 +283,17 @@ impl Error {
         self.0.tensor.as_deref()
     }
 
+    /// The setting or rule that gets past this error, if there is one.
+    pub fn remedy(&self) -> Option<Remedy> {
+        match self.kind() {
+            ErrorKind::Checksum { .. } => Some(Remedy::SkipChecksums),
+            ErrorKind::Limit { name, .. } => Some(Remedy::RaiseLimit(name)),
+            ErrorKind::AlreadyExists => Some(Remedy::Overwrite),
+            ErrorKind::NoData => Some(Remedy::Drop),
+            _ => self.0.remedy,
+        }
+    }
+
     /// Whether the cause is that the file is cut off or corrupted, as opposed to unreachable or of an unknown kind.
     pub fn is_damage(&self) -> bool {
         use ErrorKind::*;
@@ -265,6 +307,12 @@ impl Error {
                 | MissingFile { .. }
                 | Checksum { .. }
         )
+    }
+
+    /// Gives a remedy to an error whose kind is too broad to have one.
+    pub(crate) fn with_remedy(mut self, remedy: Remedy) -> Self {
+        self.0.remedy = Some(remedy);
+        self
     }
 
     /// Names the file, unless a step nearer the fault already has.
@@ -282,7 +330,7 @@ impl Error {
 
 impl From<ErrorKind> for Error {
     fn from(kind: ErrorKind) -> Self {
-        Self(Box::new(Details { kind, file: None, tensor: None }))
+        Self(Box::new(Details { kind, file: None, tensor: None, remedy: None, source: None }))
     }
 }
 
@@ -309,18 +357,26 @@ impl Display for Error {
         if let Some(tensor) = self.tensor() {
             write!(f, "tensor `{}`: ", Escaped(tensor))?;
         }
-        write!(f, "{}", Escaped(self.kind()))
+        write!(f, "{}", Escaped(self.kind()))?;
+        match self.remedy() {
+            Some(remedy) if !f.alternate() => write!(f, "; {remedy}"),
+            _ => Ok(()),
+        }
     }
 }
 
 /// The message, since `Debug` is what `unwrap` and a `main` that returns an error show.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Display::fmt(self, f)
+        write!(f, "{self}")
     }
 }
 
-impl core::error::Error for Error {}
+impl core::error::Error for Error {
+    fn source(&self) -> Option<&(dyn core::error::Error + 'static)> {
+        Some(self.0.source.as_deref()?)
+    }
+}
 
 macro_rules! malformed {
     ($($message:tt)*) => { $crate::base::Error::from($crate::base::ErrorKind::Malformed(alloc::format!($($message)*))) };

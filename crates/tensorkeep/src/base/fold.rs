@@ -13,6 +13,8 @@ use hashbrown::HashMap;
 const MOST_RUNS: usize = 4;
 
 /// Lines that differ only in their indexes, such as `h.{0..11}.weight`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Folded {
     /// The line, with a range wherever the indexes differ.
     pub text: String,
@@ -23,6 +25,11 @@ pub struct Folded {
 }
 
 /// Groups `(name, detail)` pairs that are the same but for the numbers between dots in their names.
+///
+/// ```
+/// let lines = tensorkeep::text::fold([("h.0.bias", ": F32"), ("h.1.bias", ": F32")]);
+/// assert_eq!(lines[0].text, "h.{0..1}.bias: F32");
+/// ```
 pub fn fold(lines: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Vec<Folded> {
     struct Group {
         first: usize,

@@ -4,11 +4,11 @@ mod convention;
 mod dtype;
 mod error;
 mod fold;
-mod format;
 mod id;
 mod limits;
 pub(crate) mod memory;
 pub(crate) mod parallel;
+mod remedy;
 pub(crate) mod shape;
 mod text;
 
@@ -18,9 +18,12 @@ pub use error::{Error, ErrorKind, Result};
 pub(crate) use error::{invalid, malformed, unsupported};
 pub(crate) use fold::parse_index;
 pub use fold::{Folded, fold};
-pub use format::Format;
 pub use id::ParamId;
 pub use limits::Limits;
 pub(crate) use limits::{Budget, NESTING_CEILING, budget};
-pub(crate) use text::Quoted;
-pub use text::{Count, Escaped, nearest, steers_terminal};
+pub use remedy::Remedy;
+pub(crate) use text::{Count, Quoted, nearest};
+pub use text::{Escaped, steers_terminal};
+
+/// A map that keeps the order in which its keys first came, with a hasher that needs no `std`.
+pub(crate) type IndexMap<K, V> = indexmap::IndexMap<K, V, hashbrown::DefaultHashBuilder>;

@@ -4,6 +4,11 @@ use alloc::{string::String, vec::Vec};
 use core::fmt::{self, Display, Write};
 
 /// Prints its content with every character that could steer a terminal escaped.
+///
+/// ```
+/// assert_eq!(tensorkeep::text::Escaped("fc\x1b[2J").to_string(), r"fc\u{1b}[2J");
+/// ```
+#[derive(Clone, Copy, Debug)]
 pub struct Escaped<T>(pub T);
 
 impl<T: Display> Display for Escaped<T> {
@@ -21,14 +26,14 @@ impl<T: Display> Display for Escaped<T> {
     }
 }
 
-/// Control characters, and those that break lines or reverse the direction of text.
+/// Whether `c` is a control character, or one that breaks lines or reverses the direction of text.
 pub fn steers_terminal(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Prints `1 tensor` or `2 tensors`.
-pub struct Count<'a>(pub usize, pub &'a str);
+pub(crate) struct Count<'a>(pub(crate) usize, pub(crate) &'a str);
 
 impl Display for Count<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -46,7 +51,7 @@ impl<T: Display> Display for Quoted<'_, T> {
 }
 
 /// Up to three of `names` that someone who asked for `wanted` may have meant, best first.
-pub fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> Vec<String> {
+pub(crate) fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut close: Vec<_> = names.filter_map(|name| Some((distance(wanted, name)?, name))).collect();
     close.sort_by_key(|&(distance, _)| distance);
     close.into_iter().take(3).map(|(_, name)| name.into()).collect()

@@ -6,11 +6,11 @@ use core::fmt;
 use hashbrown::{HashMap, hash_map::Entry};
 
 use crate::{
-    base::{Convention, Error, ErrorKind, Format, Result, nearest},
+    base::{Convention, Error, ErrorKind, IndexMap, Result, nearest},
     checkpoint::{Changes, Value},
     tensor::{
-        Tensor, TensorData,
-        read::{self, Coverage, Ownership},
+        Tensor, TensorData, TensorReader,
+        read::{self, Coverage},
     },
 };
 
@@ -47,7 +47,8 @@ pub struct Checkpoint {
 #[derive(Clone, Default)]
 pub(crate) struct Origin {
     pub(crate) file: Option<String>,
-    pub(crate) format: Option<Format>,
+    /// The name under which the table of formats has it.
+    pub(crate) format: Option<&'static str>,
     pub(crate) python_classes: Vec<String>,
     /// The parts of the file that have checksums and are no tensors, as bytes.
     pub(crate) other_members: Vec<Tensor>,
@@ -120,16 +121,13 @@ impl Checkpoint {
 
     /// Each group of names that stand for one tensor, such as an embedding and the output layer that shares it.
     pub fn ties(&self) -> Vec<Vec<&str>> {
-        let mut groups: Vec<Vec<&str>> = Vec::new();
-        let mut group_of = HashMap::new();
+        let mut groups: IndexMap<_, Vec<&str>> = IndexMap::default();
         for tensor in &self.tensors {
-            let Some(identity) = tensor.identity() else { continue };
-            let group = *group_of.entry(identity).or_insert(groups.len());
-            groups.resize_with(groups.len().max(group + 1), Vec::new);
-            groups[group].push(tensor.name());
+            if let Some(identity) = tensor.identity() {
+                groups.entry(identity).or_default().push(tensor.name());
+            }
         }
-        groups.retain(|names| names.len() > 1);
-        groups
+        groups.into_values().filter(|names| names.len() > 1).collect()
     }
 
     /// The tree of values that are not tensors.
@@ -167,11 +165,6 @@ impl Checkpoint {
         self.convention = Some(convention);
     }
 
-    /// The format that it was opened from.
-    pub fn format(&self) -> Option<Format> {
-        self.origin.format
-    }
-
     /// The Python classes and functions that the file names, sorted. None of them is ever run.
     pub fn python_classes(&self) -> &[String] {
         &self.origin.python_classes
@@ -193,8 +186,7 @@ impl Checkpoint {
     /// Tied tensors share their memory, and those of a checkpoint that is itself in memory may borrow from it.
     pub fn read_all(&self) -> Result<BTreeMap<String, TensorData>> {
         let tensors: Vec<_> = self.tensors.iter().collect();
-        let read = read::read_many(&tensors, Coverage::WholeStorages, Ownership::MayBorrow);
-        let (values, _) = read.map_err(|error| self.blame(error))?;
+        let values = self.read_checked(TensorReader::new(), &tensors)?;
         Ok(tensors.iter().map(|tensor| tensor.name().into()).zip(values).collect())
     }
 
@@ -216,9 +208,9 @@ impl Checkpoint {
         tensors.retain(|tensor| tensor.has_data());
 
         let originals: Vec<Tensor> = tensors.iter().map(|tensor| (**tensor).clone()).collect();
-        let read = read::read_many(&originals.iter().collect::<Vec<_>>(), Coverage::WholeStorages, Ownership::Owned);
+        let values = self.read_checked(TensorReader::never_borrowing(), &originals.iter().collect::<Vec<_>>())?;
         let mut first_with = HashMap::new();
-        for ((tensor, original), data) in tensors.into_iter().zip(&originals).zip(read.map_err(|e| self.blame(e))?.0) {
+        for ((tensor, original), data) in tensors.into_iter().zip(&originals).zip(values) {
             let first = first_with.entry(original.identity()).or_insert_with(|| data.clone().into());
             tensor.body = Tensor::from(data).body;
             if original.identity().is_some() {
@@ -226,6 +218,19 @@ impl Checkpoint {
             }
         }
         Ok(copy)
+    }
+
+    fn read_checked(&self, mut reader: TensorReader, tensors: &[&Tensor]) -> Result<Vec<TensorData>> {
+        let values = reader.read(tensors).map_err(|error| self.blame(error))?;
+        reader.finish().map_err(|error| self.blame(error))?;
+        Ok(values)
+    }
+
+    /// Notes the file on what was opened from it, or on the error.
+    pub(crate) fn opened_from(file: Option<&str>, opened: Result<Self>) -> Result<Self> {
+        let mut checkpoint = opened.map_err(|error| error.in_file(file))?;
+        checkpoint.origin.file = file.map(String::from);
+        Ok(checkpoint)
     }
 
     /// Names this checkpoint's file in an error.

@@ -11,5 +11,3 @@ pub use salvage::Salvaged;
 pub use save::SaveOptions;
 #[cfg(all(test, feature = "std"))]
 pub(crate) use save::fault_tests;
-#[cfg(feature = "std")]
-pub(crate) use save::format_for;

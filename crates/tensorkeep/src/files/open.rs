@@ -1,25 +1,18 @@
 //! Opening a checkpoint of any format.
 
-use alloc::string::String;
 #[cfg(feature = "std")]
 use std::path::Path;
 
-use crate::{
-    base::{Error, ErrorKind, Limits, Result, unsupported},
-    checkpoint::Checkpoint,
-    formats::{
-        self, Opening,
-        detect::{Container, detect},
-    },
-    io::{Source, Window},
-};
 #[cfg(feature = "std")]
+use crate::io::{
+    Folder, FolderSource, SuppliedFolder,
+    location::{self, Found},
+};
 use crate::{
-    formats::folder::{self, sharded},
-    io::{
-        Folder,
-        location::{self, Found},
-    },
+    base::{Limits, Result},
+    checkpoint::Checkpoint,
+    formats::{self, Opening},
+    io::{Source, Window},
 };
 
 impl Checkpoint {
@@ -69,10 +62,8 @@ impl OpenOptions {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Checkpoint> {
         let name = location::display_name(path.as_ref());
         match location::find(path.as_ref()).map_err(|error| error.in_file(Some(&name)))? {
-            Found::File(file, folder) => self.open_in(&file, &*folder),
-            Found::Folder(folder) => {
-                named(Some(&name), folder::read(&*folder, &self.0, &|file| self.open_window(file)))
-            }
+            Found::File(file, folder) => formats::read_in(&*folder, &file, &self.0),
+            Found::Folder(folder) => self.read_folder(&*folder, Some(&name)),
         }
     }
 
@@ -86,6 +77,13 @@ impl OpenOptions {
         self.open_window(&Window::new(source))
     }
 
+    /// Opens the one checkpoint that `folder` holds, such as shards with their index.
+    #[cfg(feature = "std")]
+    pub fn open_folder(&self, folder: impl FolderSource) -> Result<Checkpoint> {
+        let name = folder.name().map(String::from);
+        self.read_folder(&SuppliedFolder::new(folder), name.as_deref())
+    }
+
     pub(crate) fn opening(&self) -> &Opening {
         &self.0
     }
@@ -95,78 +93,11 @@ impl OpenOptions {
     }
 
     pub(crate) fn open_window(&self, file: &Window) -> Result<Checkpoint> {
-        named(file.name(), detect(file).and_then(|container| self.read(container, file)))
+        formats::read(file, &self.0)
     }
 
-    /// Opens a file that may be the index of the shards in `folder`.
     #[cfg(feature = "std")]
-    fn open_in(&self, file: &Window, folder: &dyn Folder) -> Result<Checkpoint> {
-        let has_name = |end| file.name().is_some_and(|name| name.ends_with(end));
-        let read = || match detect(file)? {
-            Container::Json if has_name(".json") && file.name().is_some_and(|name| name.contains("index")) => {
-                sharded::read(&sharded::Index::read(file, &self.0)?, folder, &self.0, &|shard| self.open_window(shard))
-            }
-            #[cfg(feature = "pytorch")]
-            Container::Pickle if has_name(folder::DISTRIBUTED) => folder::distributed::read(folder, &self.0),
-            container => self.read(container, file),
-        };
-        named(file.name(), read())
+    fn read_folder(&self, folder: &dyn Folder, name: Option<&str>) -> Result<Checkpoint> {
+        Checkpoint::opened_from(name, formats::folder::read(folder, &self.0, &|file| self.open_window(file)))
     }
-
-    fn read(&self, container: Container, file: &Window) -> Result<Checkpoint> {
-        match container {
-            #[cfg(feature = "archives")]
-            Container::Gzip => {
-                formats::containers::gzip::unpack(file, &self.0).and_then(|inner| self.read_as(detect(&inner)?, &inner))
-            }
-            container => self.read_as(container, file),
-        }
-    }
-
-    fn read_as(&self, container: Container, file: &Window) -> Result<Checkpoint> {
-        let opening = &self.0;
-        #[cfg(feature = "numpy")]
-        let read_pickle = |file: &Window| self.read_as(Container::Pickle, file);
-        let looks_like = |kind| Err(ErrorKind::NotACheckpoint { looks_like: Some(kind) }.into());
-        match container {
-            Container::Safetensors => formats::safetensors::read(file, opening),
-            Container::Burnpack => formats::burn::burnpack::read(file, opening),
-            #[cfg(feature = "burn-records")]
-            Container::BurnRecord => formats::burn::record::read(file, opening),
-            #[cfg(feature = "gguf")]
-            Container::Gguf => formats::gguf::read(file, opening),
-            #[cfg(feature = "numpy")]
-            Container::Npy => formats::numpy::read_npy(file, opening, &read_pickle),
-            #[cfg(feature = "archives")]
-            Container::Zip => match formats::containers::zip::Archive::open(file, opening)? {
-                #[cfg(feature = "numpy")]
-                archive if formats::numpy::is_npz(&archive) => {
-                    formats::numpy::read_npz(&archive, opening, &read_pickle)
-                }
-                #[cfg(feature = "pytorch")]
-                archive => formats::pytorch::read_zip(&archive, opening),
-                #[cfg(not(feature = "pytorch"))]
-                _ => Err(left_out(container)),
-            },
-            #[cfg(feature = "pytorch")]
-            Container::Tar => formats::pytorch::read_tar(file, opening),
-            #[cfg(feature = "pytorch")]
-            Container::Pickle => formats::pytorch::read_stream(file, opening),
-            #[cfg(feature = "archives")]
-            Container::Gzip => looks_like("gzip inside gzip; unpack it first"),
-            Container::Json => looks_like("JSON text"),
-            #[allow(unreachable_patterns, reason = "it is reached in a build without some format")]
-            _ => Err(left_out(container)),
-        }
-    }
-}
-
-fn named(name: Option<&str>, checkpoint: Result<Checkpoint>) -> Result<Checkpoint> {
-    let mut checkpoint = checkpoint.map_err(|error| error.in_file(name))?;
-    checkpoint.origin.file = name.map(String::from);
-    Ok(checkpoint)
-}
-
-fn left_out(container: Container) -> Error {
-    unsupported!("this build of tensorkeep lacks the Cargo feature that reads {container:?} files")
 }

@@ -1,20 +1,111 @@
 //! One module a format: from bytes to a `Checkpoint`, and for some, back.
+//!
+//! To add a format, write its module and give it an entry at the end of the table below.
 
-pub(crate) mod burn;
+mod burn;
 pub(crate) mod common;
 #[cfg(feature = "archives")]
 pub(crate) mod containers;
-pub(crate) mod detect;
+mod detect;
+mod entry;
 #[cfg(feature = "std")]
 pub(crate) mod folder;
 #[cfg(feature = "gguf")]
-pub(crate) mod gguf;
+mod gguf;
 #[cfg(feature = "archives")]
-pub(crate) mod numpy;
+mod numpy;
 #[cfg(feature = "pytorch")]
 pub(crate) mod pytorch;
-pub(crate) mod safetensors;
+mod refusal;
+mod safetensors;
+mod signatures;
 
 pub(crate) use common::opening::{Opening, ROOT_TENSOR, ReadAny};
 pub(crate) use common::output::{Edge, Output, check_dtypes};
 pub use common::output::{Omission, Progress, Saved};
+pub(crate) use detect::read;
+#[cfg(feature = "std")]
+pub(crate) use detect::read_in;
+use entry::{Code, Sign, formats};
+
+// Where the signs of two entries fit one file, the later entry has it. So the more particular comes later.
+formats! {
+    /// What `torch.save` has written since PyTorch 1.6.
+    PyTorchZip {
+        name: "pytorch-zip",
+        sign: Sign::Zip,
+        extensions: ["pt", "pth", "bin", "ckpt"],
+        feature: "pytorch",
+        code: Code::zip(|_| true, pytorch::read_zip).written_by(pytorch::write_zip),
+    }
+    /// The stream of pickles and storages that `torch.save` wrote before that.
+    PyTorchLegacy { name: "pytorch-legacy", sign: Sign::Inner, }
+    /// The TAR archive of PyTorch before 0.1.10.
+    PyTorchTar {
+        name: "pytorch-tar",
+        sign: Sign::Start(signatures::is_tar),
+        feature: "pytorch",
+        code: Code::file(pytorch::read_tar),
+    }
+    /// What `torch.jit.save` writes.
+    TorchScript { name: "torchscript", sign: Sign::Inner, }
+    /// A folder that `torch.distributed.checkpoint` wrote.
+    PyTorchDistributed { name: "pytorch-distributed", sign: Sign::Folder, }
+    /// What `pickle.dump` writes.
+    Pickle {
+        name: "pickle",
+        sign: Sign::Start(signatures::is_pickle),
+        feature: "pytorch",
+        code: Code::file(pytorch::read_stream),
+    }
+    /// Hugging Face's safetensors.
+    Safetensors {
+        name: "safetensors",
+        sign: Sign::Start(safetensors::is_start),
+        extensions: ["safetensors"],
+        code: Code::file(safetensors::read).written_by(safetensors::write),
+    }
+    /// Burn's burnpack (.bpk).
+    Burnpack {
+        name: "burnpack",
+        sign: Sign::Magic(b"NRUB"),
+        extensions: ["bpk"],
+        code: Code::file(burn::burnpack::read).written_by(burn::burnpack::write),
+    }
+    /// A MessagePack or JSON record of Burn up to 0.21.
+    BurnRecord {
+        name: "burn-record",
+        sign: Sign::Start(burn::signature::is_record),
+        feature: "burn-records",
+        code: Code::file(burn::record::read),
+    }
+    /// A folder of shards with an index, as `transformers` writes. It is written with safetensors shards.
+    Sharded { name: "sharded", sign: Sign::Folder, }
+    /// A [`Checkpointer`](crate::Checkpointer)'s folder, or one step of it.
+    Training { name: "training", sign: Sign::Folder, }
+    /// One NumPy array (.npy).
+    Npy {
+        name: "npy",
+        sign: Sign::Magic(b"\x93NUMPY"),
+        feature: "numpy",
+        code: Code::file(|file, opening| numpy::read_npy(file, opening, &|inner| Format::Pickle.read(inner, opening))),
+    }
+    /// A zip of NumPy arrays (.npz).
+    Npz {
+        name: "npz",
+        sign: Sign::Zip,
+        extensions: ["npz"],
+        feature: "numpy",
+        code: Code::zip(numpy::is_npz, |archive, opening| {
+            numpy::read_npz(archive, opening, &|inner| Format::Pickle.read(inner, opening))
+        })
+        .written_by(numpy::write_npz),
+    }
+    /// llama.cpp's GGUF.
+    Gguf {
+        name: "gguf",
+        sign: Sign::Magic(b"GGUF"),
+        feature: "gguf",
+        code: Code::file(gguf::read),
+    }
+}

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
-    base::{Convention, DType, Format, Result, malformed, unsupported},
+    base::{Convention, DType, Remedy, Result, malformed, unsupported},
     checkpoint::Checkpoint,
     formats::{
-        Opening, Output, check_dtypes,
+        Format, Opening, Output, check_dtypes,
         common::{
             carried::{self, Native},
             ordered::Ordered,
@@ -34,6 +34,11 @@ struct Entry {
     dtype: String,
     shape: Vec<usize>,
     data_offsets: (u64, u64),
+}
+
+/// The header's length, which fits 32 bits, and the start of its JSON.
+pub(crate) fn is_start(head: &[u8]) -> bool {
+    matches!(head, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
 }
 
 pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
@@ -65,7 +70,7 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     }
     check_disjoint(entries.iter().map(|(name, entry)| (entry.data_offsets, name.as_str())))?;
 
-    checkpoint.origin.format = Some(Format::Safetensors);
+    checkpoint.set_format(Format::Safetensors);
     let is_ours = carried::unpack(&mut checkpoint, metadata.unwrap_or_default(), opening)?;
     if !is_ours && checkpoint.metadata.get("format").is_some_and(|format| format == "pt") {
         checkpoint.convention = Some(Convention::PyTorch);
@@ -105,7 +110,7 @@ pub(crate) fn write(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<
         match header.len() <= HEADER_LIMIT {
             true => Ok([&(header.len() as u64).to_le_bytes(), &header[..]].concat()),
             false => {
-                Err(unsupported!("the header would pass the 100 MB that safetensors allows; use `--max-shard-size`"))
+                Err(unsupported!("the header would pass the 100 MB that safetensors allows").with_remedy(Remedy::Shard))
             }
         }
     })

@@ -12,12 +12,12 @@ mod store;
 pub(crate) use sink::Sink;
 #[cfg(feature = "archives")]
 pub(crate) use source::Inflated;
-#[cfg(feature = "std")]
-pub use source::MappedFile;
 pub use source::Source;
 pub(crate) use source::Window;
 #[cfg(feature = "std")]
-pub(crate) use source::{Cursor, FileSource, Folder, LocalFolder, stays_inside};
+pub(crate) use source::{Cursor, FileSource, Folder, LocalFolder, SuppliedFolder, stays_inside};
+#[cfg(feature = "std")]
+pub use source::{FolderSource, MappedFile};
 #[cfg(all(test, feature = "std"))]
 pub(crate) use store::faults;
 #[cfg(feature = "std")]

@@ -7,8 +7,9 @@ use crate::{
     load::LayerKind,
 };
 
-/// A parameter as it is stored, whatever framework it belongs to.
+/// A parameter as it is stored, whatever framework it belongs to. Start from [`new`](Self::new), and set what you know.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Slot {
     /// Its dotted path in the model.
     pub path: String,
@@ -48,10 +49,10 @@ pub struct Alias {
 
 impl Slot {
     /// A parameter that goes by its path alone, and takes tensors as they are.
-    pub fn new(path: String, dtype: DType, shape: Vec<usize>) -> Self {
+    pub fn new(path: impl Into<String>, dtype: DType, shape: impl Into<Vec<usize>>) -> Self {
         Self {
-            path,
-            shape,
+            path: path.into(),
+            shape: shape.into(),
             dtype,
             holds: |_| true,
             id: None,

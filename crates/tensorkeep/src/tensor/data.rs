@@ -41,6 +41,22 @@ impl TensorData {
         Self::new(dtype, shape.as_ref(), buffer)
     }
 
+    /// Leaves little-endian bytes with their `owner`, such as a framework's buffer. They are copied only if they are
+    /// not aligned for `dtype`. Fails if their number doesn't fit `dtype` and `shape`.
+    pub fn from_owner(
+        owner: impl AsRef<[u8]> + Send + Sync + 'static,
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<Self> {
+        // Moved first, since an owner may hold its bytes inline.
+        let owner = Arc::new(owner);
+        let bytes = (*owner).as_ref();
+        if !bytes.as_ptr().addr().is_multiple_of(dtype.component().width()) {
+            return Self::from_bytes(bytes, dtype, shape);
+        }
+        Self::new(dtype, shape.as_ref(), Buffer::Shared(owner))
+    }
+
     pub(crate) fn new(dtype: DType, shape: &[usize], buffer: Buffer) -> Result<Self> {
         check_len(dtype, shape, buffer.bytes().len())?;
         Ok(Self { dtype, shape: shape.into(), buffer: buffer.into() })
@@ -82,21 +98,6 @@ impl TensorData {
     pub fn into_vec<T: Element>(mut self) -> Result<Vec<T>> {
         self.as_slice::<T>()?;
         Arc::get_mut(&mut self.buffer).and_then(T::take_vec).map_or_else(|| self.to_vec(), Ok)
-    }
-}
-
-/// Values that stay with their `owner`, unless they are not aligned there.
-pub fn shared_data(
-    owner: impl AsRef<[u8]> + Send + Sync + 'static,
-    dtype: DType,
-    shape: &[usize],
-) -> Result<TensorData> {
-    let owner = Arc::new(owner);
-    match (*owner).as_ref() {
-        bytes if !bytes.as_ptr().addr().is_multiple_of(dtype.component().width()) => {
-            TensorData::from_bytes(bytes, dtype, shape)
-        }
-        _ => TensorData::new(dtype, shape, Buffer::Shared(owner)),
     }
 }
 

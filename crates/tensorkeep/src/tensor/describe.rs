@@ -5,7 +5,7 @@ use core::fmt;
 
 use super::decoder::Decoder;
 use crate::{
-    base::{Convention, DType, Error, ErrorKind, ParamId, Result, shape, unsupported},
+    base::{Convention, DType, Error, ErrorKind, ParamId, Remedy, Result, shape, unsupported},
     io::Window,
     tensor::TensorData,
 };
@@ -63,6 +63,13 @@ pub(crate) struct View {
     pub(crate) strides: Box<[u64]>,
     pub(crate) stored: DType,
     pub(crate) steps: Vec<Step>,
+}
+
+impl View {
+    /// Whether elements of this shape lie row-major, without gaps and unconverted, so that one copy reads them.
+    pub(crate) fn is_plain(&self, shape: &[usize]) -> bool {
+        self.steps.is_empty() && shape::is_dense(shape, &self.strides, self.stored.width())
+    }
 }
 
 /// A conversion of each element on its own.
@@ -307,9 +314,8 @@ impl Tensor {
     pub(crate) fn untouched_encoding(&self) -> Option<&Encoding> {
         let Body::View(view) = &self.body else { return None };
         let Content::Decoded(encoding) = &view.storage.content else { return None };
-        let is_whole =
-            self.byte_len() == encoding.decoded_len && shape::is_dense(&self.shape, &view.strides, self.dtype.width());
-        (is_whole && view.steps.is_empty() && self.shape == encoding.shape).then_some(encoding)
+        let is_whole = self.byte_len() == encoding.decoded_len && self.shape == encoding.shape;
+        (is_whole && view.is_plain(&self.shape)).then_some(encoding)
     }
 
     /// Whether it has values to read. A meta tensor doesn't, nor one in an encoding that can only be listed.
@@ -321,10 +327,9 @@ impl Tensor {
         match &self.unpacked().body {
             Body::Unreadable(error) => Err(error.clone().at_tensor(&self.name)),
             _ => match self.encoding() {
-                Some(Encoding { name, decoder: None, .. }) => {
-                    Err(unsupported!("its encoding {name} can't be decoded; leave it out, as `--drop` does")
-                        .at_tensor(&self.name))
-                }
+                Some(Encoding { name, decoder: None, .. }) => Err(unsupported!("its encoding {name} can't be decoded")
+                    .with_remedy(Remedy::Drop)
+                    .at_tensor(&self.name)),
                 _ => Ok(()),
             },
         }

@@ -5,11 +5,15 @@ mod data;
 mod decoder;
 mod describe;
 pub(crate) mod kernels;
+#[cfg(feature = "std")]
+mod on_demand;
 mod ops;
 pub(crate) mod read;
+mod supplied;
 
 pub(crate) use buffer::Buffer;
-pub use data::{Element, TensorData, shared_data};
+pub use data::{Element, TensorData};
 pub(crate) use decoder::{Decoder, Parts};
 pub(crate) use describe::{Body, Content, Deferred, Mark, Step, Storage, Tile, View};
 pub use describe::{Encoding, Tensor};
+pub use read::TensorReader;

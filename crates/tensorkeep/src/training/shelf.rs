@@ -6,10 +6,10 @@ use hashbrown::HashSet;
 
 use super::parts::{Content, Parts};
 use crate::{
-    base::{Convention, Error, Format, Result, invalid},
+    base::{Convention, Error, Result, invalid},
     files::SaveOptions,
     formats::{
-        Opening,
+        Format, Opening,
         common::{carried::to_json, json_value::Json},
         folder::steps::{self, Listed, MANIFEST, Manifest, PENDING, PartFile, VERSION},
     },

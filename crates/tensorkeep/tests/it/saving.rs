@@ -75,8 +75,11 @@ fn a_type_that_the_target_cannot_hold_is_refused_before_any_read() {
     checkpoint.retain(|tensor| ["F32", "BF16", "C128"].contains(&tensor.name()));
     probe.take_count();
     let folder = tempfile::tempdir().unwrap();
-    assert_says(checkpoint.save(folder.path().join("a.npz")), "--cast BF16=F32");
-    assert_says(SaveOptions::new().max_shard_size(1).save(&checkpoint, folder.path().join("a")), "--cast C128=C64");
+    assert_says(checkpoint.save(folder.path().join("a.npz")), "BF16 values; cast them to F32");
+    assert_says(
+        SaveOptions::new().max_shard_size(1).save(&checkpoint, folder.path().join("a")),
+        "C128 values; cast them to C64",
+    );
     assert_eq!((probe.take_count(), fs::read_dir(&folder).unwrap().count()), (0, 0));
 }
 

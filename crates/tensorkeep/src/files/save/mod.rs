@@ -9,5 +9,3 @@ mod path;
 mod store;
 
 pub use options::SaveOptions;
-#[cfg(feature = "std")]
-pub(crate) use path::format_for;

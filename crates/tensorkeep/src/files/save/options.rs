@@ -7,9 +7,9 @@ use core::{
 };
 
 use crate::{
-    base::{ErrorKind, Format, Result, unsupported},
+    base::{ErrorKind, Result},
     checkpoint::{Checkpoint, dedupe},
-    formats::{self, Output, Progress, Saved, burn::burnpack, safetensors},
+    formats::{Format, Output, Progress, Saved},
     io::Sink,
 };
 
@@ -114,15 +114,7 @@ impl SaveOptions {
             if self.cancel.load(Ordering::Relaxed) { Err(ErrorKind::Cancelled.into()) } else { Ok(()) }
         };
         let mut output = Output::new(sink.map(|sink| sink as _), &report);
-        match format {
-            Format::Safetensors => safetensors::write(checkpoint, &mut output)?,
-            Format::Burnpack => burnpack::write(checkpoint, &mut output)?,
-            #[cfg(feature = "pytorch")]
-            Format::PyTorchZip => formats::pytorch::write_zip(checkpoint, &mut output)?,
-            #[cfg(feature = "numpy")]
-            Format::Npz => formats::numpy::write_npz(checkpoint, &mut output)?,
-            _ => return Err(unsupported!("this build of tensorkeep can't write the format {format} as one file")),
-        }
+        format.write(checkpoint, &mut output)?;
         Ok(output.saved)
     }
 }

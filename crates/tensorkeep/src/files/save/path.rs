@@ -3,11 +3,11 @@
 use std::{collections::BTreeSet, path::Path};
 
 use crate::{
-    base::{ErrorKind, Format, Result, invalid, unsupported},
+    base::{ErrorKind, Remedy, Result, invalid, unsupported},
     checkpoint::Checkpoint,
     files::{SaveOptions, save::store::old_index},
     formats::{
-        Saved,
+        Format, Saved,
         folder::sharded::{self, INDEX_NAME, Index, Shards},
     },
     io::{AtomicFile, Staging, location, stays_inside},
@@ -54,15 +54,19 @@ impl SaveOptions {
     }
 
     fn format_at(&self, path: &Path) -> Result<Format> {
-        match (self.format.or_else(|| format_for(path)), self.max_shard_size.or(self.part.map(|_| DEFAULT_SHARD_SIZE)))
-        {
+        match (
+            self.format.or_else(|| Format::for_path(path)),
+            self.max_shard_size.or(self.part.map(|_| DEFAULT_SHARD_SIZE)),
+        ) {
             (Some(Format::Sharded), _) | (None, Some(_)) => Ok(Format::Sharded),
             (Some(format), None) => Ok(format),
             (Some(format), Some(_)) => Err(invalid!("shards go in a folder, but this names one {format} file")),
-            (None, None) => Err(unsupported!(
-                "its extension names no format that can be written; use .safetensors, .bpk, .pt or .npz, or \
-                 `--max-shard-size` for a folder"
-            )),
+            (None, None) => {
+                let refusal = unsupported!(
+                    "its extension names no format that can be written; use .safetensors, .bpk, .pt or .npz"
+                );
+                Err(refusal.with_remedy(Remedy::Shard))
+            }
         }
     }
 
@@ -128,15 +132,5 @@ impl SaveOptions {
         }
         let names: Vec<_> = shards.files.iter().map(|(name, _)| name.as_str()).collect();
         staging.commit(&names, INDEX_NAME, |prefix| shards.index.to_json(prefix)).map(|()| overflows)
-    }
-}
-
-pub(crate) fn format_for(path: &Path) -> Option<Format> {
-    match path.extension()?.to_ascii_lowercase().to_str()? {
-        "safetensors" => Some(Format::Safetensors),
-        "bpk" => Some(Format::Burnpack),
-        "pt" | "pth" | "bin" | "ckpt" => Some(Format::PyTorchZip),
-        "npz" => Some(Format::Npz),
-        _ => None,
     }
 }

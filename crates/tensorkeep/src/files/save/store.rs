@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use crate::{
-    base::{ErrorKind, Format, Result, invalid},
+    base::{ErrorKind, Result, invalid},
     checkpoint::Checkpoint,
     files::{OpenOptions, SaveOptions},
     formats::{
-        Opening, Progress, Saved,
+        Format, Opening, Progress, Saved,
         folder::sharded::{INDEX_NAME, Index, Shards},
     },
     io::{Folder, Sink, Store, location},

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::params;
 use crate::{
-    base::{Convention, DType, Format, ParamId, Result, invalid, malformed, unsupported},
+    base::{Convention, DType, ParamId, Result, invalid, malformed, unsupported},
     checkpoint::{Checkpoint, Value},
     formats::{
-        Opening, Output, check_dtypes,
+        Format, Opening, Output, check_dtypes,
         common::{
             carried::{self, Native},
             ordered::Ordered,
@@ -84,7 +84,7 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     }
     check_disjoint(index.tensors.0.iter().map(|(name, entry)| (entry.data_offsets, name.as_str())))?;
 
-    checkpoint.origin.format = Some(Format::Burnpack);
+    checkpoint.set_format(Format::Burnpack);
     if !carried::unpack(&mut checkpoint, index.metadata, opening)? {
         checkpoint.convention = Some(Convention::Burn);
         params::tie_by_id(&mut checkpoint);

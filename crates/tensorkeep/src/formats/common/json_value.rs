@@ -18,7 +18,16 @@ use serde::{
 use crate::{base::NESTING_CEILING, checkpoint::Value};
 
 /// The JSON form of a value. A tensor is written as `null`.
-pub struct Json<T>(pub T);
+pub(crate) struct Json<T>(pub(crate) T);
+
+impl Value {
+    /// The value as `inspect --json` prints it, for any serde serializer.
+    ///
+    /// A tensor is `null`. What else JSON lacks, such as bytes or NaN, is an object whose key starts with `$`.
+    pub fn as_json(&self) -> impl Serialize + '_ {
+        Json(self)
+    }
+}
 
 impl Serialize for Json<&Value> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -6,8 +6,9 @@ use core::fmt;
 use crc32fast::Hasher;
 
 use crate::{
-    base::{DType, Escaped, Format, Result, unsupported},
+    base::{DType, Escaped, Remedy, Result, unsupported},
     checkpoint::Checkpoint,
+    formats::Format,
     io::Sink,
     tensor::{
         Tensor,
@@ -182,19 +183,19 @@ pub(crate) fn check_dtypes(
     format: Format,
     holds: impl Fn(DType) -> Result<(), Option<DType>>,
 ) -> Result<()> {
-    checkpoint.tensors().iter().try_for_each(|tensor| {
+    for tensor in checkpoint.tensors() {
         tensor.check_readable().map_err(|error| checkpoint.blame(error))?;
         let dtype = tensor.dtype;
-        holds(dtype).map_err(|instead| {
-            match instead {
-                Some(cast) => unsupported!(
-                    "{format} can't hold {dtype} values; cast them to {cast}, as `--cast {dtype}={cast}` does"
-                ),
-                None => {
-                    unsupported!("{format} can't hold {dtype} values; leave the tensor out, or choose another format")
-                }
+        let refusal = match holds(dtype) {
+            Ok(()) => continue,
+            Err(Some(instead)) => {
+                unsupported!("{format} can't hold {dtype} values").with_remedy(Remedy::Cast(dtype, instead))
             }
-            .at_tensor(&tensor.name)
-        })
-    })
+            Err(None) => {
+                unsupported!("{format} can't hold {dtype} values; leave the tensor out, or choose another format")
+            }
+        };
+        return Err(refusal.at_tensor(&tensor.name));
+    }
+    Ok(())
 }

@@ -6,10 +6,10 @@ use hashbrown::HashMap;
 use once_cell::race::OnceBox;
 
 use crate::{
-    base::{Convention, DType, Error, Format, Result, budget, malformed, shape, unsupported},
+    base::{Convention, DType, Error, Result, budget, malformed, shape, unsupported},
     checkpoint::{Checkpoint, Value},
     formats::{
-        Opening,
+        Format, Opening,
         containers::{
             pickle::{self, Id, Pickle},
             zip::Archive,
@@ -48,7 +48,7 @@ pub(crate) fn read(folder: &dyn Folder, opening: &Opening) -> Result<Checkpoint>
     }
     opening.check_expansion(checkpoint.tensors(), places.values().map(Window::len).fold(0, u64::saturating_add))?;
     checkpoint.convention = Some(Convention::PyTorch);
-    checkpoint.origin.format = Some(Format::PyTorchDistributed);
+    checkpoint.set_format(Format::PyTorchDistributed);
     Ok(checkpoint)
 }
 

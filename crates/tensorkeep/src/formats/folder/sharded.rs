@@ -6,10 +6,10 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::{Error, ErrorKind, Format, Result, invalid, malformed},
+    base::{Error, ErrorKind, Result, invalid, malformed},
     checkpoint::{Checkpoint, Value},
     formats::{
-        Omission, Opening, ReadAny,
+        Format, Omission, Opening, ReadAny,
         common::{
             carried::{self, Native},
             ordered::Ordered,
@@ -89,7 +89,7 @@ pub(crate) fn read(index: &Index, folder: &dyn Folder, opening: &Opening, read_a
     if index.is_ours() {
         carried::unpack(&mut checkpoint, index.text_metadata(), opening)?;
     }
-    checkpoint.origin.format = Some(Format::Sharded);
+    checkpoint.set_format(Format::Sharded);
     Ok(checkpoint)
 }
 

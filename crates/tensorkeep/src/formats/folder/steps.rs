@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    base::{Error, ErrorKind, Format, Result, malformed, unsupported},
+    base::{Error, ErrorKind, Result, malformed, unsupported},
     checkpoint::{Checkpoint, Value},
     formats::{
-        Opening, ReadAny,
+        Format, Opening, ReadAny,
         common::json_value::{self, Json},
     },
     io::{Folder, stays_inside},
@@ -104,7 +104,7 @@ impl Manifest {
                 checkpoint.values.push_entry(&name, value);
             }
         }
-        checkpoint.origin.format = Some(Format::Training);
+        checkpoint.set_format(Format::Training);
         Ok(checkpoint)
     }
 }

@@ -5,10 +5,10 @@ use super::{
     types::TensorType,
 };
 use crate::{
-    base::{Convention, Format, Result, malformed},
+    base::{Convention, Result, malformed},
     checkpoint::{Checkpoint, Value},
     formats::{
-        Opening,
+        Format, Opening,
         common::ranges::{check_disjoint, tensor_at},
     },
     io::Window,
@@ -41,7 +41,7 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
 
     checkpoint.values = Value::Map(metadata);
     checkpoint.convention = Some(Convention::PyTorch);
-    checkpoint.origin.format = Some(Format::Gguf);
+    checkpoint.set_format(Format::Gguf);
     Ok(checkpoint)
 }
 

@@ -4,10 +4,10 @@ use crc32fast::Hasher;
 
 use super::header::Header;
 use crate::{
-    base::{Budget, DType, Format, Result, budget, shape, unsupported},
+    base::{Budget, DType, Result, budget, shape, unsupported},
     checkpoint::{Checkpoint, Value},
     formats::{
-        Opening, Output, ROOT_TENSOR, ReadAny, check_dtypes,
+        Format, Opening, Output, ROOT_TENSOR, ReadAny, check_dtypes,
         common::carried,
         containers::zip::{Archive, TensorMember, ZipWriter},
         numpy::{NumpyType, TextType, axis_order},
@@ -48,7 +48,7 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn new(opening: &'a Opening, read_any: ReadAny<'a>, format: Format) -> Self {
         let mut checkpoint = Checkpoint::new();
-        checkpoint.origin.format = Some(format);
+        checkpoint.set_format(format);
         Self { checkpoint, opening, read_any, budget: budget!(opening.limits, index_bytes) }
     }
 

@@ -8,10 +8,10 @@ use super::{
     walk::{self, Container},
 };
 use crate::{
-    base::{DType, ErrorKind, Format, Result, budget, malformed, unsupported},
+    base::{DType, ErrorKind, Result, budget, malformed, unsupported},
     checkpoint::{Checkpoint, Value},
     formats::{
-        Opening,
+        Format, Opening,
         common::carried,
         containers::{
             pickle::{self, Id, Pickle},

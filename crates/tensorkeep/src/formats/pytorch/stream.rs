@@ -5,9 +5,9 @@ use super::{
     walk::{self, Container},
 };
 use crate::{
-    base::{Error, Format, Result, budget, unsupported},
+    base::{Error, Result, budget, unsupported},
     checkpoint::Checkpoint,
-    formats::{Opening, containers::pickle},
+    formats::{Format, Opening, containers::pickle},
     io::{Cursor, Window},
 };
 

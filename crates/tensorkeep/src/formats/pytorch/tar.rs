@@ -10,10 +10,10 @@ use super::{
     walk::{self, Container},
 };
 use crate::{
-    base::{Budget, Error, ErrorKind, Format, Result, budget, malformed, shape::MAX_RANK},
+    base::{Budget, Error, ErrorKind, Result, budget, malformed, shape::MAX_RANK},
     checkpoint::Checkpoint,
     formats::{
-        Opening,
+        Format, Opening,
         containers::pickle::{self, Id, Pickle},
     },
     io::{Cursor, Window},

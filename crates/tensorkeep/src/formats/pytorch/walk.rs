@@ -8,10 +8,10 @@ use super::{
     tensors::Rebuilder,
 };
 use crate::{
-    base::{Budget, Convention, Format, Result, budget},
+    base::{Budget, Convention, Result, budget},
     checkpoint::{Checkpoint, Value},
     formats::{
-        Opening, ROOT_TENSOR,
+        Format, Opening, ROOT_TENSOR,
         containers::pickle::{Id, Pickle},
     },
     tensor::Tensor,
@@ -55,7 +55,7 @@ pub(super) fn checkpoint(
     let from_pytorch = format != Format::Pickle || classes.iter().any(|class| class.starts_with("torch."));
     checkpoint.convention = from_pytorch.then_some(Convention::PyTorch);
     checkpoint.values = values;
-    checkpoint.origin.format = Some(format);
+    checkpoint.set_format(format);
     checkpoint.origin.python_classes = classes.into_iter().map(String::from).collect();
     Ok(checkpoint)
 }

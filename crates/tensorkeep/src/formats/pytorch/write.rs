@@ -4,10 +4,10 @@ use hashbrown::HashMap;
 
 use super::{archive::CARRIED_MEMBER, dtypes};
 use crate::{
-    base::{DType, Format, Result, shape, unsupported},
+    base::{DType, Result, shape, unsupported},
     checkpoint::{Checkpoint, dedupe},
     formats::{
-        Omission, Output, check_dtypes,
+        Format, Omission, Output, check_dtypes,
         common::carried::{self, Native},
         containers::zip::{TensorMember, ZipWriter},
     },

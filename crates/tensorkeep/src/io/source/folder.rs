@@ -1,9 +1,9 @@
 //! The files of a checkpoint that has several.
 
 use std::{
-    cell::Cell,
     io,
     path::{Path, PathBuf},
+    sync::atomic::{AtomicUsize, Ordering},
 };
 
 use super::{file::FileSource, window::Window};
@@ -12,7 +12,7 @@ use crate::base::{Error, ErrorKind, Result, malformed};
 /// Files of one folder that stay open. The rest are opened for each read, so no number of shards runs out of handles.
 const HELD_FILES: usize = 32;
 
-pub(crate) trait Folder {
+pub(crate) trait Folder: Send + Sync {
     /// The names of the files directly inside.
     fn list(&self) -> Result<Vec<String>>;
 
@@ -41,13 +41,13 @@ pub(crate) fn stays_inside(path: &str) -> bool {
 
 pub(crate) struct LocalFolder {
     path: PathBuf,
-    held: Cell<usize>,
+    held: AtomicUsize,
 }
 
 impl LocalFolder {
     /// The path is made absolute, so that a later change of directory doesn't lose the files that are not held.
     pub(crate) fn new(path: &Path) -> Result<Self> {
-        Ok(Self { path: std::path::absolute(path.join("."))?, held: Cell::new(0) })
+        Ok(Self { path: std::path::absolute(path.join("."))?, held: AtomicUsize::new(0) })
     }
 
     fn names(&self, of_folders: bool) -> Result<Vec<String>> {
@@ -75,7 +75,7 @@ impl Folder for LocalFolder {
             |error: &Error| matches!(error.kind(), ErrorKind::Io(cause) if cause.kind() == io::ErrorKind::NotFound);
         let path = self.path.join(path);
         match FileSource::open(&path) {
-            Ok(file) if self.held.replace(self.held.get() + 1) < HELD_FILES => Ok(Some(Window::new(file))),
+            Ok(file) if self.held.fetch_add(1, Ordering::Relaxed) < HELD_FILES => Ok(Some(Window::new(file))),
             Ok(file) => Ok(Some(Window::new(file.released(path)))),
             Err(error) if is_absent(&error) => Ok(None),
             Err(error) => Err(error),

@@ -11,6 +11,8 @@ mod folder;
 mod inflate;
 #[cfg(feature = "std")]
 mod map;
+#[cfg(feature = "std")]
+mod supplied;
 mod window;
 
 #[cfg(feature = "std")]
@@ -23,6 +25,10 @@ pub(crate) use folder::{Folder, LocalFolder, stays_inside};
 pub(crate) use inflate::Inflated;
 #[cfg(feature = "std")]
 pub use map::MappedFile;
+#[cfg(feature = "std")]
+pub use supplied::FolderSource;
+#[cfg(feature = "std")]
+pub(crate) use supplied::SuppliedFolder;
 pub(crate) use window::Window;
 
 pub use contract::Source;

@@ -15,7 +15,11 @@ pub(crate) struct Window {
 
 impl Window {
     pub(crate) fn new(source: impl Source) -> Self {
-        Self { start: 0, len: source.size(), source: Arc::new(source) }
+        Self::shared(Arc::new(source))
+    }
+
+    pub(crate) fn shared(source: Arc<dyn Source>) -> Self {
+        Self { start: 0, len: source.size(), source }
     }
 
     pub(crate) fn memory(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {

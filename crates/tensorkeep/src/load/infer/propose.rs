@@ -32,7 +32,7 @@ impl Checkpoint {
             ties.iter().zip(0..).flat_map(|(names, id)| names.iter().map(move |&name| (name, id.into()))).collect();
         let slot = |tensor: &Tensor| Slot {
             id: ids.get(tensor.name()).copied(),
-            ..Slot::new(tensor.name().into(), tensor.dtype, tensor.shape.to_vec())
+            ..Slot::new(tensor.name(), tensor.dtype, tensor.shape.to_vec())
         };
         let mut proposal =
             propose(self, &target.tensors().iter().map(slot).collect::<Vec<_>>(), target.convention, false);

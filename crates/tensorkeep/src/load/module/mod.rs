@@ -10,6 +10,6 @@ mod transfer;
 mod walk;
 
 pub use param::{Param, Parameter};
-pub use record::{ModuleRecord, Recorder, plan};
+pub use record::{ModuleRecord, Recorder};
 pub use traits::Module;
 pub use walk::{ModuleMapper, ModuleVisitor, Place, Walk};

@@ -7,8 +7,9 @@ use std::path::Path;
 use hashbrown::HashMap;
 
 use crate::{
-    base::{Error, ErrorKind, Format, ParamId},
+    base::{Error, ErrorKind, ParamId},
     checkpoint::Checkpoint,
+    formats::Format,
     load::{
         Slot,
         plan::{DTypePolicy, Habits, LoadOptions, ParamGroup, Plan, RecordError},
@@ -42,7 +43,7 @@ impl ModuleRecord {
     /// Saves it whole or not at all: as burnpack, unless the extension names another format.
     #[cfg(feature = "std")]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), RecordError> {
-        let format = crate::files::format_for(path.as_ref()).unwrap_or(Format::Burnpack);
+        let format = Format::for_path(path.as_ref()).unwrap_or(Format::Burnpack);
         crate::files::SaveOptions::new().format(format).save(self.checkpoint()?, path)?;
         Ok(())
     }
@@ -121,14 +122,18 @@ impl ModuleRecord {
     }
 }
 
-/// The plan for loading `record` into these parameters.
-pub fn plan(record: &ModuleRecord, slots: &[Slot], habits: Habits) -> Result<Plan, RecordError> {
-    let mut plan = Plan::new(&record.checkpoint, slots, &record.options, habits)?;
-    let clashes = &mut plan.report.name_clashes;
-    clashes.extend_from_slice(&record.clashes);
-    clashes.sort_unstable();
-    clashes.dedup();
-    Ok(plan)
+impl Plan {
+    /// Plans the load of `record`, under its options, into the parameters that `slots` describe.
+    ///
+    /// A record that doesn't fit still gives a plan, whose report says why. See [`accepted`](Self::accepted).
+    pub fn new(record: &ModuleRecord, slots: &[Slot], habits: Habits) -> Result<Self, RecordError> {
+        let mut plan = Self::with_options(&record.checkpoint, slots, &record.options, habits)?;
+        let clashes = &mut plan.report.name_clashes;
+        clashes.extend_from_slice(&record.clashes);
+        clashes.sort_unstable();
+        clashes.dedup();
+        Ok(plan)
+    }
 }
 
 impl From<Checkpoint> for ModuleRecord {
@@ -149,8 +154,8 @@ impl From<&ModuleRecord> for ModuleRecord {
     }
 }
 
-/// Builds a record, one parameter at a time.
-#[derive(Default)]
+/// Builds a [`ModuleRecord`] of a model, one parameter at a time.
+#[derive(Debug, Default)]
 pub struct Recorder {
     checkpoint: Checkpoint,
     clashes: Vec<String>,
@@ -158,7 +163,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Clones of one parameter are tied, unless their values have since parted.
+    /// Adds a parameter's values. Parameters that have one id are tied, unless their values have since parted.
     pub fn add(&mut self, path: &str, id: ParamId, data: TensorData) {
         let tensor = match self.first_with.get(&id) {
             Some((first, tensor)) if *first == data => tensor.clone(),

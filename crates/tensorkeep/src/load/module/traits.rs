@@ -5,13 +5,13 @@ use core::fmt::Display;
 use std::path::Path;
 
 use super::{
-    record::{ModuleRecord, plan},
+    record::ModuleRecord,
     transfer::{Commit, Describe, Prepare, Snapshot},
     walk::{ModuleMapper, ModuleVisitor, Walk},
 };
 use crate::load::{
     LayerKind,
-    plan::{Habits, ParamGroup, RecordError, Report},
+    plan::{Habits, ParamGroup, Plan, RecordError, Report},
 };
 
 /// A model, or a part of one: anything that holds [`Param`](crate::Param)s. Derive it.
@@ -88,7 +88,7 @@ pub trait Module {
     fn dry_run(&self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError> {
         let mut describe = Describe::default();
         self.visit(&mut describe);
-        Ok(plan(&source.into(), &describe.slots, Habits::default())?.report)
+        Plan::new(&source.into(), &describe.slots, Habits::default())?.finish()
     }
 
     /// Loads a [`ModuleRecord`], or any [`Checkpoint`](crate::Checkpoint) with the default options.
@@ -97,11 +97,13 @@ pub trait Module {
     fn load_from(&mut self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError> {
         let mut describe = Describe::default();
         self.visit(&mut describe);
-        let mut plan = plan(&source.into(), &describe.slots, Habits::default())?.accepted()?;
+        let mut plan = Plan::new(&source.into(), &describe.slots, Habits::default())?.accepted()?;
         let mut prepare = Prepare::new(plan.read(0..describe.slots.len())?);
+        let tensors = plan.tensors().to_vec();
+        let report = plan.finish()?;
         self.visit(&mut prepare);
-        self.map(&mut Commit::new(prepare.finish()?, &plan.tensors));
-        Ok(plan.report)
+        self.map(&mut Commit::new(prepare.finish()?, &tensors));
+        Ok(report)
     }
 
     /// Like [`load_from`](Self::load_from), by value.

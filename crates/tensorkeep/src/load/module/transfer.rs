@@ -49,12 +49,12 @@ pub(super) struct Describe {
 
 impl ModuleVisitor for Describe {
     fn visit_param<T: Parameter>(&mut self, place: &Place, param: &Param<T>) {
-        let ((dtype, shape), path) = (param.stored_form(), place.path().into());
+        let (dtype, shape) = param.stored_form();
         self.slots.push(Slot {
             holds: |_| T::ANY_DTYPE,
             id: Some(param.id()),
             layer: place.kind(),
-            ..Slot::new(path, dtype, shape)
+            ..Slot::new(place.path(), dtype, shape)
         });
     }
 }

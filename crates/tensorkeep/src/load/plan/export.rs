@@ -2,32 +2,35 @@
 
 use alloc::{vec, vec::Vec};
 
-use hashbrown::HashMap;
-
 use crate::{
-    base::{Convention, Result, unsupported},
+    base::{Convention, Error, ErrorKind, IndexMap, Result, unsupported},
     checkpoint::Checkpoint,
     load::{Orientation, Slot},
     tensor::Tensor,
 };
 
-/// `record` has a tensor under the path of each slot.
+/// A model's `record`, which has a tensor under each slot's path, with the names and layouts that PyTorch would have.
+///
+/// Each tensor takes its slot's first alias, linear weights become `[out, in]`, and parts are joined. Nothing is read.
 pub fn to_pytorch(record: &Checkpoint, slots: &[Slot]) -> Result<Checkpoint> {
-    let mut fused: Vec<(&str, Vec<Option<Tensor>>)> = Vec::new();
-    let mut places = HashMap::new();
+    let mut parts_by_name: IndexMap<&str, Vec<Option<Tensor>>> = IndexMap::default();
     for slot in slots {
-        let tensor = record.tensor(&slot.path)?.clone();
-        let tensor = if slot.orientation == Some(Orientation::InOut) { tensor.permute(&[1, 0])? } else { tensor };
-        let (name, part) = slot.names().take(2).last().unwrap_or((&slot.path, None));
-        let (index, count) = part.unwrap_or((0, 1));
-        let place = if part.is_some() { *places.entry(name).or_insert(fused.len()) } else { fused.len() };
-        fused.resize_with(fused.len().max(place + 1), || (name, vec![None; count]));
-        fused[place].1[index] = Some(tensor);
+        let mut tensor = record.tensor(&slot.path)?.clone();
+        if slot.orientation == Some(Orientation::InOut) {
+            tensor = tensor.permute(&[1, 0])?;
+        }
+        let alias = slot.aliases.first();
+        let name = alias.map_or(&slot.path, |alias| &alias.name);
+        let (index, count) = alias.and_then(|alias| alias.part).unwrap_or((0, 1));
+        match parts_by_name.entry(name).or_insert_with(|| vec![None; count]).get_mut(index) {
+            Some(vacant @ None) => *vacant = Some(tensor),
+            _ => return Err(Error::from(ErrorKind::DuplicateName).at_tensor(name)),
+        }
     }
 
     let mut checkpoint = record.emptied();
     checkpoint.convention = Some(Convention::PyTorch);
-    for (name, parts) in fused {
+    for (name, parts) in parts_by_name {
         let parts: Option<Vec<_>> = parts.into_iter().collect();
         match &parts.ok_or_else(|| unsupported!("the model lacks a part that PyTorch's layer has").at_tensor(name))?[..]
         {

@@ -68,11 +68,23 @@ pub(crate) struct LoadOptions {
     pub(crate) group: Option<ParamGroup>,
 }
 
-/// How a framework's loads differ from plain Rust's.
+/// How a framework's loads differ from plain Rust's. By default they don't.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Habits {
-    /// Whether a checkpoint that doesn't follow Burn's convention is cast to the model's types by default.
-    pub casts_foreign: bool,
-    /// Whether tensors such as `num_batches_tracked` may go unused.
-    pub drops_bookkeeping: bool,
+    pub(super) casts_foreign: bool,
+    pub(super) drops_bookkeeping: bool,
+}
+
+impl Habits {
+    /// Casts a checkpoint that doesn't follow Burn's convention to the model's types, unless the record says otherwise.
+    #[must_use]
+    pub fn casting_foreign(self) -> Self {
+        Self { casts_foreign: true, ..self }
+    }
+
+    /// Lets PyTorch's bookkeeping, such as `num_batches_tracked`, go unused.
+    #[must_use]
+    pub fn dropping_bookkeeping(self) -> Self {
+        Self { drops_bookkeeping: true, ..self }
+    }
 }

@@ -1,6 +1,6 @@
 //! The plan of a load: matching by name, with inferred rules where that fails.
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::{boxed::Box, vec, vec::Vec};
 use core::ops::Range;
 
 use super::{
@@ -9,27 +9,28 @@ use super::{
     report::{RecordError, Report},
 };
 use crate::{
+    base::invalid,
     checkpoint::Checkpoint,
     load::{
         Slot,
         infer::{self, Proposal},
     },
-    tensor::{
-        Tensor, TensorData,
-        read::{self, Coverage, Ownership},
-    },
+    tensor::{Tensor, TensorData, TensorReader},
 };
 
-/// A pure function of a checkpoint, the parameters and the options.
+/// Which tensor each of a model's parameters takes, and the means to read them.
+///
+/// Making a plan reads no tensor. The [module's example](crate::adapter) shows a whole load.
+#[derive(Debug)]
+#[must_use = "some checksums are checked only by `finish`"]
 pub struct Plan {
-    /// For each parameter, the tensor that it takes, with any conversion pending.
-    pub tensors: Vec<Option<Tensor>>,
-    /// What was found.
-    pub report: Report,
+    tensors: Vec<Option<Tensor>>,
+    pub(in crate::load) report: Report,
+    reader: TensorReader,
 }
 
 impl Plan {
-    pub(crate) fn new(
+    pub(in crate::load) fn with_options(
         checkpoint: &Checkpoint,
         slots: &[Slot],
         options: &LoadOptions,
@@ -39,7 +40,7 @@ impl Plan {
         let Matching { tensors, mut report, .. } = by_name(checkpoint)?;
         let is_complete = report.missing.is_empty() && report.wrong_shapes.is_empty();
         if (report.is_ok() && (is_complete || !options.infer_rules)) || options.group.is_some() {
-            return Ok(Self { tensors, report });
+            return Ok(Self { tensors, report, reader: TensorReader::new() });
         }
 
         let mut proposal: Proposal = infer::propose(checkpoint, slots, None, habits.drops_bookkeeping);
@@ -48,10 +49,10 @@ impl Plan {
         if options.infer_rules && proposal.doubts.is_empty() {
             let Matching { tensors, mut report, .. } = by_name(&checkpoint.apply(&proposal.rules)?)?;
             report.inferred = proposal.rules;
-            return Ok(Self { tensors, report });
+            return Ok(Self { tensors, report, reader: TensorReader::new() });
         }
         report.proposal = proposal;
-        Ok(Self { tensors, report })
+        Ok(Self { tensors, report, reader: TensorReader::new() })
     }
 
     /// The plan, unless its report has a problem that the options don't allow.
@@ -59,23 +60,57 @@ impl Plan {
         if self.report.is_ok() { Ok(self) } else { Err(RecordError::Validation(Box::new(self.report))) }
     }
 
-    /// For a framework that transposes without a copy: has each matrix that is stored transposed read as it lies,
-    /// and says which those are.
-    pub fn leave_transposed(&mut self) -> Vec<bool> {
-        let turn = |tensor: &mut Tensor| {
-            let turned = tensor.is_transposed().then(|| tensor.clone().permute(&[1, 0]).ok()).flatten();
-            turned.map(|turned| *tensor = turned).is_some()
-        };
-        self.tensors.iter_mut().map(|tensor| tensor.as_mut().is_some_and(turn)).collect()
+    /// What the load would do, and every reason why it can't.
+    pub fn report(&self) -> &Report {
+        &self.report
     }
 
-    /// Reads the values for a range of the parameters in one pass, and counts overflows in the report.
-    pub fn read(&mut self, range: Range<usize>) -> Result<Vec<Option<TensorData>>, RecordError> {
-        let wanted = &self.tensors[range];
+    /// For each slot, the tensor that it takes, with any slice, transposition and cast pending.
+    pub fn tensors(&self) -> &[Option<Tensor>] {
+        &self.tensors
+    }
+
+    /// Takes a slot's tensor out of the plan, for a framework that reads it in a way of its own.
+    pub fn take(&mut self, slot: usize) -> Option<Tensor> {
+        self.tensors.get_mut(slot)?.take()
+    }
+
+    /// For a framework that transposes without a copy: has each matrix that is stored transposed read as it lies.
+    ///
+    /// Says for each slot whether the framework must now transpose what it gets.
+    pub fn leave_transposed(&mut self) -> Vec<bool> {
+        let mut is_left = vec![false; self.tensors.len()];
+        for (tensor, is_left) in self.tensors.iter_mut().zip(&mut is_left) {
+            if let Some(tensor) = tensor
+                && tensor.is_transposed()
+                && let Ok(as_stored) = tensor.clone().permute(&[1, 0])
+            {
+                *tensor = as_stored;
+                *is_left = true;
+            }
+        }
+        is_left
+    }
+
+    /// Reads the values for a range of the slots in one pass. A slot that takes no tensor gets `None`.
+    pub fn read(&mut self, slots: Range<usize>) -> Result<Vec<Option<TensorData>>, RecordError> {
+        let wanted = self.tensors.get(slots.clone()).ok_or_else(|| invalid!("the plan has no slots {slots:?}"))?;
         let present: Vec<_> = wanted.iter().flatten().collect();
-        let (values, overflows) = read::read_many(&present, Coverage::WholeStorages, Ownership::MayBorrow)?;
-        self.report.overflows += overflows;
-        let mut values = values.into_iter();
+        let mut values = self.reader.read(&present)?.into_iter();
         Ok(wanted.iter().map(|tensor| tensor.as_ref().and_then(|_| values.next())).collect())
+    }
+
+    /// Reads one slot's values into memory of your own, which must be as long as its tensor's bytes.
+    pub fn read_into(&mut self, slot: usize, output: &mut [u8]) -> Result<(), RecordError> {
+        let Some(Some(tensor)) = self.tensors.get(slot) else {
+            return Err(invalid!("slot {slot} takes no tensor").into());
+        };
+        Ok(self.reader.read_into(tensor, output)?)
+    }
+
+    /// Checks the checksums that span several reads, and gives the report. Change the model only after this.
+    pub fn finish(mut self) -> Result<Report, RecordError> {
+        self.report.overflows += self.reader.finish()?;
+        Ok(self.report)
     }
 }

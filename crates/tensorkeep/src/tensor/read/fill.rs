@@ -91,7 +91,7 @@ impl Worker {
     }
 
     fn fill_view(&mut self, view: &View, dtype: DType, name: &Arc<str>, mut region: Region<'_>) -> Result<()> {
-        let is_plain = view.steps.is_empty() && shape::is_dense(region.shape(), &view.strides, dtype.width());
+        let is_plain = view.is_plain(region.shape());
         let inner = match &view.storage.content {
             Content::Values(inner) => Some(inner),
             Content::Deferred(deferred) => Some(deferred.tensor()?),

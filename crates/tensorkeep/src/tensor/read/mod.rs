@@ -4,11 +4,12 @@ mod announce;
 mod compare;
 mod fill;
 mod owned;
+mod reader;
 mod scratch;
 mod stream;
 mod tally;
 
 pub(crate) use compare::{same_bits, side_by_side};
-pub(crate) use owned::{Ownership, read_many};
+pub use reader::TensorReader;
 pub(crate) use stream::{Chunk, stream};
 pub(crate) use tally::Coverage;

@@ -7,61 +7,48 @@ use hashbrown::HashMap;
 use super::{
     announce::announce,
     fill::{self, Job},
-    tally::{Coverage, Tally},
+    tally::Tally,
 };
 use crate::{
-    base::{Result, parallel, shape},
+    base::{Result, parallel},
     tensor::{Body, Buffer, Content, Tensor, TensorData},
 };
 
 /// Whether the values may keep pointing into a source that is in memory.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Ownership {
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Ownership {
+    #[default]
     MayBorrow,
     Owned,
 }
 
-impl Tensor {
-    /// Reads the values, and no bytes that the tensor doesn't view, bar gaps of under a page between its elements.
-    ///
-    /// A checksum covers a whole storage, so it is checked if the tensor views all of its storage, as most do.
-    /// [`Checkpoint::read_all`](crate::Checkpoint::read_all) checks the others too.
-    pub fn read(&self) -> Result<TensorData> {
-        Ok(read_many(&[self], Coverage::ViewedBytes, Ownership::MayBorrow)?.0.remove(0))
-    }
-}
-
-enum Slot {
+/// How far one tensor's values have got.
+enum State {
     Ready(TensorData),
     Filling(Buffer),
     SameAs(usize),
 }
 
-/// The values of each tensor, and how many overflowed in casts. Tensors that view the same elements share memory.
-pub(crate) fn read_many(
-    tensors: &[&Tensor],
-    coverage: Coverage,
-    ownership: Ownership,
-) -> Result<(Vec<TensorData>, u64)> {
-    let mut tally = Tally::default();
+/// The values of each tensor. Tensors that view the same elements share memory.
+pub(super) fn read_many(tensors: &[&Tensor], ownership: Ownership, tally: &mut Tally) -> Result<Vec<TensorData>> {
     let mut first_with = HashMap::with_capacity(tensors.len());
-    let mut slots = Vec::with_capacity(tensors.len());
+    let mut states = Vec::with_capacity(tensors.len());
     for (index, tensor) in tensors.iter().enumerate() {
         tensor.check_readable()?;
         let first = tensor.exact_identity().map_or(index, |identity| *first_with.entry(identity).or_insert(index));
-        let slot = if first != index {
-            Slot::SameAs(first)
-        } else if let Some(data) = without_copy(tensor, ownership, &mut tally)? {
-            Slot::Ready(data)
+        let state = if first != index {
+            State::SameAs(first)
+        } else if let Some(data) = without_copy(tensor, ownership, tally)? {
+            State::Ready(data)
         } else {
             announce(tensor);
-            Slot::Filling(Buffer::Align1(Vec::new()))
+            State::Filling(Buffer::Align1(Vec::new()))
         };
-        slots.push(slot);
+        states.push(state);
     }
 
-    let mut unfilled: Vec<_> = (slots.iter_mut().zip(tensors))
-        .filter_map(|(slot, &tensor)| if let Slot::Filling(buffer) = slot { Some((buffer, tensor)) } else { None })
+    let mut unfilled: Vec<_> = (states.iter_mut().zip(tensors))
+        .filter_map(|(state, &tensor)| if let State::Filling(buffer) = state { Some((buffer, tensor)) } else { None })
         .collect();
     // Making a large buffer clears its first huge page, which is work enough to share.
     let any_large = tensors.iter().any(|tensor| tensor.byte_len() >= fill::TASK as u64);
@@ -72,25 +59,23 @@ pub(crate) fn read_many(
     })?;
     let jobs = unfilled.into_iter().map(|(buffer, tensor)| Job { tensor, start: 0, output: buffer.owned_bytes() });
     tally.merge(fill::run(&mut jobs.collect::<Vec<_>>())?)?;
-    let overflows = tally.settle(coverage)?;
 
     let mut values: Vec<TensorData> = Vec::with_capacity(tensors.len());
-    for (slot, tensor) in slots.into_iter().zip(tensors) {
-        values.push(match slot {
-            Slot::Ready(data) => data,
-            Slot::Filling(buffer) => TensorData::new(tensor.dtype, &tensor.shape, buffer)?,
-            Slot::SameAs(first) => values[first].clone(),
+    for (state, tensor) in states.into_iter().zip(tensors) {
+        values.push(match state {
+            State::Ready(data) => data,
+            State::Filling(buffer) => TensorData::new(tensor.dtype, &tensor.shape, buffer)?,
+            State::SameAs(first) => values[first].clone(),
         });
     }
-    Ok((values, overflows))
+    Ok(values)
 }
 
 /// The values where they already are, if they are in memory, in order and aligned.
 fn without_copy(tensor: &Tensor, ownership: Ownership, tally: &mut Tally) -> Result<Option<TensorData>> {
     let bytes = tensor.unpacked();
     let Body::View(view) = &bytes.body else { return Ok(None) };
-    let plain = view.steps.is_empty() && shape::is_dense(&bytes.shape, &view.strides, view.stored.width());
-    if !plain || ownership == Ownership::Owned || tensor.byte_len() == 0 {
+    if !view.is_plain(&bytes.shape) || ownership == Ownership::Owned || tensor.byte_len() == 0 {
         return Ok(None);
     }
     match &view.storage.content {

@@ -8,9 +8,9 @@ use super::{
     tree::Node,
 };
 use crate::{
-    base::{Budget, Convention, DType, Format, ParamId, Result, budget, malformed, unsupported},
+    base::{Budget, Convention, DType, ParamId, Result, budget, malformed, unsupported},
     checkpoint::{Checkpoint, Value},
-    formats::{Opening, burn::params, common::ranges::tensor_at},
+    formats::{Format, Opening, burn::params, common::ranges::tensor_at},
     io::Window,
     tensor::Tensor,
 };
@@ -30,7 +30,7 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     if let Some(version) = metadata.text_field("version") {
         checkpoint.metadata.extend([("producer".into(), "burn".into()), ("version".into(), version.into())]);
     }
-    checkpoint.origin.format = Some(Format::BurnRecord);
+    checkpoint.set_format(Format::BurnRecord);
     checkpoint.convention = Some(Convention::Burn);
     params::tie_by_id(&mut checkpoint);
     Ok(checkpoint)

@@ -1,0 +1,47 @@
+//! Telling a container from a file's first bytes. It is apart from the containers, which a build may leave out.
+
+pub(super) fn has(head: &[u8], offset: usize, magic: &[u8]) -> bool {
+    head.get(offset..).is_some_and(|rest| rest.starts_with(magic))
+}
+
+pub(super) fn is_zip(head: &[u8]) -> bool {
+    head.starts_with(b"PK\x03\x04") || head.starts_with(b"PK\x05\x06")
+}
+
+pub(super) fn is_gzip(head: &[u8]) -> bool {
+    head.starts_with(b"\x1f\x8b")
+}
+
+/// Its magic number lies so far in that another container's content could spell it.
+pub(super) fn is_tar(head: &[u8]) -> bool {
+    has(head, 257, b"ustar") && !is_zip(head) && !is_gzip(head)
+}
+
+pub(super) fn is_json(head: &[u8]) -> bool {
+    as_text(head).is_some_and(|text| text.starts_with(b"{"))
+}
+
+/// One pickle, or the several of a legacy PyTorch file.
+pub(super) fn is_pickle(head: &[u8]) -> bool {
+    matches!(head, [0x80, 2..=5, ..]) || is_old_pickle(head)
+}
+
+/// Protocols 0 and 1 have no magic number, so go by how a container, an object or PyTorch's own number begins.
+fn is_old_pickle(head: &[u8]) -> bool {
+    let is_name =
+        |line: &[u8]| !line.is_empty() && line.iter().all(|&c| c.is_ascii_alphanumeric() || b"._".contains(&c));
+    match &head[head.iter().take_while(|&&opcode| opcode == b'(').count()..] {
+        [b'd' | b'l', b'p', b'0' | b'1', b'\n', ..] | [b'}' | b']', b'q', 0 | 1, ..] => true,
+        [b'c', global @ ..] => {
+            let mut lines = global.split(|&c| c == b'\n');
+            lines.by_ref().take(2).all(is_name) && matches!(lines.next(), Some(b"p0" | b"p1" | [b'q', 0 | 1, ..]))
+        }
+        rest => rest.starts_with(b"L119547037146038801333356L"),
+    }
+}
+
+/// The bytes from the first that is not blank, if they are text.
+pub(super) fn as_text(head: &[u8]) -> Option<&[u8]> {
+    let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
+    (!text.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())).then_some(text)
+}
