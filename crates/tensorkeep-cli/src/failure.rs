@@ -1,6 +1,6 @@
 //! Why a command stopped.
 
-use std::{io, process::ExitCode};
+use std::{fmt::Display, io, process::ExitCode};
 
 use tensorkeep::{Error, Remedy};
 
@@ -29,14 +29,19 @@ impl Failure {
 
 /// The library's message, with its remedy given as this command's flag.
 pub(crate) fn with_hint(error: &Error) -> String {
-    let hint = match error.remedy() {
+    with_flag(error, error.remedy())
+}
+
+/// A message whose alternate form leaves out its remedy, with the remedy given as this command's flag.
+pub(crate) fn with_flag(message: &dyn Display, remedy: Option<Remedy>) -> String {
+    let hint = match remedy {
         Some(Remedy::SkipChecksums) => "to read it anyway, use `--no-checksums`".into(),
         Some(Remedy::RaiseLimit(name)) => format!("if you trust it, pass `--limit {name}=N`"),
         Some(Remedy::Overwrite) => "to replace it, use `--force`".into(),
         Some(Remedy::Drop) => "leave it out, as `--drop` does".into(),
         Some(Remedy::Cast(from, to)) => format!("cast them to {to}, as `--cast {from}={to}` does"),
         Some(Remedy::Shard) => "for a folder of shards, use `--max-shard-size`".into(),
-        _ => return error.to_string(),
+        _ => return message.to_string(),
     };
-    format!("{error:#}; {hint}")
+    format!("{message:#}; {hint}")
 }

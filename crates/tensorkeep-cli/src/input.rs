@@ -4,6 +4,8 @@ use std::path::Path;
 
 use tensorkeep::{Checkpoint, Limits, OpenOptions, Result};
 
+use crate::warnings;
+
 type Field = fn(&mut Limits) -> &mut u64;
 
 const LIMITS: [(&str, Field); 6] = [
@@ -34,8 +36,11 @@ impl Reading {
         OpenOptions::new().limits(limits).checksums(!self.no_checksums)
     }
 
+    /// Opens a checkpoint, and prints its warnings.
     pub(crate) fn open(&self, path: &Path) -> Result<Checkpoint> {
-        self.options().open(path)
+        let checkpoint = self.options().open(path)?;
+        warnings::print_for(path, checkpoint.warnings());
+        Ok(checkpoint)
     }
 }
 

@@ -11,6 +11,7 @@ mod rules;
 mod saving;
 mod terminal;
 mod verify;
+mod warnings;
 
 use std::{io::Write, num::NonZeroUsize, process::ExitCode};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tensorkeep::{Cast, Checkpoint, DType, Error, Result, Rules, text::Escaped};
 
-use crate::terminal;
+use crate::{terminal, warnings};
 
 /// They apply in the order of these fields, whatever their order on the command line.
 #[derive(clap::Args)]
@@ -79,9 +79,10 @@ fn parse_cast(text: &str) -> Result<Cast> {
     })
 }
 
-/// Applies the rules, and warns of those that match nothing.
+/// Applies the rules, prints the warnings that they add, and warns of those that match nothing.
 pub(crate) fn apply(checkpoint: &Checkpoint, rules: &Rules) -> Result<Checkpoint> {
     let result = checkpoint.apply(rules)?;
+    warnings::print(&result.warnings()[checkpoint.warnings().len()..]);
     let changes = result.changes();
     changes
         .idle_rules

@@ -17,6 +17,7 @@ use crate::{
     input::Reading,
     saving,
     terminal::{self, Count},
+    warnings,
 };
 
 #[derive(clap::Args)]
@@ -49,6 +50,7 @@ pub(crate) struct SalvageArgs {
 
 pub(crate) fn verify(args: &VerifyArgs) -> Outcome {
     let verification = args.reading.options().verify(&args.input)?;
+    warnings::print_for(&args.input, &verification.warnings);
     let (checked, unchecked) = (verification.checked.len(), verification.unchecked.len());
     let verdict = match (verification.is_sound(), checked, unchecked) {
         (false, ..) => {
@@ -69,6 +71,7 @@ pub(crate) fn verify(args: &VerifyArgs) -> Outcome {
 
 pub(crate) fn salvage(args: &SalvageArgs) -> Outcome {
     let salvaged = args.source.reading.options().salvage(&args.source.input)?;
+    warnings::print_for(&args.source.input, salvaged.checkpoint.warnings());
     let (count, lost) = (salvaged.checkpoint.tensors().len(), salvaged.verification.damaged.len());
     if count == 0 {
         return Err(Error::custom(format_args!(
@@ -100,6 +103,7 @@ struct Json<'a> {
     unchecked: &'a [String],
     damaged: Vec<Damaged<'a>>,
     file_damage: Vec<String>,
+    warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -118,6 +122,7 @@ fn print(verification: &Verification, json: bool, verdict: &str) -> io::Result<(
         unchecked,
         damaged,
         file_damage: file_damage.iter().map(with_hint).collect(),
+        warnings: verification.warnings.iter().map(warnings::text).collect(),
     };
     if json {
         return terminal::print_json(&report);

@@ -78,7 +78,7 @@ pub use tensorkeep_derive::Module;
 
 pub use crate::{
     base::{Convention, DType, Error, ErrorKind, Limits, ParamId, Remedy, Result},
-    checkpoint::{Change, Changes, Checkpoint, Value},
+    checkpoint::{Change, Changes, Checkpoint, Value, Warning},
     files::{OpenOptions, SaveOptions},
     formats::{Format, Omission, Progress, Saved},
     io::Source,

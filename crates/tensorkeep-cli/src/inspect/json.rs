@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 use tensorkeep::{Checkpoint, Convention, Encoding, Stats, Value};
 
 use super::measure::Row;
+use crate::warnings;
 
 #[derive(Serialize)]
 pub(super) struct Listing<'a> {
@@ -17,6 +18,7 @@ pub(super) struct Listing<'a> {
     values: &'a Value,
     metadata: &'a BTreeMap<String, String>,
     python_classes: &'a [String],
+    warnings: Vec<String>,
 }
 
 fn as_json<S: Serializer>(value: &Value, serializer: S) -> Result<S::Ok, S::Error> {
@@ -81,6 +83,7 @@ impl<'a> Listing<'a> {
             values: checkpoint.values(),
             metadata: checkpoint.metadata(),
             python_classes: checkpoint.python_classes(),
+            warnings: checkpoint.warnings().iter().map(warnings::text).collect(),
         }
     }
 }

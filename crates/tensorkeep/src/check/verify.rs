@@ -4,7 +4,7 @@ use alloc::{string::String, vec::Vec};
 
 use crate::{
     base::{Error, Result},
-    checkpoint::{Checkpoint, Value},
+    checkpoint::{Checkpoint, Value, Warning},
     tensor::{
         Body, Content, Tensor,
         read::{self, Coverage},
@@ -23,6 +23,8 @@ pub struct Verification {
     pub damaged: Vec<Damage>,
     /// Damage to the file that is not in a named tensor.
     pub file_damage: Vec<Error>,
+    /// The checkpoint's [warnings](Checkpoint::warnings). A piece of one can be sound.
+    pub warnings: Vec<Warning>,
 }
 
 /// One damaged tensor.
@@ -57,7 +59,7 @@ impl Checkpoint {
         });
         others.retain(|tensor| !is_meta(tensor));
 
-        let mut verification = Verification::default();
+        let mut verification = Verification { warnings: self.warnings().to_vec(), ..Verification::default() };
         let mut errors = Vec::new();
         find_damage(&named, &mut errors)
             .and_then(|()| find_damage(&others, &mut errors))

@@ -5,9 +5,11 @@ use core::fmt;
 
 use hashbrown::{HashMap, hash_map::Entry};
 
+#[cfg(feature = "std")]
+use crate::checkpoint::SideFiles;
 use crate::{
     base::{Convention, Error, ErrorKind, IndexMap, Result, nearest},
-    checkpoint::{Changes, Value},
+    checkpoint::{Changes, Value, Warning},
     tensor::{
         Tensor, TensorData, TensorReader,
         read::{self, Coverage},
@@ -52,6 +54,9 @@ pub(crate) struct Origin {
     pub(crate) python_classes: Vec<String>,
     /// The parts of the file that have checksums and are no tensors, as bytes.
     pub(crate) other_members: Vec<Tensor>,
+    pub(crate) warnings: Vec<Warning>,
+    #[cfg(feature = "std")]
+    pub(crate) side_files: Option<Arc<SideFiles>>,
 }
 
 impl Origin {
@@ -173,6 +178,37 @@ impl Checkpoint {
     /// What the rules that made this checkpoint did. It is empty for one that no rules made.
     pub fn changes(&self) -> &Changes {
         &self.changes
+    }
+
+    /// The signs that this checkpoint is partial, guessed at or still encoded. Show them to your user.
+    ///
+    /// Opening gives the first of them. Rules keep those, and add their own after them.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.origin.warnings
+    }
+
+    /// Adds a warning, unless it is there already.
+    pub(crate) fn warn(&mut self, warning: Warning) {
+        if !self.origin.warnings.contains(&warning) {
+            self.origin.warnings.push(warning);
+        }
+    }
+
+    /// The folder that it was opened from or in. One opened from bytes or a [`Source`](crate::Source) has none.
+    #[cfg(feature = "std")]
+    pub(crate) fn side_files(&self) -> Option<&SideFiles> {
+        self.origin.side_files.as_deref()
+    }
+
+    /// A JSON file beside the weights, such as `config.json`, if there is one.
+    #[allow(dead_code, reason = "no rule reads a configuration yet")]
+    #[cfg_attr(not(feature = "std"), allow(unused_variables))]
+    pub(crate) fn side_json(&self, path: &str) -> Result<Option<Arc<serde_json::Value>>> {
+        #[cfg(feature = "std")]
+        if let Some(files) = self.side_files() {
+            return files.json(path);
+        }
+        Ok(None)
     }
 
     /// The same values, metadata and origin, with no tensors.

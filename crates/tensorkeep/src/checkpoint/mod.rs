@@ -2,10 +2,16 @@
 
 mod changes;
 mod contents;
+#[cfg(feature = "std")]
+mod side_files;
 mod ties;
 mod value;
+mod warning;
 
 pub use changes::{Change, Changes};
 pub use contents::Checkpoint;
+#[cfg(feature = "std")]
+pub(crate) use side_files::SideFiles;
 pub(crate) use ties::dedupe;
 pub use value::Value;
+pub use warning::Warning;

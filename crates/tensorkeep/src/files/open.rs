@@ -1,18 +1,21 @@
 //! Opening a checkpoint of any format.
 
 #[cfg(feature = "std")]
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
-#[cfg(feature = "std")]
-use crate::io::{
-    Folder, FolderSource, SuppliedFolder,
-    location::{self, Found},
-};
 use crate::{
     base::{Limits, Result},
     checkpoint::Checkpoint,
     formats::{self, Opening},
     io::{Source, Window},
+};
+#[cfg(feature = "std")]
+use crate::{
+    checkpoint::SideFiles,
+    io::{
+        Folder, FolderSource, SuppliedFolder,
+        location::{self, Found},
+    },
 };
 
 impl Checkpoint {
@@ -62,26 +65,26 @@ impl OpenOptions {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Checkpoint> {
         let name = location::display_name(path.as_ref());
         match location::find(path.as_ref()).map_err(|error| error.in_file(Some(&name)))? {
-            Found::File(file, folder) => formats::read_in(&*folder, &file, &self.0),
-            Found::Folder(folder) => self.read_folder(&*folder, Some(&name)),
+            Found::File(file, folder) => Ok(finish_in(formats::read_in(&*folder, &file, &self.0)?, folder)),
+            Found::Folder(folder) => self.read_folder(folder, Some(&name)),
         }
     }
 
     /// Opens a checkpoint that is in memory.
     pub fn open_bytes(&self, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Checkpoint> {
-        self.open_window(&Window::memory(bytes))
+        self.open_alone(&Window::memory(bytes))
     }
 
     /// Opens the checkpoint that `source` holds.
     pub fn open_source(&self, source: impl Source) -> Result<Checkpoint> {
-        self.open_window(&Window::new(source))
+        self.open_alone(&Window::new(source))
     }
 
     /// Opens the one checkpoint that `folder` holds, such as shards with their index.
     #[cfg(feature = "std")]
     pub fn open_folder(&self, folder: impl FolderSource) -> Result<Checkpoint> {
         let name = folder.name().map(String::from);
-        self.read_folder(&SuppliedFolder::new(folder), name.as_deref())
+        self.read_folder(Box::new(SuppliedFolder::new(folder)), name.as_deref())
     }
 
     pub(crate) fn opening(&self) -> &Opening {
@@ -96,8 +99,23 @@ impl OpenOptions {
         formats::read(file, &self.0)
     }
 
-    #[cfg(feature = "std")]
-    fn read_folder(&self, folder: &dyn Folder, name: Option<&str>) -> Result<Checkpoint> {
-        Checkpoint::opened_from(name, formats::folder::read(folder, &self.0, &|file| self.open_window(file)))
+    fn open_alone(&self, file: &Window) -> Result<Checkpoint> {
+        let mut checkpoint = self.open_window(file)?;
+        formats::warn_of_piece(&mut checkpoint);
+        Ok(checkpoint)
     }
+
+    #[cfg(feature = "std")]
+    fn read_folder(&self, folder: Box<dyn Folder>, name: Option<&str>) -> Result<Checkpoint> {
+        let read = formats::folder::read(&*folder, &self.0, &|file| self.open_window(file));
+        Ok(finish_in(Checkpoint::opened_from(name, read)?, folder))
+    }
+}
+
+/// Gives what was opened the other files of its folder, and warns if it is only a piece.
+#[cfg(feature = "std")]
+fn finish_in(mut checkpoint: Checkpoint, folder: Box<dyn Folder>) -> Checkpoint {
+    checkpoint.origin.side_files.get_or_insert_with(|| Arc::new(SideFiles::new(folder)));
+    formats::warn_of_piece(&mut checkpoint);
+    checkpoint
 }

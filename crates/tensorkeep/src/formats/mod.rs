@@ -14,6 +14,7 @@ pub(crate) mod folder;
 mod gguf;
 #[cfg(feature = "archives")]
 mod numpy;
+mod pieces;
 #[cfg(feature = "pytorch")]
 pub(crate) mod pytorch;
 mod refusal;
@@ -27,6 +28,7 @@ pub(crate) use detect::read;
 #[cfg(feature = "std")]
 pub(crate) use detect::read_in;
 use entry::{Code, Sign, formats};
+pub(crate) use pieces::warn_of_piece;
 
 // Where the signs of two entries fit one file, the later entry has it. So the more particular comes later.
 formats! {

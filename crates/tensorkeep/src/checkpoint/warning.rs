@@ -1,0 +1,49 @@
+//! Reasons to doubt that a checkpoint is what its user takes it for.
+
+use core::fmt;
+
+use crate::base::{Escaped, Remedy};
+
+/// A sign that a checkpoint is partial, guessed at or still encoded, though someone could want it so.
+///
+/// It prints as one line that is safe for a terminal and names the cure. Where the cure is a [`Remedy`], the
+/// alternate form, `{:#}`, leaves it out, for a program that has its own words for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Warning {
+    /// The file is one part of a GGUF that was split into several.
+    #[non_exhaustive]
+    SplitPart {
+        /// Which part it is, counted from 1.
+        number: u64,
+        /// How many parts there are.
+        count: u64,
+    },
+}
+
+impl Warning {
+    /// The setting or rule that cures it, if one does.
+    pub fn remedy(&self) -> Option<Remedy> {
+        None
+    }
+
+    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SplitPart { number, count } => write!(
+                f,
+                "this is part {number} of {count} of a split GGUF, and lacks the tensors of the other parts; \
+                 open the folder that holds them all"
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", Escaped(fmt::from_fn(|f| self.describe(f))))?;
+        match self.remedy() {
+            Some(remedy) if !f.alternate() => write!(f, "; {remedy}"),
+            _ => Ok(()),
+        }
+    }
+}
