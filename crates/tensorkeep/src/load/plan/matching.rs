@@ -1,10 +1,14 @@
 //! Giving each parameter its tensor, by name, before anything is read.
+//!
+//! A tensor is looked up, turned the way that its parameter is stored, and checked for shape and type. Whatever fails
+//! a step goes into the report, and the other parameters carry on, so that one report has every problem.
 
 use alloc::{string::String, vec::Vec};
 
 use hashbrown::HashMap;
 
 use super::{
+    lookup::Lookup,
     options::{DTypePolicy, Habits, LoadOptions, ParamGroup},
     orientation::{self, Verdict},
     report::{Mismatch, RecordError, Report},
@@ -12,10 +16,11 @@ use super::{
 use crate::{
     base::{Convention, DType},
     checkpoint::Checkpoint,
-    load::{LayerKind, Slot, is_bookkeeping},
-    tensor::{Mark, Tensor},
+    load::{Slot, is_bookkeeping},
+    tensor::Tensor,
 };
 
+/// How a checkpoint fits a model under the names that it has.
 pub(super) struct Matching {
     /// For each parameter, the tensor that it takes, with any slice, transposition and cast pending.
     pub(super) tensors: Vec<Option<Tensor>>,
@@ -32,138 +37,147 @@ pub(super) fn match_by_name(
     habits: Habits,
 ) -> Result<Matching, RecordError> {
     let in_group = ParamGroup::compile(options.group.as_ref()).map_err(RecordError::BadGroup)?;
-    let (mut found, is_used) = find(checkpoint, slots);
-    find_tied_outputs(slots, &mut found);
+    let lookup = Lookup::new(checkpoint, slots);
+    let found = || slots.iter().zip(lookup.tensors.iter().map(Option::as_ref));
+
     // A fresh model has ids of its own, so a group of ids also takes the parameters whose tensors have them.
-    let takes_part = |(slot, tensor): &(&Slot, &Option<Tensor>)| {
-        in_group(&slot.path, slot.id) || tensor.as_ref().is_some_and(|tensor| in_group(&slot.path, tensor.id))
+    let takes_part = |slot: &Slot, tensor: Option<&Tensor>| {
+        in_group(&slot.path, slot.id) || tensor.is_some_and(|tensor| in_group(&slot.path, tensor.id))
     };
-    if options.group.is_some() && !slots.iter().zip(&found).any(|pair| takes_part(&pair)) {
+    if options.group.is_some() && !found().any(|(slot, tensor)| takes_part(slot, tensor)) {
         return Err(RecordError::EmptyGroup);
     }
 
-    let pairs: Vec<_> = slots.iter().zip(&found).filter_map(|(slot, tensor)| Some((slot, tensor.as_ref()?))).collect();
-    let verdict = Verdict::new(checkpoint.convention, &pairs);
-    let is_foreign = habits.casts_foreign && checkpoint.convention != Some(Convention::Burn);
-    let policy =
-        options.dtype_policy.unwrap_or(if is_foreign { DTypePolicy::CastToModule } else { DTypePolicy::FromRecord });
-    let report = Report {
-        idle_rules: checkpoint.changes.idle_rules.clone(),
-        options: options.clone(),
-        nothing_to_do: slots.is_empty() && checkpoint.tensors().is_empty(),
-        ..Report::default()
+    let pairs: Vec<_> = found().filter_map(|(slot, tensor)| Some((slot, tensor?))).collect();
+    let mut fitter = Fitter {
+        verdict: Verdict::new(checkpoint.convention, &pairs),
+        policy: dtype_policy(checkpoint, options, habits),
+        unsettled: Vec::new(),
+        report: Report {
+            idle_rules: checkpoint.changes.idle_rules.clone(),
+            options: options.clone(),
+            nothing_to_do: slots.is_empty() && checkpoint.tensors().is_empty(),
+            ..Report::default()
+        },
     };
 
-    let mut matching = Matching { tensors: Vec::with_capacity(slots.len()), unsettled: Vec::new(), report };
-    let mut uses: HashMap<&str, usize> = HashMap::with_capacity(slots.len());
-    for pair @ (slot, tensor) in slots.iter().zip(&found) {
-        let count = uses.entry(&slot.path).or_default();
-        *count += 1;
-        let tensor = match (takes_part(&pair), *count, tensor) {
-            (true, 1, Some(tensor)) => {
-                matching.orient(slot, tensor, &verdict).and_then(|tensor| matching.report.fit(slot, tensor, policy))
-            }
-            (true, 1, None) => {
-                matching.report.missing.push(slot.path.clone());
-                None
-            }
-            (true, 2, _) => {
-                matching.report.name_clashes.push(slot.path.clone());
-                None
-            }
-            _ => None,
-        };
-        matching.tensors.push(tensor);
+    let mut tensors = Vec::with_capacity(slots.len());
+    let mut times_seen: HashMap<&str, usize> = HashMap::with_capacity(slots.len());
+    for (slot, tensor) in found() {
+        let times = times_seen.entry(&slot.path).or_default();
+        *times += 1;
+        // Only the first parameter of a path is loaded, and a clash is reported once, at the second.
+        let is_wanted = takes_part(slot, tensor);
+        if is_wanted && *times == 2 {
+            fitter.report.name_clashes.push(slot.path.clone());
+        }
+        tensors.push(if is_wanted && *times == 1 { fitter.fit(slot, tensor) } else { None });
     }
 
-    for tensor in
-        checkpoint.tensors().iter().filter(|tensor| !is_used(tensor.name()) && in_group(tensor.name(), tensor.id))
-    {
-        let Report { dropped, unused, .. } = &mut matching.report;
-        if habits.drops_bookkeeping && is_bookkeeping(tensor.name()) { dropped } else { unused }
-            .push(tensor.name().into());
-    }
-    Ok(matching)
-}
-
-/// Each parameter's tensor under the first of its names that the checkpoint has, and the test of which are used up.
-fn find<'a>(checkpoint: &Checkpoint, slots: &'a [Slot]) -> (Vec<Option<Tensor>>, impl Fn(&str) -> bool + use<'a>) {
-    let own_paths: hashbrown::HashSet<&str> = slots.iter().map(|slot| slot.path.as_str()).collect();
-    let mut parts_left: HashMap<&str, usize> = HashMap::with_capacity(slots.len());
-    let mut find = |slot: &'a Slot| {
-        // An alias never takes a tensor that is another parameter's by its own path.
-        let mut names = slot.names().filter(|&(name, _)| name == slot.path || !own_paths.contains(name));
-        let (name, part, tensor) = names.find_map(|(name, part)| Some((name, part, checkpoint.get(name)?)))?;
-        let left = parts_left.entry(name).or_insert(part.map_or(1, |(_, count)| count));
-        *left = left.saturating_sub(1);
-        let Some((index, count)) = part else { return Some(tensor.clone()) };
-        // One that doesn't divide is passed on whole, to be reported as the wrong shape.
-        let len = tensor.shape.first().filter(|len| len.is_multiple_of(count)).map(|len| len / count);
-        let part =
-            len.and_then(|len| tensor.slice(0, index * len..(index + 1) * len).ok()).unwrap_or_else(|| tensor.clone());
-        Some(Tensor { id: None, mark: if tensor.mark == Mark::None { Mark::Fused } else { tensor.mark }, ..part })
-    };
-    let found = slots.iter().map(&mut find).collect();
-    (found, move |name: &str| parts_left.get(name) == Some(&0))
-}
-
-/// Files often leave out an output layer that is tied to an embedding. The model shows the tie by their one id.
-fn find_tied_outputs(slots: &[Slot], found: &mut [Option<Tensor>]) {
-    let embeddings = slots.iter().zip(&*found).filter(|(slot, _)| slot.layer == LayerKind::Embedding);
-    let embeddings: HashMap<_, _> = embeddings.filter_map(|(slot, tensor)| Some((slot.id?, tensor.clone()?))).collect();
-    for (slot, tensor) in
-        slots.iter().zip(found).filter(|(slot, tensor)| slot.orientation.is_some() && tensor.is_none())
-    {
-        *tensor = slot.id.and_then(|id| embeddings.get(&id)).map(|table| Tensor { mark: Mark::Fused, ..table.clone() });
-    }
-}
-
-impl Matching {
-    /// The tensor, turned the way that the parameter stores it.
-    fn orient(&mut self, slot: &Slot, tensor: &Tensor, verdict: &Verdict) -> Option<Tensor> {
-        let Some(wanted) = slot.orientation.filter(|_| tensor.shape.len() == 2) else { return Some(tensor.clone()) };
-        match verdict.orientation(slot, tensor) {
-            Some(stored) if stored == wanted => Some(tensor.clone()),
-            Some(_) => Some(tensor.clone().permute(&[1, 0]).unwrap_or_else(|_| tensor.clone())),
-            None => {
-                self.unsettled.push((tensor.name().into(), orientation::by_shape(slot, tensor)));
-                self.report.unsettled.push(slot.path.clone());
-                None
-            }
+    let Fitter { unsettled, mut report, .. } = fitter;
+    for tensor in checkpoint.tensors() {
+        let name = tensor.name();
+        if lookup.is_used(name) || !in_group(name, tensor.id) {
+            continue;
+        }
+        if habits.drops_bookkeeping && is_bookkeeping(name) {
+            report.dropped.push(name.into());
+        } else {
+            report.unused.push(name.into());
         }
     }
+    Ok(Matching { tensors, unsettled, report })
 }
 
-impl Report {
-    /// The tensor in the type that the parameter will have, or else a note of why it doesn't fit.
-    fn fit(&mut self, slot: &Slot, tensor: Tensor, policy: DTypePolicy) -> Option<Tensor> {
-        let (name, found) = (|| slot.path.clone(), tensor.dtype);
-        let types = || Mismatch { name: name(), expected: slot.dtype, found };
-        let wrong_shape = (*tensor.shape != *slot.shape).then(|| tensor.shape.to_vec());
-        let fitted = match policy {
-            _ if found == slot.dtype => Some(tensor),
-            DTypePolicy::FromRecord => ((slot.holds)(found) && same_class(found, slot.dtype)).then_some(tensor),
-            DTypePolicy::CastToModule => tensor.cast(slot.dtype).ok().filter(|_| can_cast(found, slot.dtype)),
+/// The policy that was asked for, or else the framework's habit.
+fn dtype_policy(checkpoint: &Checkpoint, options: &LoadOptions, habits: Habits) -> DTypePolicy {
+    if let Some(policy) = options.dtype_policy {
+        return policy;
+    }
+    let is_foreign = checkpoint.convention != Some(Convention::Burn);
+    if habits.casts_foreign && is_foreign { DTypePolicy::CastToModule } else { DTypePolicy::FromRecord }
+}
+
+/// Fits tensors to parameters one at a time, and notes the outcome of each.
+struct Fitter {
+    verdict: Verdict,
+    policy: DTypePolicy,
+    unsettled: Vec<(String, Option<Convention>)>,
+    report: Report,
+}
+
+impl Fitter {
+    /// The tensor as the parameter will hold it. If there is none, the report says why.
+    fn fit(&mut self, slot: &Slot, tensor: Option<&Tensor>) -> Option<Tensor> {
+        let Some(tensor) = tensor else {
+            self.report.missing.push(slot.path.clone());
+            return None;
         };
-        if let Some(found) = wrong_shape {
-            self.wrong_shapes.push(Mismatch { name: name(), expected: slot.shape.clone(), found });
+        let Some(oriented) = self.oriented(slot, tensor) else {
+            self.unsettled.push((tensor.name().into(), orientation::by_shape(slot, tensor)));
+            self.report.unsettled.push(slot.path.clone());
+            return None;
+        };
+        self.check(slot, oriented)
+    }
+
+    /// The tensor, turned the way that the parameter stores it, if it is known which way it lies.
+    fn oriented(&self, slot: &Slot, tensor: &Tensor) -> Option<Tensor> {
+        let is_linear_weight = slot.orientation.is_some() && tensor.shape.len() == 2;
+        if !is_linear_weight {
+            return Some(tensor.clone());
+        }
+        let stored = self.verdict.orientation(slot, tensor)?;
+        if Some(stored) == slot.orientation {
+            return Some(tensor.clone());
+        }
+        // One that can't be turned is passed on as it is.
+        Some(tensor.clone().permute(&[1, 0]).unwrap_or_else(|_| tensor.clone()))
+    }
+
+    /// The tensor in the type that the parameter will have, if both its shape and its type fit.
+    fn check(&mut self, slot: &Slot, tensor: Tensor) -> Option<Tensor> {
+        let (shape, dtype) = (tensor.shape.to_vec(), tensor.dtype);
+        let both_types = || Mismatch { name: slot.path.clone(), expected: slot.dtype, found: dtype };
+        let converted = convert(slot, tensor, self.policy);
+        let report = &mut self.report;
+
+        if shape != slot.shape {
+            report.wrong_shapes.push(Mismatch { name: slot.path.clone(), expected: slot.shape.clone(), found: shape });
             // A parameter that is skipped has no type to mind.
-            self.wrong_dtypes.extend((fitted.is_none() && !self.options.skip_wrong_shapes).then(types));
+            if converted.is_none() && !report.options.skip_wrong_shapes {
+                report.wrong_dtypes.push(both_types());
+            }
             return None;
         }
-        match &fitted {
-            Some(fitted) => {
-                self.applied.push(name());
-                self.cast.extend((fitted.dtype != found).then(types));
-            }
-            None => self.wrong_dtypes.push(types()),
+        let Some(converted) = converted else {
+            report.wrong_dtypes.push(both_types());
+            return None;
+        };
+        if converted.dtype != dtype {
+            report.cast.push(both_types());
         }
-        fitted
+        report.applied.push(slot.path.clone());
+        Some(converted)
     }
 }
 
+/// The tensor in a type that the parameter can take, if the policy allows one.
+fn convert(slot: &Slot, tensor: Tensor, policy: DTypePolicy) -> Option<Tensor> {
+    let found = tensor.dtype;
+    if found == slot.dtype {
+        return Some(tensor);
+    }
+    match policy {
+        DTypePolicy::FromRecord if (slot.holds)(found) && same_class(found, slot.dtype) => Some(tensor),
+        DTypePolicy::CastToModule if can_cast(found, slot.dtype) => tensor.cast(slot.dtype).ok(),
+        _ => None,
+    }
+}
+
+/// Whether both are floats, both integers, both complex, or both none of those.
 fn same_class(a: DType, b: DType) -> bool {
-    (a.is_float(), a.is_int(), a.is_complex()) == (b.is_float(), b.is_int(), b.is_complex())
+    a.is_float() == b.is_float() && a.is_int() == b.is_int() && a.is_complex() == b.is_complex()
 }
 
 /// Integers read as floats are likely codes without their scales, so only masks cross from one class to another.

@@ -2,6 +2,7 @@
 
 mod display;
 mod export;
+mod lookup;
 mod matching;
 mod options;
 mod orientation;

@@ -1,6 +1,11 @@
-//! Which way round a checkpoint stores its linear weights. A square one fits either way, so it is never guessed.
-
-use alloc::vec::Vec;
+//! Which way round a checkpoint stores its linear weights.
+//!
+//! PyTorch stores a linear weight as `[out, in]` and Burn as `[in, out]`. An oblong weight shows which by its shape.
+//! A square one fits either way, and the wrong way gives wrong outputs with no error. So it follows the rest of the
+//! file only if all the evidence agrees, and otherwise the user has to say.
+//!
+//! A *column layer* is a Burn layer that stores `[out, in]`, as PyTorch does. Its weight looks the same in a file of
+//! either convention, so it is judged apart from the others.
 
 use crate::{
     base::Convention,
@@ -17,37 +22,9 @@ impl From<Convention> for Orientation {
     }
 }
 
-/// The convention under which `tensor` fits, if its shape allows only one.
-pub(super) fn by_shape(slot: &Slot, tensor: &Tensor) -> Option<Convention> {
-    let fits =
-        |convention: Convention| slot.orientation.is_some() && *tensor.shape == *slot.shape_in(convention.into());
-    match (fits(Convention::PyTorch), fits(Convention::Burn)) {
-        (true, false) => Some(Convention::PyTorch),
-        (false, true) => Some(Convention::Burn),
-        _ => None,
-    }
-}
-
-/// The convention that a tensor's name gives away.
-fn by_name(slot: &Slot, tensor: &Tensor) -> Option<Convention> {
-    fn leaf(name: &str) -> Option<&str> {
-        name.rsplit('.').next()
-    }
-    let differs = slot.aliases.first().is_some_and(|alias| leaf(&alias.name) != leaf(&slot.path));
-    match leaf(tensor.name()) == leaf(&slot.path) {
-        false => Some(Convention::PyTorch),
-        // `query.weight` is as common in PyTorch as in Burn, and `gamma` is not.
-        true => (differs && slot.aliases[0].part.is_none()).then_some(Convention::Burn),
-    }
-}
-
-/// Whether Burn too stores the parameter as `[out, in]`, so that its layout doesn't tell the conventions apart.
-fn is_column(slot: &Slot) -> bool {
-    slot.orientation == Some(Orientation::OutIn)
-}
-
 /// What the file says and what its tensors show, taken together.
 pub(super) struct Verdict {
+    /// The convention that the file states.
     stated: Option<Convention>,
     /// The convention of the weights that no rule has marked, if all the evidence agrees.
     agreed: Option<Convention>,
@@ -58,42 +35,162 @@ pub(super) struct Verdict {
 }
 
 impl Verdict {
+    /// Weighs the evidence of `found`, which is each parameter that has a tensor, with that tensor.
     pub(super) fn new(stated: Option<Convention>, found: &[(&Slot, &Tensor)]) -> Self {
-        let unmarked = || found.iter().filter(|(_, tensor)| !matches!(tensor.mark, Mark::Convention(_)));
-        let shapes: Vec<_> = unmarked()
-            .filter(|(_, tensor)| tensor.mark != Mark::Fused)
-            .filter_map(|(slot, tensor)| Some((is_column(slot), by_shape(slot, tensor)?)))
-            .collect();
-        let (column_as_is, column_turned) = ((true, Convention::PyTorch), (true, Convention::Burn));
-        let telling = shapes.iter().filter(|&&shape| shape != column_as_is).map(|shape| shape.1);
-        let names = unmarked().filter(|_| stated.is_none()).filter_map(|(slot, tensor)| by_name(slot, tensor));
-        let mut evidence: Vec<_> = stated.into_iter().chain(telling).chain(names).collect();
-        evidence.dedup();
-        let agreed = evidence.first().copied().filter(|_| evidence.len() == 1);
-        let columns_agree = evidence.len() <= 1
-            && !shapes.contains(&column_turned)
-            && (stated.is_some() || agreed == Some(Convention::PyTorch) || shapes.contains(&column_as_is));
-        let is_exception =
-            |mark| mark == Mark::Transposed || matches!(mark, Mark::Convention(own) if Some(own) != agreed);
-        let has_exceptions = found.iter().any(|(slot, tensor)| slot.orientation.is_some() && is_exception(tensor.mark));
-        Self { stated, agreed, columns_agree, has_exceptions }
+        let evidence = Evidence::gather(stated, found);
+        let agreed = evidence.agreed();
+
+        let supports_columns = stated.is_some() || agreed == Some(Convention::PyTorch) || evidence.has_column_as_is;
+        let contradicts_columns = evidence.is_mixed() || evidence.has_column_turned;
+
+        let is_exception = |tensor: &Tensor| match tensor.mark {
+            Mark::Transposed => true,
+            Mark::Convention(own) => Some(own) != agreed,
+            Mark::None | Mark::Fused => false,
+        };
+        let has_exceptions = found.iter().any(|(slot, tensor)| slot.orientation.is_some() && is_exception(tensor));
+
+        Self { stated, agreed, columns_agree: supports_columns && !contradicts_columns, has_exceptions }
     }
 
     /// The orientation of the tensor for a linear weight, unless the user has to say.
     pub(super) fn orientation(&self, slot: &Slot, tensor: &Tensor) -> Option<Orientation> {
-        let is_square = slot.shape.first() == slot.shape.last();
-        match (tensor.mark, by_shape(slot, tensor)) {
-            (Mark::Convention(convention), _) => Some(convention),
-            (Mark::Fused, _) => Some(Convention::PyTorch),
-            (_, Some(Convention::PyTorch)) if is_column(slot) => Some(Convention::PyTorch),
-            (_, Some(shown)) => Some(shown).filter(|&shown| self.agreed.or(self.stated) == Some(shown)),
-            // A vector reads the same either way, and a wrong shape is wrong either way.
-            _ if slot.shape == [1, 1] || *tensor.shape != *slot.shape || !is_square => {
-                self.agreed.or(self.stated).or(Some(Convention::PyTorch))
-            }
-            _ if is_column(slot) => (self.columns_agree && !self.has_exceptions).then_some(Convention::PyTorch),
-            _ => self.agreed.filter(|_| !self.has_exceptions),
+        match tensor.mark {
+            Mark::Convention(convention) => return Some(convention.into()),
+            Mark::Fused => return Some(Orientation::OutIn),
+            Mark::None | Mark::Transposed => {}
         }
-        .map(Orientation::from)
+        if let Some(shown) = by_shape(slot, tensor) {
+            return self.of_oblong(slot, shown.into());
+        }
+        let is_square = slot.shape.first() == slot.shape.last();
+        if is_square && *tensor.shape == *slot.shape && slot.shape != [1, 1] {
+            return self.of_square(slot);
+        }
+        // A single number reads the same either way, and a wrong shape is wrong either way.
+        Some(self.of_file().unwrap_or(Orientation::OutIn))
     }
+
+    /// The orientation of the file as a whole, if it has one.
+    fn of_file(&self) -> Option<Orientation> {
+        self.agreed.or(self.stated).map(Orientation::from)
+    }
+
+    /// An oblong weight is taken as its shape shows, unless the file as a whole is the other way round.
+    fn of_oblong(&self, slot: &Slot, shown: Orientation) -> Option<Orientation> {
+        let is_column_as_is = is_column(slot) && shown == Orientation::OutIn;
+        if is_column_as_is || self.of_file() == Some(shown) { Some(shown) } else { None }
+    }
+
+    /// A square weight follows the others, if they leave no doubt.
+    fn of_square(&self, slot: &Slot) -> Option<Orientation> {
+        if self.has_exceptions {
+            return None;
+        }
+        if is_column(slot) {
+            return self.columns_agree.then_some(Orientation::OutIn);
+        }
+        self.agreed.map(Orientation::from)
+    }
+}
+
+/// The signs of a file's convention.
+#[derive(Default)]
+struct Evidence {
+    for_pytorch: bool,
+    for_burn: bool,
+    /// Some column layer has an oblong weight that is `[out, in]`, which suits both conventions.
+    has_column_as_is: bool,
+    /// Some column layer has an oblong weight that is `[in, out]`, so the file's model had other layouts.
+    has_column_turned: bool,
+}
+
+impl Evidence {
+    fn gather(stated: Option<Convention>, found: &[(&Slot, &Tensor)]) -> Self {
+        let mut evidence = Self::default();
+        if let Some(stated) = stated {
+            evidence.add(stated);
+        }
+        for &(slot, tensor) in found {
+            // A rule speaks for this tensor, and so the tensor doesn't speak for the file.
+            if matches!(tensor.mark, Mark::Convention(_)) {
+                continue;
+            }
+            if tensor.mark != Mark::Fused {
+                evidence.add_shape(slot, tensor);
+            }
+            // Rules can change names, so a name counts only where the file states nothing.
+            if stated.is_none()
+                && let Some(convention) = by_name(slot, tensor)
+            {
+                evidence.add(convention);
+            }
+        }
+        evidence
+    }
+
+    fn add(&mut self, convention: Convention) {
+        match convention {
+            Convention::PyTorch => self.for_pytorch = true,
+            Convention::Burn => self.for_burn = true,
+        }
+    }
+
+    fn add_shape(&mut self, slot: &Slot, tensor: &Tensor) {
+        let Some(shown) = by_shape(slot, tensor) else { return };
+        if is_column(slot) {
+            if shown == Convention::PyTorch {
+                self.has_column_as_is = true;
+                return;
+            }
+            self.has_column_turned = true;
+        }
+        self.add(shown);
+    }
+
+    fn is_mixed(&self) -> bool {
+        self.for_pytorch && self.for_burn
+    }
+
+    /// The one convention that there are signs of.
+    fn agreed(&self) -> Option<Convention> {
+        match (self.for_pytorch, self.for_burn) {
+            (true, false) => Some(Convention::PyTorch),
+            (false, true) => Some(Convention::Burn),
+            _ => None,
+        }
+    }
+}
+
+/// The convention under which `tensor` fits, if its shape allows only one.
+pub(super) fn by_shape(slot: &Slot, tensor: &Tensor) -> Option<Convention> {
+    slot.orientation?;
+    let fits_as_pytorch = *tensor.shape == *slot.shape_in(Orientation::OutIn);
+    let fits_as_burn = *tensor.shape == *slot.shape_in(Orientation::InOut);
+    match (fits_as_pytorch, fits_as_burn) {
+        (true, false) => Some(Convention::PyTorch),
+        (false, true) => Some(Convention::Burn),
+        _ => None,
+    }
+}
+
+/// The convention that the last segment of a tensor's name gives away.
+fn by_name(slot: &Slot, tensor: &Tensor) -> Option<Convention> {
+    let own_leaf = leaf(&slot.path);
+    if leaf(tensor.name()) != own_leaf {
+        // The tensor was found under an alias, and those are PyTorch's names.
+        return Some(Convention::PyTorch);
+    }
+    // `query.weight` is as common in PyTorch as in Burn, although PyTorch's own layer fuses it. `gamma` is not.
+    let pytorch_name = slot.aliases.first()?;
+    let is_burns_alone = pytorch_name.part.is_none() && leaf(&pytorch_name.name) != own_leaf;
+    is_burns_alone.then_some(Convention::Burn)
+}
+
+fn leaf(name: &str) -> &str {
+    name.rsplit_once('.').map_or(name, |(_, leaf)| leaf)
+}
+
+fn is_column(slot: &Slot) -> bool {
+    slot.orientation == Some(Orientation::OutIn)
 }
