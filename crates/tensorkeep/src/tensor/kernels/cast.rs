@@ -1,6 +1,6 @@
 //! Casts, by the fastest loop that there is for each pair of types.
 
-use super::{float8, number};
+use super::{float8, number, vectorized};
 use crate::base::DType::{self, BF16, F16, F32, F64};
 
 /// Elements cast at a time through an `f32` copy on the stack.
@@ -28,12 +28,16 @@ pub(crate) fn cast(from: DType, to: DType, input: &[u8], output: &mut [u8]) -> u
 
 fn with_f32(from: DType, to: DType, input: &[u8], output: &mut [u8]) -> u64 {
     #[cfg(all(feature = "std", target_arch = "x86_64"))]
-    if let Some(avx2) = super::x86::Avx2::detect() {
+    if let Some(avx2) = super::x86::Avx2::detect()
+        && matches!((from, to), (F16, F32) | (F32, F16))
+    {
         let (done, overflows) = avx2.cast_halves(from, to, input, output);
-        let (input, output) = (&input[done * from.width()..], &mut output[done * to.width()..]);
-        return overflows + avx2.run(|| portable(from, to, input, output));
+        return overflows + portable(from, to, &input[done * from.width()..], &mut output[done * to.width()..]);
     }
-    portable(from, to, input, output)
+    vectorized(
+        #[inline(always)]
+        || portable(from, to, input, output),
+    )
 }
 
 /// Branch-free loops, which the compiler vectorizes for whatever processor features its caller enables.

@@ -1,6 +1,7 @@
 //! The inner loops. They see bytes and strides, and nothing of files or tensors.
 
 mod cast;
+mod dispatch;
 mod elementwise;
 mod float8;
 mod number;
@@ -10,5 +11,6 @@ mod strided;
 mod x86;
 
 pub(crate) use cast::cast;
+pub(crate) use dispatch::vectorized;
 pub(crate) use elementwise::{add, conjugate, negate, swap_bytes};
 pub(crate) use region::Region;
