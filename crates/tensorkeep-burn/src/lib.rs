@@ -19,6 +19,7 @@ mod dtypes;
 mod load;
 mod params;
 mod save;
+mod settings;
 mod statistics;
 #[cfg(feature = "training")]
 pub mod training;

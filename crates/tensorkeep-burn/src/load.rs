@@ -22,7 +22,7 @@ use crate::{
 const BATCH_BYTES: u64 = 256 << 20;
 
 pub(crate) fn plan(module: &impl Module, record: &ModuleRecord) -> Result<Plan, RecordError> {
-    Plan::new(record, &describe::slots(module), Habits::default().casting_foreign().dropping_bookkeeping())
+    Plan::new(record, &describe::slots(module)?, Habits::default().casting_foreign().dropping_bookkeeping())
 }
 
 pub(crate) fn load<M: Module>(module: &mut M, record: &ModuleRecord) -> Result<Report, RecordError> {

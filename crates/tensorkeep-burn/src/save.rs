@@ -21,7 +21,7 @@ pub(crate) fn checkpoint(module: &impl Module, convention: Convention) -> Result
     let mut checkpoint = recorder.finish().checkpoint()?.clone();
     checkpoint.set_convention(Convention::Burn);
     match convention {
-        Convention::PyTorch => Ok(to_pytorch(&checkpoint, &describe::slots(module))?),
+        Convention::PyTorch => Ok(to_pytorch(&checkpoint, &describe::slots(module)?)?),
         _ => Ok(checkpoint),
     }
 }
