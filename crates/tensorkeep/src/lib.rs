@@ -77,7 +77,7 @@ pub use half::{bf16, f16};
 pub use tensorkeep_derive::Module;
 
 pub use crate::{
-    base::{Convention, DType, Error, ErrorKind, Limits, ParamId, Remedy, Result},
+    base::{Convention, DType, Error, ErrorKind, Limits, ParamId, Remedy, Result, Rotary, RotaryOrder},
     checkpoint::{Change, Changes, Checkpoint, Value, Warning},
     files::{OpenOptions, SaveOptions},
     formats::{Format, Omission, Progress, Saved},

@@ -8,7 +8,7 @@ use std::{
 
 use indicatif::{BinaryBytes, HumanCount};
 use tensorkeep::{
-    Checkpoint, Tensor,
+    Checkpoint, Format, Tensor,
     text::{Escaped, display_name},
 };
 
@@ -21,8 +21,7 @@ const LONGEST_LINE: usize = 116;
 
 pub(super) fn write(out: &mut impl Write, path: &Path, checkpoint: &Checkpoint, rows: &[Row<'_>]) -> io::Result<()> {
     let format = checkpoint.format().map(|format| format.to_string());
-    let convention = checkpoint.convention().map(|convention| format!("{convention} names and layouts"));
-    let about: Vec<_> = format.into_iter().chain(convention).collect();
+    let about: Vec<_> = format.into_iter().chain(naming(checkpoint)).collect();
     writeln!(out, "{HEADING}{}{HEADING:#}: {}\n", Escaped(display_name(path)), about.join(", "))?;
     tree::write(out, rows)?;
 
@@ -67,4 +66,13 @@ fn section(out: &mut impl Write, title: &str, lines: Vec<String>) -> io::Result<
         0 => Ok(()),
         more => writeln!(out, "  {DIM}… and {more} more; --json has them all{DIM:#}"),
     }
+}
+
+/// Whose names and layouts the tensors have, if that is known.
+fn naming(checkpoint: &Checkpoint) -> Option<String> {
+    // GGUF shares only the axes of a linear weight with PyTorch: its names, and often its rotary rows, are its own.
+    if checkpoint.format() == Some(Format::Gguf) {
+        return Some("its own names, linear weights [out, in]".into());
+    }
+    checkpoint.convention().map(|convention| format!("{convention} names and layouts"))
 }

@@ -29,3 +29,11 @@ fn convert_says_when_it_decodes() {
     }
     assert!(!folder.run("convert a.safetensors b.bpk").succeeds().stderr.contains("decoded"));
 }
+
+#[test]
+fn inspect_does_not_say_that_a_gguf_has_pytorchs_names() {
+    let folder = Folder::new();
+    folder.add_fixture("gguf/plain.gguf", "model.gguf");
+    let listing = folder.run("inspect model.gguf").succeeds().stdout;
+    assert!(listing.contains("its own names") && !listing.contains("PyTorch"), "{listing}");
+}

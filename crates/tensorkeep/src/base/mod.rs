@@ -9,6 +9,7 @@ mod limits;
 pub(crate) mod memory;
 pub(crate) mod parallel;
 mod remedy;
+mod rotary;
 pub(crate) mod shape;
 mod text;
 
@@ -22,6 +23,8 @@ pub use id::ParamId;
 pub use limits::Limits;
 pub(crate) use limits::{Budget, NESTING_CEILING, budget};
 pub use remedy::Remedy;
+pub(crate) use rotary::RotaryRows;
+pub use rotary::{Rotary, RotaryOrder};
 pub(crate) use text::{Count, Quoted, nearest};
 pub use text::{Escaped, steers_terminal};
 

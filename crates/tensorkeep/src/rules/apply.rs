@@ -7,31 +7,31 @@ use alloc::{
     vec,
     vec::Vec,
 };
-use core::mem;
-
-use hashbrown::HashMap;
+use core::{mem, ops::Range};
 
 use super::{
     builder::Rules,
     names::{Rewrite, renumbered},
     pattern::Pattern,
+    rotary::{self, tracking},
     rule::Rule,
 };
 use crate::{
-    base::{Convention, Error, ErrorKind, Result, invalid},
+    base::{Convention, Error, ErrorKind, IndexMap, Result, invalid},
     checkpoint::{Change, Changes, Checkpoint},
     tensor::{Mark, Tensor},
 };
 
 impl Checkpoint {
-    /// The checkpoint that `rules` make of this one. Nothing is read: they become part of the one pass that reads.
+    /// The checkpoint that `rules` make of this one. No tensor is read: they become part of the one pass that reads.
     ///
     /// A bad pattern, a rule that doesn't fit a tensor that it matches, and two tensors with one name are errors. A
     /// rule that matches nothing is not, and is listed in [`changes`](Self::changes) and in the report of a load.
     pub fn apply(&self, rules: &Rules) -> Result<Self> {
-        let item =
-            |(index, tensor): (usize, &Tensor)| Item { tensor: tensor.clone(), sources: vec![index], reshaped: false };
-        let mut items = Items(self.tensors().iter().enumerate().map(item).collect());
+        // Rotary rows are recognized by the file's own names, and so before any rule can change those.
+        let tensors = if rules.is_empty() { self.tensors().to_vec() } else { self.tensors_with_rotary_rows() };
+        let item = |(index, tensor)| Item { tensor, sources: vec![index], reshaped: false };
+        let mut items = Items(tensors.into_iter().enumerate().map(item).collect());
         let mut idle_rules = self.changes.idle_rules.clone();
         for rule in &rules.0 {
             if !items.apply(rule).map_err(|error| in_rule(&error, rule, None))? {
@@ -129,12 +129,11 @@ impl Items {
             Rule::Permute { matching, axes } => self.rearrange(matching, |tensor| Some(permute(tensor, axes))),
             Rule::Reshape { matching, shape } => {
                 resolve_shape(shape, 0)?;
-                let reshape = |tensor: &Tensor| tensor.clone().reshape(resolve_shape(shape, tensor.element_count())?);
-                self.rearrange(matching, |tensor| Some(reshape(tensor)))
+                self.rearrange(matching, |tensor| Some(reshape(tensor, shape)))
             }
             &Rule::Slice { ref matching, axis, start, end } => {
-                let slice = |tensor: &Tensor| tensor.slice(axis, start..end.map_or_else(|| tensor.axis_len(axis), Ok)?);
-                self.rearrange(matching, |tensor| Some(slice(tensor)))
+                let cut = |tensor: &Tensor| slice(tensor, axis, start..end.map_or_else(|| tensor.axis_len(axis), Ok)?);
+                self.rearrange(matching, |tensor| Some(cut(tensor)))
             }
             Rule::Rank { rank, of, .. } if rank >= of => {
                 Err(invalid!("ranks count from 0, so there is no rank {rank} of {of}"))
@@ -143,12 +142,16 @@ impl Items {
                 let share = |tensor: &Tensor| {
                     let len = tensor.axis_len(axis)?;
                     let edge = |rank: usize| len.div_ceil(of).saturating_mul(rank).min(len);
-                    Ok(Tensor { is_share: of > 1, ..tensor.slice(axis, edge(rank)..edge(rank + 1))? })
+                    Ok(Tensor { is_share: of > 1, ..slice(tensor, axis, edge(rank)..edge(rank + 1))? })
                 };
                 self.rearrange(matching, |tensor| Some(share(tensor)))
             }
             Rule::Split { from, axis, to, sizes } => self.split(from, *axis, to, sizes.as_deref()),
             Rule::Join { from, axis, to } => self.join(from, *axis, to),
+            Rule::Rotary(rule) => {
+                rule.check()?;
+                self.rearrange(&rule.matching, |tensor| Some(rotary::reorder(tensor, rule.rotary())))
+            }
             Rule::Convention { matching, is } => {
                 let matcher = matching.compile()?;
                 let matched = self.0.iter_mut().filter(|item| matcher.matches(item.tensor.name()));
@@ -205,7 +208,7 @@ impl Items {
             }
             let mut start = 0;
             for (name, size) in names.into_iter().zip(sizes) {
-                let tensor = Tensor { id: None, ..whole.slice(axis, start..start + size)?.named(name) };
+                let tensor = Tensor { id: None, ..slice(whole, axis, start..start + size)?.named(name) };
                 self.0.push(Item { tensor, sources: item.sources.clone(), reshaped: true });
                 start += size;
             }
@@ -216,9 +219,12 @@ impl Items {
 
     fn join(&mut self, from: &[String], axis: usize, to: &str) -> Result<bool> {
         let rewrites = from.iter().map(|from| Rewrite::new(from, to)).collect::<Result<Vec<_>>>()?;
-        // Each joined tensor takes the place of the first of its parts.
-        let mut groups: Vec<(usize, String, Vec<Option<Item>>)> = Vec::new();
-        let mut group_of = HashMap::new();
+        /// A joined tensor, which takes the place of the first of its parts.
+        struct Group {
+            place: usize,
+            parts: Vec<Option<Item>>,
+        }
+        let mut groups: IndexMap<String, Group> = IndexMap::default();
         for item in mem::take(&mut self.0) {
             let found =
                 rewrites.iter().enumerate().find_map(|(part, rewrite)| Some((part, rewrite.apply(&item.tensor.name)?)));
@@ -226,25 +232,23 @@ impl Items {
                 self.0.push(item);
                 continue;
             };
-            let group = *group_of.entry(name.clone()).or_insert(groups.len());
-            if group == groups.len() {
-                groups.push((self.0.len(), name, vec![None; from.len()]));
+            let group = groups.entry(name.clone()).or_insert_with(|| {
                 self.0.push(item.clone());
-            }
-            if let Some(other) = groups[group].2[part].replace(item) {
-                return Err(
-                    invalid!("another tensor takes its place in `{}`", groups[group].1).at_tensor(&other.tensor.name)
-                );
+                Group { place: self.0.len() - 1, parts: vec![None; from.len()] }
+            });
+            if let Some(other) = group.parts[part].replace(item) {
+                return Err(invalid!("another tensor takes its place in `{name}`").at_tensor(&other.tensor.name));
             }
         }
-        for (place, name, parts) in &groups {
-            let present = parts.iter().zip(from).map(|(part, regex)| {
-                part.as_ref().ok_or_else(|| invalid!("none of its parts matches `{regex}`").at_tensor(name))
-            });
-            let parts = present.collect::<Result<Vec<_>>>()?;
-            let tensor = Tensor::join(&parts.iter().map(|part| part.tensor.clone()).collect::<Vec<_>>(), axis)?;
-            let sources = parts.iter().flat_map(|part| part.sources.iter().copied()).collect();
-            self.0[*place] = Item { tensor: tensor.named(name.as_str()), sources, reshaped: true };
+        for (name, group) in &groups {
+            let (mut tensors, mut sources) = (Vec::new(), Vec::new());
+            for (part, regex) in group.parts.iter().zip(from) {
+                let part =
+                    part.as_ref().ok_or_else(|| invalid!("none of its parts matches `{regex}`").at_tensor(name))?;
+                tensors.push(part.tensor.clone());
+                sources.extend(&part.sources);
+            }
+            self.0[group.place] = Item { tensor: join(&tensors, axis)?.named(name.as_str()), sources, reshaped: true };
         }
         Ok(!groups.is_empty())
     }
@@ -269,5 +273,24 @@ fn resolve_shape(shape: &[isize], count: usize) -> Result<Box<[usize]>> {
 }
 
 fn permute(tensor: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    Tensor { mark: if axes == [1, 0] { Mark::Transposed } else { tensor.mark }, ..tensor.clone() }.permute(axes)
+    let permuted = tensor.clone().permute(axes)?;
+    if axes == [1, 0] {
+        return Ok(Tensor { mark: Mark::Transposed, rotary: tracking::after_transposing(tensor), ..permuted });
+    }
+    Ok(Tensor { rotary: tracking::after_rearranging(tensor), ..permuted })
+}
+
+fn reshape(tensor: &Tensor, shape: &[isize]) -> Result<Tensor> {
+    let reshaped = tensor.clone().reshape(resolve_shape(shape, tensor.element_count())?)?;
+    Ok(Tensor { rotary: tracking::after_rearranging(tensor), ..reshaped })
+}
+
+fn slice(tensor: &Tensor, axis: usize, range: Range<usize>) -> Result<Tensor> {
+    let sliced = tensor.slice(axis, range.clone())?;
+    Ok(Tensor { rotary: tracking::after_slicing(tensor, axis, range), ..sliced })
+}
+
+fn join(parts: &[Tensor], axis: usize) -> Result<Tensor> {
+    let joined = Tensor::join(parts, axis)?;
+    Ok(Tensor { rotary: tracking::after_joining(parts, axis), ..joined })
 }

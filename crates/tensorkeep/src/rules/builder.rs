@@ -6,8 +6,8 @@ use core::{
     ops::{Bound, RangeBounds},
 };
 
-use super::{cast::Cast, pattern::Pattern, rule::Rule};
-use crate::base::Convention;
+use super::{cast::Cast, pattern::Pattern, rotary::RotaryRule, rule::Rule};
+use crate::base::{Convention, Rotary};
 
 /// Steps that turn one checkpoint into another, for loading and saving in any format. See
 /// [`Checkpoint::apply`](crate::Checkpoint::apply).
@@ -147,6 +147,12 @@ impl Rules {
     /// Joins tensors end to end: one for each regex in `from`, all of which `to` [renames](Self::rename) alike.
     pub fn join(self, from: impl IntoIterator<Item: Into<String>>, axis: usize, to: impl Into<String>) -> Self {
         self.with(Rule::Join { from: from.into_iter().map(Into::into).collect(), axis, to: to.into() })
+    }
+
+    /// Reorders the rows of each attention head in the tensors that match, for a model whose rotary position encoding
+    /// pairs them the other way. Match everything that makes queries and keys: weights, biases and norms.
+    pub fn rotary(self, pattern: impl Into<Pattern>, rotary: Rotary) -> Self {
+        self.with(Rule::Rotary(RotaryRule::new(pattern.into(), rotary)))
     }
 
     /// States that the matrices that match are laid out as `convention` lays out a linear weight. It changes nothing

@@ -7,6 +7,7 @@ mod cast;
 mod file;
 mod names;
 mod pattern;
+mod rotary;
 mod rule;
 
 pub use builder::Rules;

@@ -1,4 +1,4 @@
-//! One rule, as data. Its serde form is version 1 of the rules file.
+//! One rule, as data. Its serde form is its line in a rules file, and so it may gain variants but never change.
 
 use alloc::{format, string::String, vec::Vec};
 use core::fmt;
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     cast::Cast,
     pattern::{Literal, Pattern},
+    rotary::RotaryRule,
 };
 use crate::base::Convention;
 
@@ -60,6 +61,7 @@ pub(super) enum Rule {
         axis: usize,
         to: String,
     },
+    Rotary(RotaryRule),
     Convention {
         matching: Pattern,
         is: Convention,
@@ -98,6 +100,7 @@ impl fmt::Display for Rule {
                 let from: Vec<_> = from.iter().map(|regex| format!("{}", Literal(regex))).collect();
                 write!(f, "join([{}], {axis}, {to:?})", from.join(", "))
             }
+            Self::Rotary(rule) => write!(f, "rotary({}, {})", rule.matching, rule.rotary()),
             Self::Convention { matching, is } => write!(f, "convention({matching}, Convention::{is:?})"),
             Self::Tie { name, to } => write!(f, "tie({name:?}, {to:?})"),
         }

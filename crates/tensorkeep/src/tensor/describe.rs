@@ -5,7 +5,7 @@ use core::fmt;
 
 use super::decoder::Decoder;
 use crate::{
-    base::{Convention, DType, Error, ErrorKind, ParamId, Remedy, Result, shape, unsupported},
+    base::{Convention, DType, Error, ErrorKind, ParamId, Remedy, Result, RotaryRows, shape, unsupported},
     io::Window,
     tensor::TensorData,
 };
@@ -20,6 +20,8 @@ pub struct Tensor {
     pub(crate) shape: Box<[usize]>,
     pub(crate) id: Option<ParamId>,
     pub(crate) mark: Mark,
+    /// Set if it is known to make queries or keys for a rotary encoding.
+    pub(crate) rotary: Option<Box<RotaryRows>>,
     /// Whether it is one machine's share, so that the rest of its storage must not be read for the checksum's sake.
     pub(crate) is_share: bool,
     pub(crate) body: Body,
@@ -237,7 +239,7 @@ impl Tensor {
 
     /// The shape must have passed [`shape::byte_len`].
     pub(crate) fn new(dtype: DType, shape: Box<[usize]>, body: Body) -> Self {
-        Self { name: Arc::default(), dtype, shape, id: None, mark: Mark::None, is_share: false, body }
+        Self { name: Arc::default(), dtype, shape, id: None, mark: Mark::None, rotary: None, is_share: false, body }
     }
 
     /// A tensor with a type and a shape but no values, to stand in a target for [`Checkpoint::fit`](crate::Checkpoint::fit).

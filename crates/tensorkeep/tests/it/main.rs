@@ -22,6 +22,7 @@ mod modules;
 mod numpy;
 mod records;
 mod reports;
+mod rotary;
 mod rules;
 mod rules_file;
 mod saving;

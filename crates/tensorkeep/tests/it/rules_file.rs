@@ -1,11 +1,11 @@
 //! Rules as TOML.
 #![cfg(feature = "toml")]
 
-use tensorkeep::{Cast, Convention, DType, Pattern, Rules};
+use tensorkeep::{Cast, Convention, DType, Pattern, Rotary, Rules};
 
 use crate::support::{assert_says, fixtures};
 
-fn every_rule() -> Rules {
+fn first_rules() -> Rules {
     Rules::new()
         .subtree("state_dict")
         .keep("{module,head}.*")
@@ -26,9 +26,13 @@ fn every_rule() -> Rules {
         .tie("model.head.weight", "model.embed.weight")
 }
 
+fn every_rule() -> Rules {
+    first_rules().rotary("*.{q,k}.*", Rotary::to_pairs(64))
+}
+
 #[test]
 fn a_stored_version_1_file_still_means_the_same() {
-    assert_eq!(Rules::load(fixtures::path("tensorkeep/rules_version_1.toml")).unwrap(), every_rule());
+    assert_eq!(Rules::load(fixtures::path("tensorkeep/rules_version_1.toml")).unwrap(), first_rules());
 }
 
 #[test]
@@ -41,6 +45,7 @@ fn the_manuals_example_is_right() {
 #[test]
 fn printed_rules_read_back() {
     let rules = every_rule().split("x", 1, ["a", "b"]).slice("y", 0, ..).cast(DType::F16).add_prefix("\"'\t\u{1b}é");
+    let rules = rules.rotary("z", Rotary::to_halves(8).rotated(4).heads(3).axis(1));
     let text = rules.to_toml().unwrap();
     assert_eq!(Rules::from_toml(&text).unwrap(), rules);
     assert_eq!(Rules::from_toml(&format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap(), rules);
@@ -56,6 +61,7 @@ fn errors_give_the_line() {
         ("{ cast = { to = 'f17' } }", "`f17` is unknown"),
         ("{ cast = { to = 'f16', float_only = true } }", "float_only"),
         ("{ keep = { regexp = 'a' } }", "a glob in quotes"),
+        ("{ rotary = { matching = 'a', to = 'pairs', head_size = 7 } }", "an even number"),
         ("{ keep = a }", "quoted"),
     ];
     for (rule, words) in cases {

@@ -19,6 +19,7 @@ use crate::{
         Omission, Opening,
         common::{
             json_value::{self, Json},
+            layouts::Layouts,
             ordered::Ordered,
         },
     },
@@ -44,6 +45,8 @@ struct Carried<V> {
     /// Names that are not stored, each with the name of the tensor that it stands for.
     #[serde(default, skip_serializing_if = "Ordered::is_empty")]
     aliases: Ordered<String>,
+    #[serde(default, skip_serializing_if = "Layouts::is_empty")]
+    layouts: Layouts,
     /// The CRC-32 of each tensor's stored bytes, as eight hexadecimal digits.
     #[serde(default, skip_serializing_if = "Ordered::is_empty")]
     crc32: Ordered<String>,
@@ -75,6 +78,7 @@ pub(crate) fn pack(checkpoint: &Checkpoint, native: Native, omitted: &mut Vec<Om
         ids: Ordered(with_ids.filter_map(|tensor| Some((tensor.name().into(), tensor.id?.to_string()))).collect()),
         ties: checkpoint.ties().into_iter().map(|names| names.into_iter().map(String::from).collect()).collect(),
         aliases: Ordered(checkpoint.aliases.clone()),
+        layouts: Layouts::of(checkpoint),
         crc32: Ordered::default(),
         values: values.map(|values| to_raw_value(&Json(&values))).transpose().map_err(|error| invalid!("{error}"))?,
     };
@@ -169,6 +173,7 @@ pub(crate) fn unpack(
             tensor.id = Some(ParamId::from(id));
         }
     }
+    carried.layouts.restore(checkpoint);
     for (alias, original) in carried.aliases.0 {
         if let Some(tensor) = checkpoint.get(&original).filter(|_| !checkpoint.contains(&alias)).cloned() {
             checkpoint.insert(&alias, tensor)?;

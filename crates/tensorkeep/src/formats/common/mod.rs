@@ -2,6 +2,7 @@
 
 pub(crate) mod carried;
 pub(crate) mod json_value;
+mod layouts;
 pub(super) mod opening;
 pub(super) mod ordered;
 pub(super) mod output;
