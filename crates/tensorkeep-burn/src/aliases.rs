@@ -65,6 +65,11 @@ pub(crate) fn depends_on_norm_first(path: &[Segment]) -> bool {
     })
 }
 
+/// Whether the parameter belongs to a gate of a GRU.
+pub(crate) fn is_in_gru(path: &[Segment]) -> bool {
+    path.last_chunk().is_some_and(|[gate, _transform, _leaf]| gate.owner == "Struct:Gru")
+}
+
 /// Every mix of PyTorch's and Burn's names for the parts of a path, from all PyTorch's to nearly all Burn's, so that
 /// a user's rules may aim at either.
 pub(crate) fn aliases(path: &[Segment], norm_first: Option<bool>) -> Vec<Alias> {

@@ -5,8 +5,8 @@ use burn_core::{
     tensor::Tensor,
 };
 use tensorkeep::{
-    LayerKind, Result,
-    adapter::{Orientation, Slot},
+    Error, LayerKind, Result,
+    adapter::{Habits, Orientation, Slot},
 };
 
 use crate::{
@@ -15,13 +15,39 @@ use crate::{
     settings::{Settings, has_save_mapper},
 };
 
-pub(crate) fn slots(module: &impl Module) -> Result<Vec<Slot>> {
-    let described = params::for_each(module, Describe { slots: Vec::new(), settings: Settings::of(module) });
-    described.slots.into_iter().collect()
+/// What a load or an export needs to know of a module.
+#[derive(Default)]
+pub(crate) struct Description {
+    pub(crate) slots: Vec<Slot>,
+    /// The places in `slots` of the parameters of each GRU that has `reset_after(false)`.
+    resetting_before: Vec<usize>,
+}
+
+impl Description {
+    pub(crate) fn of(module: &impl Module) -> Result<Self> {
+        let start = Describe { description: Self::default(), failure: None, settings: Settings::of(module) };
+        let Describe { description, failure, .. } = params::for_each(module, start);
+        failure.map_or(Ok(description), Err)
+    }
+
+    pub(crate) fn habits(&self) -> Habits {
+        Habits::default().casting_foreign().dropping_bookkeeping()
+    }
+
+    /// Fails if a layer that PyTorch can't compute alike is shared with it, as `is_shared` says of a slot's place.
+    pub(crate) fn check_like_pytorch(&self, is_shared: impl Fn(usize) -> bool) -> Result<()> {
+        let Some(&place) = self.resetting_before.iter().find(|&&place| is_shared(place)) else { return Ok(()) };
+        Err(Error::custom(format_args!(
+            "`{}` is in a GRU that has `reset_after(false)`. PyTorch's GRU applies its reset gate after the product, \
+             so the same weights give other outputs; build the layer with `with_reset_after(true)`",
+            self.slots[place].path
+        )))
+    }
 }
 
 struct Describe<'a> {
-    slots: Vec<Result<Slot>>,
+    description: Description,
+    failure: Option<Error>,
     settings: Settings<'a>,
 }
 
@@ -50,6 +76,9 @@ impl Describe<'_> {
         let norm_first =
             if aliases::depends_on_norm_first(path) { self.settings.flag(&text, "norm_first") } else { None };
         slot.aliases = aliases::aliases(path, norm_first);
+        if aliases::is_in_gru(path) && self.settings.flag(&text, "reset_after") == Some(false) {
+            self.description.resetting_before.push(self.description.slots.len());
+        }
         Ok(slot)
     }
 }
@@ -59,7 +88,9 @@ impl EachParam for Describe<'_> {
     where
         Tensor<D, K>: Parameter,
     {
-        let slot = self.slot(path, param);
-        self.slots.push(slot);
+        match self.slot(path, param) {
+            Ok(slot) => self.description.slots.push(slot),
+            Err(error) => self.failure = Some(error),
+        }
     }
 }

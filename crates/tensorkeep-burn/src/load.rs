@@ -7,13 +7,11 @@ use burn_core::{
     store,
     tensor::{Bool, Bytes, DType, Int, Tensor},
 };
-use tensorkeep::{
-    Checkpoint, Convention, Error, Format, ModuleRecord, RecordError, Report, TensorData,
-    adapter::{Habits, Plan},
-};
+use tensorkeep::{Checkpoint, Convention, Error, Format, ModuleRecord, RecordError, Report, TensorData, adapter::Plan};
 
 use crate::{
-    describe, dtypes,
+    describe::Description,
+    dtypes,
     params::{self, EachParam, Kind, Segment},
     statistics,
 };
@@ -22,7 +20,18 @@ use crate::{
 const BATCH_BYTES: u64 = 256 << 20;
 
 pub(crate) fn plan(module: &impl Module, record: &ModuleRecord) -> Result<Plan, RecordError> {
-    Plan::new(record, &describe::slots(module)?, Habits::default().casting_foreign().dropping_bookkeeping())
+    plan_for(&Description::of(module)?, record)
+}
+
+pub(crate) fn plan_for(model: &Description, record: &ModuleRecord) -> Result<Plan, RecordError> {
+    let plan = Plan::new(record, &model.slots, model.habits())?;
+    // Only PyTorch fuses a layer's gates into one tensor.
+    let takes_fused = |place: usize| {
+        let Some(tensor) = &plan.tensors()[place] else { return false };
+        model.slots[place].aliases.iter().any(|alias| alias.part.is_some() && alias.name == tensor.name())
+    };
+    model.check_like_pytorch(takes_fused).map_err(RecordError::Parameter)?;
+    Ok(plan)
 }
 
 pub(crate) fn load<M: Module>(module: &mut M, record: &ModuleRecord) -> Result<Report, RecordError> {

@@ -6,24 +6,29 @@ use burn_core::{
 };
 use tensorkeep::{
     Checkpoint, Convention, Error, RecordError, Result,
-    adapter::{Recorder, to_pytorch},
+    adapter::{Recorder, to_burn, to_pytorch},
 };
 
 use crate::{
-    describe, dtypes,
+    describe::Description,
+    dtypes,
     params::{self, EachParam, Kind, Segment, dotted},
     statistics,
 };
 
 pub(crate) fn checkpoint(module: &impl Module, convention: Convention) -> Result<Checkpoint, RecordError> {
+    let (record, model) = (snapshot(module)?, Description::of(module)?);
+    if convention != Convention::PyTorch {
+        return Ok(to_burn(&record, &model.slots));
+    }
+    model.check_like_pytorch(|_| true).map_err(RecordError::Parameter)?;
+    Ok(to_pytorch(&record, &model.slots)?)
+}
+
+fn snapshot(module: &impl Module) -> Result<Checkpoint, RecordError> {
     statistics::catch_up(module);
     let recorder = params::for_each(module, Snapshot(Ok(Recorder::default()))).0?;
-    let mut checkpoint = recorder.finish().checkpoint()?.clone();
-    checkpoint.set_convention(Convention::Burn);
-    match convention {
-        Convention::PyTorch => Ok(to_pytorch(&checkpoint, &describe::slots(module)?)?),
-        _ => Ok(checkpoint),
-    }
+    recorder.finish().checkpoint().cloned()
 }
 
 struct Snapshot(Result<Recorder>);

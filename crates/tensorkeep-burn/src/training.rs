@@ -8,7 +8,7 @@ use burn_core::{module::Module, tensor::Bytes};
 use burn_optim::{ModuleOptimizer, OptimizerRecord, lr_scheduler::LrSchedulerRecord};
 use tensorkeep::{Checkpoint, Error, Format, Result, Tensor};
 
-use crate::describe;
+use crate::describe::Description;
 
 /// A snapshot of an optimizer's state.
 pub fn save_optimizer(optimizer: &ModuleOptimizer) -> Result<Checkpoint> {
@@ -20,7 +20,7 @@ pub fn save_optimizer(optimizer: &ModuleOptimizer) -> Result<Checkpoint> {
 /// Burn matches state to parameters by id, and silently starts afresh where it finds none. So here it is an error if
 /// any state has no id, or one that no parameter of `model` has.
 pub fn load_optimizer(state: &Checkpoint, model: &impl Module) -> Result<OptimizerRecord> {
-    let ids: HashSet<_> = describe::slots(model)?.into_iter().filter_map(|slot| slot.id).collect();
+    let ids: HashSet<_> = Description::of(model)?.slots.into_iter().filter_map(|slot| slot.id).collect();
     let problem = |tensor: &Tensor| match tensor.id() {
         None => Some(format!("`{}` has no parameter id", tensor.name())),
         Some(id) if !ids.contains(&id) => {

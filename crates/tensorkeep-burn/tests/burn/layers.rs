@@ -187,3 +187,22 @@ fn a_tied_output_loads_whether_or_not_the_file_repeats_it() {
     assert_output("tied", model.forward());
     assert_eq!(model.output.weight.id, model.embedding.weight.id);
 }
+
+#[test]
+fn a_gru_that_resets_before_the_product_is_not_shared_with_pytorch() {
+    let new = || GruConfig::new(WIDTH, WIDTH, true).with_reset_after(false).init(&cpu());
+    let mut both_ways = BiGruConfig::new(WIDTH, 3, true).with_reset_after(false).init(&cpu());
+    let refusals = [
+        new().load_weights_from(weights("gru")).map(drop),
+        new().load_weights_from(anonymous(&weights("gru"))).map(drop),
+        both_ways.load_weights_from(weights("bigru")).map(drop),
+        new().to_checkpoint(Convention::PyTorch).map(drop),
+    ];
+    for refusal in refusals {
+        assert!(refusal.unwrap_err().to_string().contains("`with_reset_after(true)`"));
+    }
+
+    let (saved, mut loaded) = (new(), new());
+    loaded.load_weights_from(saved.to_checkpoint(Convention::Burn).unwrap()).unwrap();
+    assert!(state(&loaded) == state(&saved));
+}

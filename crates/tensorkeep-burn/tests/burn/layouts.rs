@@ -93,11 +93,29 @@ fn a_model_that_mixes_layouts_loads_burns_record_of_it() {
 }
 
 #[test]
-fn a_record_of_other_layouts_leaves_a_square_weight_in_doubt() {
+fn burns_record_of_other_layouts_leaves_a_square_weight_in_doubt() {
     use LinearLayout::{Col, Row};
     for (saved, wanted) in [(Row, Col), (Col, Row)] {
-        let record = with_layouts([saved; 3]).to_checkpoint(Convention::Burn).unwrap();
+        let record = with_layouts([saved; 3]).into_record().into_bytes().unwrap().to_vec();
+        let record = Checkpoint::from_bytes(record).unwrap();
         let report = refusal(with_layouts([wanted; 3]).load_weights_from(record));
         assert!(report.unsettled.contains(&"mix.weight".into()), "{report}");
+    }
+}
+
+#[test]
+fn our_own_files_load_into_any_layouts() {
+    use LinearLayout::{Col, Row};
+    let cases = [([Row, Row, Col], [Row; 3]), ([Row; 3], [Row, Row, Col]), ([Col; 3], [Row; 3]), ([Row; 3], [Col; 3])];
+    for (saved, wanted) in cases {
+        let mut model = with_layouts(saved);
+        model.load_weights_from(weights("mlp")).unwrap();
+        for format in [Format::Burnpack, Format::Safetensors, Format::PyTorchZip] {
+            let bytes = model.to_checkpoint(Convention::Burn).unwrap().to_bytes(format).unwrap();
+            let there_and_back = Rules::new().add_prefix("a.").strip_prefix("a.");
+            let mut loaded = with_layouts(wanted);
+            loaded.load_weights_from(Checkpoint::from_bytes(bytes).unwrap().apply(&there_and_back).unwrap()).unwrap();
+            assert_output("mlp", loaded.forward(input()));
+        }
     }
 }

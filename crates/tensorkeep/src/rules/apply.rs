@@ -64,7 +64,7 @@ fn convention_after(before: Option<Convention>, tensors: &[Tensor]) -> Option<Co
     let mut conventions = tensors.iter().filter(|tensor| tensor.shape.len() == 2).map(|tensor| match tensor.mark {
         Mark::Convention(convention) => Some(convention),
         Mark::Transposed => None,
-        Mark::None | Mark::Fused => before,
+        Mark::None | Mark::Saved(_) | Mark::Fused => before,
     });
     let first = conventions.next().unwrap_or(before);
     first.filter(|_| conventions.all(|convention| convention == first))
@@ -291,6 +291,9 @@ fn slice(tensor: &Tensor, axis: usize, range: Range<usize>) -> Result<Tensor> {
 }
 
 fn join(parts: &[Tensor], axis: usize) -> Result<Tensor> {
-    let joined = Tensor::join(parts, axis)?;
+    let mut joined = Tensor::join(parts, axis)?;
+    if matches!(parts[0].mark, Mark::Saved(_)) && parts.iter().all(|part| part.mark == parts[0].mark) {
+        joined.mark = parts[0].mark;
+    }
     Ok(Tensor { rotary: tracking::after_joining(parts, axis), ..joined })
 }

@@ -35,6 +35,8 @@ pub(crate) enum Mark {
     Transposed,
     /// A rule said so.
     Convention(Convention),
+    /// The model that it was saved from had it so. A Burn model's column layers have PyTorch's layout.
+    Saved(Convention),
     /// It is an embedding or one of PyTorch's fused tensors, and those are always `[out, in]`.
     Fused,
 }

@@ -1,4 +1,4 @@
-//! A model's own record under PyTorch's names and layouts: the planner's aliases, followed backwards.
+//! A model's own record as either convention has it. PyTorch's is the planner's aliases, followed backwards.
 
 use alloc::{vec, vec::Vec};
 
@@ -6,8 +6,26 @@ use crate::{
     base::{Convention, Error, ErrorKind, IndexMap, Result, unsupported},
     checkpoint::Checkpoint,
     load::{Orientation, Slot},
-    tensor::Tensor,
+    tensor::{Mark, Tensor},
 };
+
+/// A model's `record`, which has a tensor under each slot's path, as a checkpoint of Burn's convention.
+///
+/// The tensors stay as they are. A save records which way round each linear weight is, so that a square one loads
+/// rightly into a layer of either layout.
+pub fn to_burn(record: &Checkpoint, slots: &[Slot]) -> Checkpoint {
+    let mut checkpoint = record.clone();
+    checkpoint.convention = Some(Convention::Burn);
+    for slot in slots {
+        if let (Some(orientation), Some(weight)) = (slot.orientation, checkpoint.get_mut(&slot.path)) {
+            weight.mark = Mark::Saved(match orientation {
+                Orientation::InOut => Convention::Burn,
+                Orientation::OutIn => Convention::PyTorch,
+            });
+        }
+    }
+    checkpoint
+}
 
 /// A model's `record`, which has a tensor under each slot's path, with the names and layouts that PyTorch would have.
 ///

@@ -9,7 +9,7 @@ mod orientation;
 mod planner;
 mod report;
 
-pub use export::to_pytorch;
+pub use export::{to_burn, to_pytorch};
 pub(crate) use options::LoadOptions;
 pub use options::{DTypePolicy, Habits, ParamGroup};
 pub use planner::Plan;

@@ -5,7 +5,7 @@
 //! file only if all the evidence agrees, and otherwise the user has to say.
 //!
 //! A *column layer* is a Burn layer that stores `[out, in]`, as PyTorch does. Its weight looks the same in a file of
-//! either convention, so it is judged apart from the others.
+//! either convention, so it is judged apart from the others. Our own files record each weight's layout.
 
 use crate::{
     base::Convention,
@@ -46,7 +46,7 @@ impl Verdict {
         let is_exception = |tensor: &Tensor| match tensor.mark {
             Mark::Transposed => true,
             Mark::Convention(own) => Some(own) != agreed,
-            Mark::None | Mark::Fused => false,
+            Mark::None | Mark::Saved(_) | Mark::Fused => false,
         };
         let has_exceptions = found.iter().any(|(slot, tensor)| slot.orientation.is_some() && is_exception(tensor));
 
@@ -56,7 +56,7 @@ impl Verdict {
     /// The orientation of the tensor for a linear weight, unless the user has to say.
     pub(super) fn orientation(&self, slot: &Slot, tensor: &Tensor) -> Option<Orientation> {
         match tensor.mark {
-            Mark::Convention(convention) => return Some(convention.into()),
+            Mark::Convention(convention) | Mark::Saved(convention) => return Some(convention.into()),
             Mark::Fused => return Some(Orientation::OutIn),
             Mark::None | Mark::Transposed => {}
         }
@@ -112,8 +112,8 @@ impl Evidence {
             evidence.add(stated);
         }
         for &(slot, tensor) in found {
-            // A rule speaks for this tensor, and so the tensor doesn't speak for the file.
-            if matches!(tensor.mark, Mark::Convention(_)) {
+            // This tensor has a layout of its own, and so it doesn't speak for the file.
+            if matches!(tensor.mark, Mark::Convention(_) | Mark::Saved(_)) {
                 continue;
             }
             if tensor.mark != Mark::Fused {
