@@ -36,6 +36,10 @@ fn main() -> Result<ExitCode> {
     fs::create_dir_all(input::folder()?)?;
     let (mut outcomes, mut all_hold) = (Vec::new(), true);
     for job in jobs {
+        if job.is_cold && !cfg!(target_os = "linux") {
+            eprintln!("skipped {}: only Linux can drop a file from the page cache", job.name);
+            continue;
+        }
         let outcome = measure::run(job, !once.is_empty())?;
         all_hold &= report::print(&outcome);
         outcomes.push(outcome);

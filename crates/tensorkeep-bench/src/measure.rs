@@ -17,7 +17,7 @@ pub(crate) struct Figures {
     pub(crate) median: f64,
     pub(crate) fastest: f64,
     pub(crate) slowest: f64,
-    pub(crate) peak_mib: f64,
+    pub(crate) peak_mib: Option<f64>,
 }
 
 pub(crate) struct Outcome {
@@ -67,7 +67,7 @@ fn summarize((contender, mut samples): (&Contender, Vec<Sample>)) -> Figures {
         median: samples[samples.len() / 2].seconds,
         fastest: samples[0].seconds,
         slowest: samples[samples.len() - 1].seconds,
-        peak_mib: samples.iter().map(|sample| sample.peak_mib).fold(0.0, f64::max),
+        peak_mib: samples.iter().filter_map(|sample| sample.peak_mib).reduce(f64::max),
     }
 }
 
@@ -82,8 +82,9 @@ fn spawn(job: &Job, contender: &Contender) -> Result<Sample> {
         .output()?;
     ensure!(child.status.success(), "{} failed in the job {}: {}", contender.name, job.name, child.status);
     let line = String::from_utf8(child.stdout)?;
-    let (seconds, peak_mib) = line.trim().split_once(' ').context("the child printed no figures")?;
-    Ok(Sample { seconds: seconds.parse()?, peak_mib: peak_mib.parse()? })
+    let mut figures = line.split_whitespace().map(str::parse);
+    let seconds = figures.next().context("the child printed no figures")??;
+    Ok(Sample { seconds, peak_mib: figures.next().transpose()? })
 }
 
 /// Drops one file from the page cache, which needs no privilege.
@@ -99,6 +100,9 @@ pub(crate) fn run_as_child(job: &str, contender: &str) -> Result<()> {
     let job = JOBS.iter().find(|each| each.name == job).context("unknown job")?;
     let contender = job.contenders().find(|each| each.name == contender).context("unknown contender")?;
     let Sample { seconds, peak_mib } = (contender.run)(&job.input_of(contender).path()?)?;
-    println!("{seconds} {peak_mib}");
+    match peak_mib {
+        Some(peak_mib) => println!("{seconds} {peak_mib}"),
+        None => println!("{seconds}"),
+    }
     Ok(())
 }

@@ -10,13 +10,17 @@ pub(crate) fn print(outcome: &Outcome) -> bool {
     println!("| --- | ---: | ---: | ---: | ---: |");
     for Figures { name, median, fastest, slowest, peak_mib } in &outcome.figures {
         let ratio = outcome.limit().map(|limit| format!("{:.2}", median / limit.median)).unwrap_or_default();
-        println!("| {name} | {median:.3} | {fastest:.3} to {slowest:.3} | {ratio} | {peak_mib:.0} |");
+        let peak = peak_mib.map(|mib| format!("{mib:.0}")).unwrap_or_default();
+        println!("| {name} | {median:.3} | {fastest:.3} to {slowest:.3} | {ratio} | {peak} |");
     }
     println!();
 
     let mut all_hold = true;
     for target in outcome.job.targets {
-        let (holds, finding) = judge(target, outcome);
+        let Some((holds, finding)) = judge(target, outcome) else {
+            println!("- Not judged: memory is measured on Linux only.");
+            continue;
+        };
         println!("- {}: {finding}", if holds { "Holds" } else { "MISSED" });
         all_hold &= holds;
     }
@@ -24,9 +28,9 @@ pub(crate) fn print(outcome: &Outcome) -> bool {
     all_hold
 }
 
-fn judge(target: &Target, outcome: &Outcome) -> (bool, String) {
+fn judge(target: &Target, outcome: &Outcome) -> Option<(bool, String)> {
     let ours = outcome.ours();
-    match *target {
+    Some(match *target {
         Target::TimesAsFast(least) => {
             let peer = outcome.fastest_peer().expect("this target needs a peer");
             let ratio = peer.median / ours.median;
@@ -38,7 +42,8 @@ fn judge(target: &Target, outcome: &Outcome) -> (bool, String) {
         }
         Target::SecondsUnder(most) => (ours.median < most, format!("{:.3} s (target: under {most}).", ours.median)),
         Target::PeakUnder(most) => {
-            (ours.peak_mib < most, format!("peak of {:.0} MiB (target: under {most:.0}).", ours.peak_mib))
+            let peak = ours.peak_mib?;
+            (peak < most, format!("peak of {peak:.0} MiB (target: under {most:.0})."))
         }
-    }
+    })
 }

@@ -1,8 +1,7 @@
 //! The limits: moving bytes without understanding them.
 
 use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read};
 
 use memmap2::MmapMut;
 use rayon::prelude::*;
@@ -20,11 +19,23 @@ pub(crate) const READ: Contender = Contender::new("limit: plain read", |input| {
         #[cfg(target_os = "linux")]
         memory.advise(memmap2::Advice::HugePage)?;
         let chunks = memory.par_chunks_mut(CHUNK).enumerate();
-        chunks.try_for_each(|(index, chunk)| file.read_exact_at(chunk, (index * CHUNK) as u64))?;
+        chunks.try_for_each(|(index, chunk)| read_at(&file, chunk, (index * CHUNK) as u64))?;
         Ok(memory)
     })?;
     Ok(sample)
 });
+
+#[cfg(unix)]
+fn read_at(file: &File, chunk: &mut [u8], offset: u64) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, chunk, offset)
+}
+
+/// Windows fills the whole buffer unless the file ends first.
+#[cfg(windows)]
+fn read_at(file: &File, chunk: &mut [u8], offset: u64) -> io::Result<()> {
+    let len = std::os::windows::fs::FileExt::seek_read(file, chunk, offset)?;
+    if len < chunk.len() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
+}
 
 /// What `dd bs=4M of=/dev/null` does.
 pub(crate) const DD: Contender = Contender::new("limit: sequential read", |input| {
