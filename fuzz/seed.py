@@ -54,7 +54,7 @@ if __name__ == "__main__":
     seed("safetensors", map(header_and_data, files("safetensors/*", "tensorkeep/*.safetensors")))
     seed("burnpack", files("*/*.bpk"))
     seed("burn_record", files("burn_records/*"))
-    seed("gguf", files("gguf/*"))
+    seed("gguf", files("gguf/**/*.gguf"))
     seed("numpy", files("numpy/*"))
     seed("shard_index", files("model_folders/*/*.index.json"))
     seed("distributed", files("torch_distributed/two_ranks/.metadata"))

@@ -32,7 +32,7 @@ impl Warning {
             Self::SplitPart { number, count } => write!(
                 f,
                 "this is part {number} of {count} of a split GGUF, and lacks the tensors of the other parts; \
-                 open the folder that holds them all"
+                 open the folder that holds them all, and no other model"
             ),
         }
     }

@@ -1,10 +1,13 @@
 //! GGUF files. The conformance tests compare their values with the `gguf` package's.
 
-use tensorkeep::{Checkpoint, Convention, Format, Limits, OpenOptions, Rules, Value};
+use std::fs;
+
+use tensorkeep::{Checkpoint, Convention, ErrorKind, Format, Limits, OpenOptions, Rules, Value};
 
 use crate::support::{
     Probe, assert_says,
     fixtures::{self, fingerprints},
+    folder,
 };
 
 /// `metadata.gguf`, with `bytes` written at `distance` past the end of the first `marker`.
@@ -46,9 +49,11 @@ fn version_2_reads_as_version_3() {
 #[test]
 fn a_slice_may_start_and_end_inside_a_block() {
     let checkpoint = fixtures::open("gguf/decoded.gguf");
-    for (start, end) in [(0, 1), (5, 9), (31, 33), (17, 64)] {
-        let sliced = checkpoint.apply(&Rules::new().slice("*", 1, start..end)).unwrap();
-        for (whole, part) in checkpoint.tensors().iter().zip(sliced.tensors()) {
+    for (start, end) in [(0, 1), (5, 9), (31, 33), (17, 64), (100, 512)] {
+        let mut wide_enough = checkpoint.clone();
+        wide_enough.retain(|tensor| tensor.shape()[1] >= end);
+        let sliced = wide_enough.apply(&Rules::new().slice("*", 1, start..end)).unwrap();
+        for (whole, part) in wide_enough.tensors().iter().zip(sliced.tensors()) {
             let values = whole.read().unwrap();
             let rows = values.as_bytes().chunks(4 * whole.shape()[1]);
             let expected: Vec<u8> = rows.flat_map(|row| &row[4 * start..4 * end]).copied().collect();
@@ -80,6 +85,69 @@ fn other_block_types_are_listed_and_named_when_read() {
 }
 
 #[test]
+fn an_unknown_type_costs_only_its_tensor() {
+    let whole = fixtures::open("gguf/metadata.gguf");
+    for (unknown, type_at, other) in [("Q4_0", 20, "F32"), ("F32", 12, "Q4_0")] {
+        let checkpoint = Checkpoint::from_bytes(patched(unknown, type_at, &[42])).unwrap();
+        let tensor = checkpoint.tensor(unknown).unwrap();
+        assert_eq!(tensor.shape(), whole.tensor(unknown).unwrap().shape());
+        assert_says(tensor.read(), "GGUF type 42");
+        assert_says(checkpoint.to_bytes(Format::Safetensors), "GGUF type 42");
+        assert_eq!(checkpoint.tensor(other).unwrap().read().unwrap(), whole.tensor(other).unwrap().read().unwrap());
+    }
+}
+
+fn part(number: u32) -> String {
+    format!("model-{number:05}-of-00003.gguf")
+}
+
+#[test]
+fn a_split_model_opens_whole_from_its_folder() {
+    let whole = fixtures::open("gguf/split");
+    assert_eq!((whole.format(), whole.tensors().len(), whole.warnings()), (Some(Format::Gguf), 3, &[][..]));
+    assert_eq!(whole.values(), &Value::Map(vec![("general.architecture".into(), Value::Text("llama".into()))]));
+}
+
+#[test]
+fn a_missing_part_is_named() {
+    for number in 1..=3 {
+        let folder = folder::copy("gguf/split");
+        fs::remove_file(folder.path().join(part(number))).unwrap();
+        assert_says(Checkpoint::open(&folder), &format!("`{}` is missing", part(number)));
+    }
+}
+
+#[test]
+fn a_part_that_does_not_belong_is_refused() {
+    let second = fixtures::bytes(&format!("gguf/split/{}", part(2)));
+    let mut of_a_larger_model = fixtures::bytes(&format!("gguf/split/{}", part(3)));
+    let key = b"split.tensors.count";
+    let key_at = of_a_larger_model.windows(key.len()).position(|window| window == key).unwrap();
+    of_a_larger_model[key_at + key.len() + 4] += 1;
+    for (third, words) in [
+        (second, "says that it is part 2 of 3"),
+        (of_a_larger_model, "parts of different models"),
+        (fixtures::bytes("gguf/plain.gguf"), "has no `split.no`"),
+    ] {
+        let folder = folder::copy("gguf/split");
+        fs::write(folder.path().join(part(3)), third).unwrap();
+        assert_says(Checkpoint::open(&folder), words);
+    }
+}
+
+#[test]
+fn a_small_model_beside_a_split_one_is_not_taken_for_it() {
+    let folder = folder::copy("gguf/split");
+    let (other, merged) = (folder.path().join("mmproj.gguf"), folder.path().join("model.gguf"));
+    fs::write(&other, fixtures::bytes("gguf/plain.gguf")).unwrap();
+    let error = Checkpoint::open(&folder).unwrap_err();
+    assert!(matches!(error.kind(), ErrorKind::SeveralCheckpoints { names, .. } if *names == [&part(1), "mmproj.gguf"]));
+
+    fs::rename(other, merged).unwrap();
+    assert_eq!(fingerprints(&Checkpoint::open(&folder).unwrap()), fixtures::all()["gguf/plain.gguf"]);
+}
+
+#[test]
 fn each_fault_is_named() {
     let whole = fixtures::bytes("gguf/metadata.gguf");
     for (file, words) in [
@@ -91,7 +159,6 @@ fn each_fault_is_named() {
         (patched("Q4_0", 0, &[65]), "65 axes"),
         (patched("Q4_0", 4, &[33]), "not whole Q4_0 blocks"),
         (patched("Q4_0", 12, &[0xff; 8]), "impossibly large"),
-        (patched("Q4_0", 20, &[99]), "tensor `Q4_0`: its GGUF type number 99 is unknown"),
         (patched("F32", 16, &[0; 8]), "overlap"),
         (whole[..whole.len() - 30].into(), "truncated: 30 bytes are missing"),
         (whole[..100].into(), "its index is incomplete"),

@@ -6,6 +6,7 @@ use regex::Regex;
 
 use super::{
     sharded::{self, Index},
+    split_gguf::Split,
     steps::{self, MANIFEST, Manifest},
 };
 use crate::{
@@ -53,6 +54,10 @@ pub(crate) fn read(folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>
         names.iter().filter(|name| is_weights(name)).partition(|name| SHARD.is_match(name));
     let described = names.iter().filter(|name| INDEX.is_match(name) || *name == DISTRIBUTED);
     let candidates: Vec<_> = described.chain(weights).collect();
+
+    if let Some(split) = Split::choose(&strays, &candidates)? {
+        return split.read(folder, opening, read_any);
+    }
 
     match (&candidates[..], indexes.first()) {
         ([_], Some(index)) => sharded::read(index, folder, opening, read_any),

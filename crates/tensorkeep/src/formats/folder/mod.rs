@@ -4,6 +4,7 @@ mod choose;
 #[cfg(feature = "pytorch")]
 pub(crate) mod distributed;
 pub(crate) mod sharded;
+mod split_gguf;
 pub(crate) mod steps;
 
 pub(crate) use choose::{DISTRIBUTED, read};

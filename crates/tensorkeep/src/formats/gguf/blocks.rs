@@ -1,5 +1,6 @@
 //! Tensors whose rows are runs of quantized blocks.
 
+use super::quants::Single;
 use crate::{
     base::{DType, Result, malformed, shape},
     formats::common::ranges::tensor_at,
@@ -7,8 +8,11 @@ use crate::{
     tensor::{Decoder, Parts, Tensor},
 };
 
-/// Fills the slice with the values of one whole block.
-type Dequantize = fn(&[u8], &mut [f32]);
+/// The most values that a block of any type has.
+const LARGEST_BLOCK: usize = 256;
+
+/// Fills the second slice with the values of the whole blocks in the first.
+type Dequantize = fn(&[u8], &mut [Single]);
 
 /// A way to store a fixed number of values in a fixed number of bytes.
 #[derive(Clone, Copy)]
@@ -42,21 +46,36 @@ struct BlockDecoder {
     dequantize: Dequantize,
 }
 
-impl Decoder for BlockDecoder {
-    fn decode(&self, parts: &mut dyn Parts, first: u64, mut output: &mut [u8]) -> Result<()> {
-        let BlockType { values, bytes, .. } = self.kind;
-        // A slice can start and end inside a block.
-        let (first_block, mut skipped) = (first / values as u64, (first % values as u64) as usize);
-        let block_count = (skipped + output.len() / size_of::<f32>()).div_ceil(values);
-        let stored = parts.bytes(0, first_block * bytes as u64, block_count * bytes)?;
+impl BlockDecoder {
+    /// Fills `output` with some of the values of one block, from number `first`.
+    fn decode_part(&self, block: &[u8], first: usize, output: &mut [Single]) {
+        let mut whole = [Single::default(); LARGEST_BLOCK];
+        (self.dequantize)(block, &mut whole);
+        output.copy_from_slice(&whole[first..][..output.len()]);
+    }
+}
 
-        let mut decoded = vec![0.0; values];
-        for block in stored.chunks_exact(bytes) {
-            (self.dequantize)(block, &mut decoded);
-            let wanted: &[u8] = bytemuck::cast_slice(&decoded[skipped..]);
-            let (filled, rest) = output.split_at_mut(wanted.len().min(output.len()));
-            filled.copy_from_slice(&wanted[..filled.len()]);
-            (output, skipped) = (rest, 0);
+impl Decoder for BlockDecoder {
+    fn decode(&self, parts: &mut dyn Parts, first: u64, output: &mut [u8]) -> Result<()> {
+        let BlockType { values, bytes, .. } = self.kind;
+        let (mut output, _) = output.as_chunks_mut();
+        let (first_block, skipped) = (first / values as u64, (first % values as u64) as usize);
+        let block_count = (skipped + output.len()).div_ceil(values);
+        let stored = parts.bytes(0, first_block * bytes as u64, block_count * bytes)?;
+        let mut stored = stored.as_slice();
+
+        // A slice can start and end inside a block. The blocks between go straight to their place.
+        if skipped > 0 {
+            let (head, rest) = output.split_at_mut(output.len().min(values - skipped));
+            self.decode_part(&stored[..bytes], skipped, head);
+            (stored, output) = (&stored[bytes..], rest);
+        }
+        let whole_blocks = output.len() / values;
+        let (middle, tail) = output.split_at_mut(whole_blocks * values);
+        let (stored_middle, stored_tail) = stored.split_at(whole_blocks * bytes);
+        (self.dequantize)(stored_middle, middle);
+        if !tail.is_empty() {
+            self.decode_part(stored_tail, 0, tail);
         }
         Ok(())
     }

@@ -123,7 +123,7 @@ impl Parser<'_> {
     fn entry(&mut self) -> Result<Entry> {
         let name = self.name()?;
         let mut describe = || {
-            let (shape, kind, start) = (self.shape()?, TensorType::numbered(self.u32()?)?, self.u64()?);
+            let (shape, kind, start) = (self.shape()?, TensorType::numbered(self.u32()?), self.u64()?);
             let range = (start, start.saturating_add(kind.stored_len(&shape)?));
             Result::<_>::Ok((kind, shape, range))
         };

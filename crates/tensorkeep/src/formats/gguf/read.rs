@@ -5,13 +5,14 @@ use super::{
     types::TensorType,
 };
 use crate::{
-    base::{Convention, Result, malformed},
+    base::{Convention, DType, Result, malformed},
     checkpoint::{Checkpoint, Value},
     formats::{
         Format, Opening,
         common::ranges::{check_disjoint, tensor_at},
     },
     io::Window,
+    tensor::Tensor,
 };
 
 const ALIGNMENT_KEY: &str = "general.alignment";
@@ -20,6 +21,7 @@ const DEFAULT_ALIGNMENT: u64 = 32;
 pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     let Header { metadata, entries, len } = Header::read(file, &opening.limits)?;
     let data_start = len.next_multiple_of(alignment(&metadata)?);
+    let entries = measure_unknown_types(entries, file.len().saturating_sub(data_start));
     let data = match entries.iter().map(|entry| entry.range.1).max() {
         // A file that holds only a vocabulary may end without padding.
         None | Some(0) => file.slice(0, 0)?,
@@ -34,6 +36,7 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
         let tensor = match kind {
             TensorType::Plain(dtype) => tensor_at(&data, *range, *dtype, shape),
             TensorType::Blocks(blocks) => blocks.tensor(&data, *range, shape),
+            TensorType::Unknown(number) => unknown_tensor(&data, *range, *number, shape),
         };
         opening.add(&mut checkpoint, tensor.map_err(|error| error.at_tensor(name))?.named(name.as_str()))?;
     }
@@ -43,6 +46,26 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     checkpoint.convention = Some(Convention::PyTorch);
     checkpoint.set_format(Format::Gguf);
     Ok(checkpoint)
+}
+
+/// The header gives no sizes, so a tensor of an unknown type gets all the bytes up to the next tensor.
+fn measure_unknown_types(mut entries: Vec<Entry>, data_len: u64) -> Vec<Entry> {
+    let mut starts: Vec<u64> = entries.iter().map(|entry| entry.range.0).collect();
+    starts.sort_unstable();
+    for Entry { kind, shape, range: (start, end), .. } in &mut entries {
+        if matches!(kind, TensorType::Unknown(_)) && !shape.contains(&0) {
+            let next_start = starts.get(starts.partition_point(|other| other <= start));
+            *end = next_start.copied().unwrap_or(data_len).max(start.saturating_add(1));
+        }
+    }
+    entries
+}
+
+/// A tensor that is listed, and is an error to read.
+fn unknown_tensor(data: &Window, (start, end): (u64, u64), number: u32, shape: &[usize]) -> Result<Tensor> {
+    let len = usize::try_from(end - start).unwrap_or(usize::MAX);
+    let blocks = tensor_at(data, (start, end), DType::U8, &[len])?.named("blocks");
+    Tensor::encoded(format!("unknown GGUF type {number}"), vec![blocks], None, DType::F32, shape.into())
 }
 
 fn alignment(metadata: &[(String, Value)]) -> Result<u64> {

@@ -1,0 +1,102 @@
+//! A GGUF model that is split over the files `NAME-00001-of-00003.gguf` and so on, with no index.
+
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use regex::Regex;
+
+use crate::{
+    base::{ErrorKind, Result, malformed},
+    checkpoint::{Checkpoint, Value},
+    formats::{Opening, ReadAny},
+    io::Folder,
+};
+
+/// The metadata that every part has: its place counted from 0, the number of parts, and the tensors in them all.
+const PLACE_KEY: &str = "split.no";
+const PARTS_KEY: &str = "split.count";
+const TENSORS_KEY: &str = "split.tensors.count";
+
+static PART_NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^(.+)-[0-9]{5}-of-([0-9]{5})(\.(?i:gguf))$").expect("the pattern is valid"));
+
+/// A split model, as the name of any one part shows it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Split<'a> {
+    stem: &'a str,
+    parts: u32,
+    extension: &'a str,
+}
+
+impl<'a> Split<'a> {
+    /// The split model that a folder stands for, given its files that are numbered as parts and its `whole` models.
+    ///
+    /// The merged model, or a model in another format, comes first. Another GGUF, such as a vision encoder, doesn't.
+    pub(super) fn choose(numbered: &[&'a String], whole: &[&String]) -> Result<Option<Self>> {
+        let mut splits: BTreeSet<_> = numbered.iter().filter_map(|name| Self::of_part(name)).collect();
+        splits.retain(|split| !whole.contains(&&[split.stem, split.extension].concat()));
+        if splits.is_empty() || !whole.iter().all(|name| name.to_ascii_lowercase().ends_with(".gguf")) {
+            return Ok(None);
+        }
+        if splits.len() + whole.len() > 1 {
+            let first_parts = splits.iter().map(|split| split.part_name(0));
+            let names = first_parts.chain(whole.iter().copied().cloned()).collect();
+            return Err(ErrorKind::SeveralCheckpoints { names }.into());
+        }
+        Ok(splits.pop_first())
+    }
+
+    fn of_part(file_name: &'a str) -> Option<Self> {
+        let (_, [stem, parts, extension]) = PART_NAME.captures(file_name)?.extract();
+        let parts = parts.parse().ok().filter(|parts| *parts > 1)?;
+        Some(Self { stem, parts, extension })
+    }
+
+    /// The file name of the part at `place`, counted from 0.
+    fn part_name(&self, place: u32) -> String {
+        format!("{}-{:05}-of-{:05}{}", self.stem, place + 1, self.parts, self.extension)
+    }
+
+    /// The tensors of all the parts, with the metadata of the first, which alone describes the model.
+    pub(super) fn read(&self, folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
+        let mut whole = self.read_part(0, folder, read_any)?;
+        let expected = number(&whole, TENSORS_KEY);
+        for place in 1..self.parts {
+            let part = self.read_part(place, folder, read_any)?;
+            if number(&part, TENSORS_KEY) != expected {
+                let (name, first) = (self.part_name(place), self.part_name(0));
+                return Err(malformed!("`{name}` and `{first}` are parts of different models"));
+            }
+            for tensor in part.tensors() {
+                opening.add(&mut whole, tensor.clone()).map_err(|error| part.blame(error))?;
+            }
+        }
+
+        let found = whole.tensors().len();
+        if let Some(expected) = expected.filter(|expected| *expected != found as i128) {
+            return Err(malformed!("its parts hold {found} tensors, but say that the model has {expected}"));
+        }
+        if let Value::Map(entries) = &mut whole.values {
+            entries.retain(|(key, _)| ![PLACE_KEY, PARTS_KEY, TENSORS_KEY].contains(&key.as_str()));
+        }
+        Ok(whole)
+    }
+
+    fn read_part(&self, place: u32, folder: &dyn Folder, read_any: ReadAny<'_>) -> Result<Checkpoint> {
+        let name = self.part_name(place);
+        let part = read_any(&folder.require(&name)?)?;
+        match (number(&part, PLACE_KEY), number(&part, PARTS_KEY)) {
+            (Some(own_place), Some(parts)) if own_place == place.into() && parts == self.parts.into() => Ok(part),
+            (Some(own_place), Some(parts)) => {
+                Err(malformed!("`{name}` says that it is part {} of {parts}", own_place.saturating_add(1)))
+            }
+            _ => Err(malformed!("`{name}` is named as a part of a split model, but has no `{PLACE_KEY}` to say so")),
+        }
+    }
+}
+
+fn number(part: &Checkpoint, key: &str) -> Option<i128> {
+    match part.values().get(key)? {
+        Value::Int(number) => Some(*number),
+        _ => None,
+    }
+}
