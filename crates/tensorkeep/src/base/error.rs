@@ -321,6 +321,12 @@ impl Error {
         self
     }
 
+    /// Names another tensor, or none if `name` is empty.
+    pub(crate) fn moved_to(mut self, name: &str) -> Self {
+        self.0.tensor = None;
+        self.at_tensor(name)
+    }
+
     /// Names the tensor, unless a step nearer the fault already has.
     pub(crate) fn at_tensor(mut self, name: &str) -> Self {
         self.0.tensor = self.0.tensor.take().or_else(|| (!name.is_empty()).then(|| name.into()));

@@ -1,8 +1,17 @@
 //! Bounds on what a file may make the library allocate or do.
 
-use crate::base::{ErrorKind, Result};
+use alloc::{sync::Arc, vec::Vec};
+#[cfg(not(target_has_atomic = "64"))]
+use core::sync::atomic::AtomicU32 as Counter;
+#[cfg(target_has_atomic = "64")]
+use core::sync::atomic::AtomicU64 as Counter;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::base::{Error, ErrorKind, Result};
 
 /// How much a file may ask for before it is refused. The defaults are well above real use.
+///
+/// All the files of a folder count together.
 ///
 /// ```
 /// let mut limits = tensorkeep::Limits::default();
@@ -12,7 +21,7 @@ use crate::base::{ErrorKind, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The size of the index (the header or pickle), as stored and as parsed. 1 GiB.
+    /// The size of the index (headers, pickles and metadata) as stored, plus all that it is parsed to. 1 GiB.
     pub index_bytes: u64,
     /// The number of tensors. 5 million.
     pub tensors: u64,
@@ -44,37 +53,93 @@ pub(crate) const NESTING_CEILING: u64 = 200;
 
 impl Limits {
     pub(crate) fn check_nesting(&self, depth: usize) -> Result<()> {
-        Budget::new("nesting", self.nesting.min(NESTING_CEILING)).spend(depth as u64)
+        check("nesting", self.nesting.min(NESTING_CEILING), depth as u64)
+    }
+
+    pub(crate) fn check_tensors(&self, count: u64) -> Result<()> {
+        check("tensors", self.tensors, count)
     }
 }
 
-/// What is left of one limit.
+fn check(name: &'static str, limit: u64, amount: u64) -> Result<()> {
+    if amount > limit {
+        return Err(ErrorKind::Limit { name, limit }.into());
+    }
+    Ok(())
+}
+
+/// What is left of one limit. Its clones spend from the same amount.
+///
+/// Nothing is ever given back, so it bounds the time that parsing takes as well as the memory.
 #[derive(Clone)]
 pub(crate) struct Budget {
     name: &'static str,
     limit: u64,
-    spent: u64,
+    spent: Arc<Counter>,
 }
 
+#[allow(clippy::useless_conversion, reason = "the counter has 32 bits on some targets")]
 impl Budget {
     pub(crate) fn new(name: &'static str, limit: u64) -> Self {
-        Self { name, limit, spent: 0 }
+        Self { name, limit, spent: Arc::default() }
+    }
+
+    pub(crate) fn spent(&self) -> u64 {
+        self.spent.load(Relaxed).into()
     }
 
     pub(crate) fn remaining(&self) -> u64 {
-        self.limit.saturating_sub(self.spent)
+        self.limit - self.spent()
     }
 
-    pub(crate) fn spend(&mut self, amount: u64) -> Result<()> {
-        self.spent = self.spent.saturating_add(amount);
-        match self.spent <= self.limit {
-            true => Ok(()),
-            false => Err(ErrorKind::Limit { name: self.name, limit: self.limit }.into()),
+    /// Spends `amount`, or fails and spends nothing.
+    pub(crate) fn spend(&self, amount: u64) -> Result<()> {
+        let add = |spent| u64::from(spent).checked_add(amount).filter(|&total| total <= self.limit)?.try_into().ok();
+        self.spent.try_update(Relaxed, Relaxed, add).map(drop).map_err(|_| self.exceeded())
+    }
+
+    /// Fails unless `amount` could be spent. It is for memory that is freed at once.
+    pub(crate) fn check(&self, amount: u64) -> Result<()> {
+        check(self.name, self.limit, self.spent().saturating_add(amount))
+    }
+
+    /// Spends what an allocation of `len` bytes takes.
+    pub(crate) fn spend_allocation(&self, len: u64) -> Result<()> {
+        self.spend(allocation(len))
+    }
+
+    /// An empty list with room for `count` items, which is spent.
+    #[cfg(feature = "archives")]
+    pub(crate) fn reserve<T>(&self, count: usize) -> Result<Vec<T>> {
+        let (mut list, bytes) = (Vec::new(), count.saturating_mul(size_of::<T>()));
+        self.spend_allocation(bytes as u64)?;
+        list.try_reserve_exact(count).map_err(|_| ErrorKind::OutOfMemory { bytes })?;
+        Ok(list)
+    }
+
+    /// Adds to a list whose final length is unknown, and spends what it grows by.
+    pub(crate) fn push<T>(&self, list: &mut Vec<T>, item: T) -> Result<()> {
+        if list.len() == list.capacity() {
+            let more = list.len().div_ceil(2).max(1);
+            let bytes = more * size_of::<T>();
+            self.spend_allocation(bytes as u64)?;
+            list.try_reserve_exact(more).map_err(|_| ErrorKind::OutOfMemory { bytes })?;
         }
+        list.push(item);
+        Ok(())
+    }
+
+    fn exceeded(&self) -> Error {
+        ErrorKind::Limit { name: self.name, limit: self.limit }.into()
     }
 }
 
-/// The budget for one field of a [`Limits`], which names that field when it runs out.
+/// About how much memory an allocation of `len` bytes takes. Allocators add a header, and have a smallest size.
+pub(crate) fn allocation(len: u64) -> u64 {
+    if len == 0 { 0 } else { len.saturating_add(16).max(32) }
+}
+
+/// A new budget for one field of a [`Limits`], which names that field when it runs out.
 macro_rules! budget {
     ($limits:expr, $field:ident) => {
         $crate::base::Budget::new(stringify!($field), $limits.$field)

@@ -21,7 +21,7 @@ pub(crate) use fold::parse_index;
 pub use fold::{Folded, fold};
 pub use id::ParamId;
 pub use limits::Limits;
-pub(crate) use limits::{Budget, NESTING_CEILING, budget};
+pub(crate) use limits::{Budget, NESTING_CEILING, allocation, budget};
 pub use remedy::Remedy;
 pub(crate) use rotary::RotaryRows;
 pub use rotary::{Rotary, RotaryOrder};

@@ -1,5 +1,6 @@
 //! Questions that take reading a whole checkpoint: is it sound, what is in it, and how does it differ from another?
 
+mod damage;
 mod diff;
 mod stats;
 mod verify;

@@ -2,13 +2,11 @@
 
 use alloc::{string::String, vec::Vec};
 
+use super::damage::find_damage;
 use crate::{
     base::{Error, Result},
     checkpoint::{Checkpoint, Value, Warning},
-    tensor::{
-        Body, Content, Tensor,
-        read::{self, Coverage},
-    },
+    tensor::{Body, Content, Tensor},
 };
 
 /// What reading a whole checkpoint found.
@@ -60,10 +58,7 @@ impl Checkpoint {
         others.retain(|tensor| !is_meta(tensor));
 
         let mut verification = Verification { warnings: self.warnings().to_vec(), ..Verification::default() };
-        let mut errors = Vec::new();
-        find_damage(&named, &mut errors)
-            .and_then(|()| find_damage(&others, &mut errors))
-            .map_err(|error| self.blame(error))?;
+        let mut errors = find_damage(&[&named[..], &others].concat()).map_err(|error| self.blame(error))?;
         verification.file_damage.extend(errors.split_off(named.len()).into_iter().flatten());
         for (tensor, error) in named.into_iter().zip(errors) {
             let name = tensor.name().into();
@@ -75,25 +70,6 @@ impl Checkpoint {
         }
         Ok(verification)
     }
-}
-
-/// Adds each tensor's damage, or `None`. A sound file takes one pass, and halving finds the damage in another.
-fn find_damage(tensors: &[&Tensor], errors: &mut Vec<Option<Error>>) -> Result<()> {
-    // An encoding's raw parts are all that is stored, and can be read even if it can't be decoded.
-    let stored = tensors
-        .iter()
-        .flat_map(|&tensor| tensor.encoding().map_or(core::slice::from_ref(tensor), |encoding| encoding.parts()));
-    match (read::stream(&stored.collect::<Vec<_>>(), Coverage::WholeStorages, |_| Result::<()>::Ok(())), tensors) {
-        (Ok(_), _) => errors.extend(tensors.iter().map(|_| None)),
-        (Err(error), _) if !error.is_damage() => return Err(error),
-        (Err(error), [_]) => errors.push(Some(error)),
-        (Err(_), _) => {
-            let (front, back) = tensors.split_at(tensors.len() / 2);
-            find_damage(front, errors)?;
-            find_damage(back, errors)?;
-        }
-    }
-    Ok(())
 }
 
 fn has_checksum(tensor: &Tensor) -> bool {

@@ -60,10 +60,9 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
+    /// They are sorted only once the whole checkpoint is open, in [`Checkpoint::opened_from`].
     pub(crate) fn add_classes(&mut self, other: &Self) {
         self.python_classes.extend_from_slice(&other.python_classes);
-        self.python_classes.sort_unstable();
-        self.python_classes.dedup();
     }
 }
 
@@ -266,6 +265,8 @@ impl Checkpoint {
     pub(crate) fn opened_from(file: Option<&str>, opened: Result<Self>) -> Result<Self> {
         let mut checkpoint = opened.map_err(|error| error.in_file(file))?;
         checkpoint.origin.file = file.map(String::from);
+        checkpoint.origin.python_classes.sort_unstable();
+        checkpoint.origin.python_classes.dedup();
         Ok(checkpoint)
     }
 

@@ -37,8 +37,18 @@ impl Checkpoint {
 }
 
 /// How to open a checkpoint, when the defaults of [`Checkpoint::from_bytes`] and its like won't do.
-#[derive(Clone, Debug, Default)]
-pub struct OpenOptions(Opening);
+#[derive(Clone, Debug)]
+pub struct OpenOptions {
+    limits: Limits,
+    checksums: bool,
+    lenient: bool,
+}
+
+impl Default for OpenOptions {
+    fn default() -> Self {
+        Self { limits: Limits::default(), checksums: true, lenient: false }
+    }
+}
 
 impl OpenOptions {
     /// The defaults.
@@ -49,14 +59,14 @@ impl OpenOptions {
     /// Sets how much a file may ask for.
     #[must_use]
     pub fn limits(mut self, limits: Limits) -> Self {
-        self.0.limits = limits;
+        self.limits = limits;
         self
     }
 
     /// Sets whether reads check the file's checksums. They do by default.
     #[must_use]
     pub fn checksums(mut self, check: bool) -> Self {
-        self.0.checksums = check;
+        self.checksums = check;
         self
     }
 
@@ -65,7 +75,7 @@ impl OpenOptions {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Checkpoint> {
         let name = location::display_name(path.as_ref());
         match location::find(path.as_ref()).map_err(|error| error.in_file(Some(&name)))? {
-            Found::File(file, folder) => Ok(finish_in(formats::read_in(&*folder, &file, &self.0)?, folder)),
+            Found::File(file, folder) => Ok(finish_in(formats::read_in(&*folder, &file, &self.opening())?, folder)),
             Found::Folder(folder) => self.read_folder(folder, Some(&name)),
         }
     }
@@ -87,16 +97,17 @@ impl OpenOptions {
         self.read_folder(Box::new(SuppliedFolder::new(folder)), name.as_deref())
     }
 
-    pub(crate) fn opening(&self) -> &Opening {
-        &self.0
+    /// The start of one opening, with nothing spent.
+    fn opening(&self) -> Opening {
+        Opening::new(self.limits, self.checksums, self.lenient)
     }
 
     pub(crate) fn lenient(&self) -> Self {
-        Self(Opening { lenient: true, ..self.0 })
+        Self { lenient: true, ..*self }
     }
 
     pub(crate) fn open_window(&self, file: &Window) -> Result<Checkpoint> {
-        formats::read(file, &self.0)
+        formats::read(file, &self.opening())
     }
 
     fn open_alone(&self, file: &Window) -> Result<Checkpoint> {
@@ -107,7 +118,8 @@ impl OpenOptions {
 
     #[cfg(feature = "std")]
     fn read_folder(&self, folder: Box<dyn Folder>, name: Option<&str>) -> Result<Checkpoint> {
-        let read = formats::folder::read(&*folder, &self.0, &|file| self.open_window(file));
+        let opening = self.opening();
+        let read = formats::folder::read(&*folder, &opening, &|file| formats::read(file, &opening));
         Ok(finish_in(Checkpoint::opened_from(name, read)?, folder))
     }
 }

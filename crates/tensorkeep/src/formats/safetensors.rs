@@ -8,17 +8,17 @@ use alloc::{
 use core::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use crate::{
-    base::{Convention, DType, Remedy, Result, malformed, unsupported},
+    base::{Budget, Convention, DType, Remedy, Result, allocation, malformed, unsupported},
     checkpoint::Checkpoint,
     formats::{
         Format, Opening, Output, check_dtypes,
         common::{
             carried::{self, Native},
-            ordered::Ordered,
-            ranges::{check_disjoint, tensor_at},
+            cost,
+            ordered::{self, Ordered},
+            ranges::{check_disjoint, tensor_at, unknown_at},
         },
     },
     io::Window,
@@ -36,33 +36,54 @@ struct Entry {
     data_offsets: (u64, u64),
 }
 
-/// The header's length, which fits 32 bits, and the start of its JSON.
+/// The header's length, which fits 32 bits, and the start of its JSON. Blanks may come first, however many.
 pub(crate) fn is_start(head: &[u8]) -> bool {
-    matches!(head, [_, _, _, _, 0, 0, 0, 0, b'{', ..])
+    let [_, _, _, _, 0, 0, 0, 0, json @ ..] = head else { return false };
+    !json.is_empty() && matches!(json.trim_ascii_start(), [] | [b'{', ..])
+}
+
+/// The header's entries, each parsed as it is met and only if the budget has room for it.
+#[derive(Default)]
+struct Header {
+    metadata: Option<BTreeMap<String, String>>,
+    entries: Vec<(String, Entry)>,
+}
+
+impl Header {
+    fn parse(json: &[u8], budget: &Budget) -> Result<Self> {
+        let damaged = |error| malformed!("its safetensors header can't be read: {error}");
+        let mut header = Self::default();
+        let add = |name: String, json: &str| {
+            if name == METADATA {
+                budget.spend(cost::json(json.as_bytes()))?;
+                header.metadata = serde_json::from_str(json).map_err(damaged)?;
+                return Ok(());
+            }
+            // At worst it is all shape, where two bytes make one axis in a list that may be half empty.
+            budget.check(json.len() as u64 * size_of::<usize>() as u64)?;
+            let entry: Entry = serde_json::from_str(json).map_err(|error| damaged(error).at_tensor(&name))?;
+            let lens = [name.len(), entry.dtype.len(), size_of_val(&entry.shape[..])];
+            budget.spend(lens.map(|len| allocation(len as u64)).iter().sum::<u64>() + cost::STORAGE)?;
+            budget.push(&mut header.entries, (name, entry))
+        };
+        ordered::for_each_entry(json, add).map_err(damaged)??;
+        Ok(header)
+    }
 }
 
 pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     let header_len = u64::from_le_bytes(file.array(0)?);
-    let header = opening.read_index(&file.slice(8, header_len)?)?;
-    let damaged = |error| malformed!("its safetensors header can't be read: {error}");
-    let header: Ordered<&RawValue> = serde_json::from_slice(&header).map_err(damaged)?;
-
-    let mut metadata = None;
-    let mut entries = Vec::with_capacity(header.0.len());
-    for (name, json) in header.0 {
-        if name == METADATA {
-            metadata = serde_json::from_str::<Option<BTreeMap<String, String>>>(json.get()).map_err(damaged)?;
-        } else {
-            let entry: Entry = serde_json::from_str(json.get()).map_err(|error| damaged(error).at_tensor(&name))?;
-            entries.push((name, entry));
-        }
-    }
+    let Header { metadata, entries } =
+        Header::parse(&opening.read_index(&file.slice(8, header_len)?)?, &opening.index)?;
 
     let data_len = entries.iter().map(|(_, entry)| entry.data_offsets.1).max().unwrap_or(0);
     let data = opening.reach(file, (8 + header_len).saturating_add(data_len))?.slice(8 + header_len, data_len)?;
     let mut checkpoint = Checkpoint::new();
     for (name, entry) in &entries {
-        let tensor = entry.dtype.parse().and_then(|dtype| tensor_at(&data, entry.data_offsets, dtype, &entry.shape));
+        let tensor = match entry.dtype.parse() {
+            Ok(dtype) => tensor_at(&data, entry.data_offsets, dtype, &entry.shape),
+            Err(_) => unknown_at(&data, entry.data_offsets, &entry.dtype, &entry.shape),
+        };
         opening.add(
             &mut checkpoint,
             opening.tolerate(tensor).map_err(|error| error.at_tensor(name))?.named(name.as_str()),

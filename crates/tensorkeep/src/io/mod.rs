@@ -10,14 +10,14 @@ mod source;
 mod store;
 
 pub(crate) use sink::Sink;
-#[cfg(feature = "archives")]
-pub(crate) use source::Inflated;
 pub use source::Source;
 pub(crate) use source::Window;
 #[cfg(feature = "std")]
 pub(crate) use source::{Cursor, FileSource, Folder, LocalFolder, SuppliedFolder, stays_inside};
 #[cfg(feature = "std")]
 pub use source::{FolderSource, MappedFile};
+#[cfg(feature = "archives")]
+pub(crate) use source::{Inflated, Inflaters};
 #[cfg(all(test, feature = "std"))]
 pub(crate) use store::faults;
 #[cfg(feature = "std")]

@@ -8,6 +8,7 @@ pub(crate) mod kernels;
 #[cfg(feature = "std")]
 mod on_demand;
 mod ops;
+mod raw;
 pub(crate) mod read;
 mod supplied;
 

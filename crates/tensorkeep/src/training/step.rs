@@ -5,8 +5,10 @@ use serde::Deserialize;
 use crate::{
     base::{Error, ErrorKind, Result, invalid, nearest},
     checkpoint::Checkpoint,
-    files::OpenOptions,
-    formats::folder::steps::{Manifest, Part},
+    formats::{
+        self, Opening,
+        folder::steps::{Manifest, Part},
+    },
     io::Folder,
 };
 
@@ -19,8 +21,8 @@ pub struct Step {
 
 impl Step {
     pub(super) fn open(folder: &dyn Folder, manifest: &Manifest) -> Result<Self> {
-        let options = OpenOptions::new();
-        let parts = manifest.open_parts(folder, options.opening(), &|file| options.open_window(file))?;
+        let opening = Opening::default();
+        let parts = manifest.open_parts(folder, &opening, &|file| formats::read(file, &opening))?;
         for (_, part) in &parts {
             if let Part::Tensors(checkpoint) = part {
                 checkpoint.read_chunks(|_, _| Result::<()>::Ok(()))?;

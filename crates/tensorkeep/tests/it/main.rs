@@ -13,6 +13,7 @@ mod encodings;
 mod folders;
 #[cfg(feature = "gguf")]
 mod gguf;
+mod growth;
 mod gzip;
 mod inference;
 mod laziness;
@@ -27,6 +28,7 @@ mod rules;
 mod rules_file;
 mod saving;
 mod saving_folders;
+mod sound_files;
 mod stored_metadata;
 mod support;
 mod training;

@@ -2,7 +2,7 @@
 
 use tensorkeep::{Checkpoint, Format, Value};
 
-use crate::support::{Probe, assert_says, fixtures, floats, torch};
+use crate::support::{Probe, assert_says, fixtures, floats, npy_file, torch};
 
 #[test]
 fn an_array_of_text_is_a_value() {
@@ -71,9 +71,4 @@ fn a_header_that_nests_without_end_is_refused() {
         let file = npy_file(&format!("{{'descr': {descr}, 'fortran_order': False, 'shape': ()}}"), &[]);
         assert_says(Checkpoint::from_bytes(file), "its NumPy header can't be read");
     }
-}
-
-/// A .npy file of version 2 with any header.
-pub(crate) fn npy_file(dict: &str, data: &[u8]) -> Vec<u8> {
-    [&b"\x93NUMPY\x02\x00"[..], &(dict.len() as u32).to_le_bytes(), dict.as_bytes(), data].concat()
 }

@@ -1,6 +1,10 @@
 //! The tree of values.
 
-use alloc::{boxed::Box, format, string::String, vec::Vec};
+use alloc::{
+    boxed::Box,
+    string::{String, ToString},
+    vec::Vec,
+};
 
 use crate::{
     base::{ErrorKind, Result, nearest},
@@ -81,8 +85,14 @@ impl Value {
     /// Like [`get`](Self::get), with an error that suggests other paths.
     pub(crate) fn require(&self, path: &str) -> Result<&Self> {
         self.get(path).ok_or_else(|| {
+            /// Each path repeats the keys above it, so one long key could make them fill memory.
+            const LONGEST_SUGGESTION: usize = 256;
             let mut paths = Vec::new();
-            self.walk("", &mut |path, _| paths.push(String::from(path)));
+            self.walk("", &mut |path, _| {
+                if path.len() <= LONGEST_SUGGESTION {
+                    paths.push(String::from(path));
+                }
+            });
             ErrorKind::UnknownName { name: path.into(), nearest: nearest(path, paths.iter().map(String::as_str)) }
                 .into()
         })
@@ -98,38 +108,25 @@ impl Value {
         }
     }
 
-    /// The entry of a map, made if need be. `Null` becomes a map.
-    pub(crate) fn entry_mut(&mut self, key: &str) -> Option<&mut Self> {
-        if *self == Self::Null {
-            *self = Self::Map(Vec::new());
-        }
-        let Self::Map(entries) = self else { return None };
-        let position = entries.iter().rposition(|(known, _)| known == key).unwrap_or(entries.len());
-        entries.resize_with(entries.len().max(position + 1), || (key.into(), Self::Null));
-        Some(&mut entries[position].1)
-    }
-
-    /// The item of a list, made if need be. `Null` becomes a list.
-    pub(crate) fn item_mut(&mut self, index: usize) -> Option<&mut Self> {
-        if *self == Self::Null {
-            *self = Self::List(Vec::new());
-        }
-        let Self::List(items) = self else { return None };
-        items.resize(items.len().max(index + 1), Self::Null);
-        Some(&mut items[index])
-    }
-
     /// Visits every branch below this one, with its path.
     pub(crate) fn walk<'a>(&'a self, prefix: &str, visit: &mut impl FnMut(&str, &'a Self)) {
-        let mut child = |key: &dyn core::fmt::Display, child: &'a Self| {
-            let path = format!("{prefix}{key}.");
-            visit(&path[..path.len() - 1], child);
-            child.walk(&path, visit);
+        self.walk_below(&mut prefix.into(), visit);
+    }
+
+    /// `path` ends with a dot, if it has anything, and is left as it was.
+    fn walk_below<'a>(&'a self, path: &mut String, visit: &mut impl FnMut(&str, &'a Self)) {
+        let mut child = |key: &str, child: &'a Self| {
+            let parent_len = path.len();
+            path.push_str(key);
+            visit(path, child);
+            path.push('.');
+            child.walk_below(path, visit);
+            path.truncate(parent_len);
         };
         match self {
-            Self::List(items) => items.iter().enumerate().for_each(|(index, item)| child(&index, item)),
+            Self::List(items) => items.iter().enumerate().for_each(|(index, item)| child(&index.to_string(), item)),
             Self::Map(entries) => entries.iter().for_each(|(key, value)| child(key, value)),
-            Self::Object { content, .. } => content.walk(prefix, visit),
+            Self::Object { content, .. } => content.walk_below(path, visit),
             _ => {}
         }
     }

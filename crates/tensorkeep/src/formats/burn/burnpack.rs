@@ -15,6 +15,7 @@ use crate::{
         Format, Opening, Output, check_dtypes,
         common::{
             carried::{self, Native},
+            cost,
             ordered::Ordered,
             ranges::check_disjoint,
         },
@@ -67,6 +68,7 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     }
     let index_len = u64::from(u32::from_le_bytes(file.array(6)?));
     let index = opening.read_index(&file.slice(HEADER_LEN, index_len)?)?;
+    opening.index.spend(cost::cbor(&index))?;
     // Far below the stack's depth, and far above any real index.
     let mut index: Index = ciborium::de::from_reader_with_recursion_limit(&index[..], 32)
         .map_err(|error| malformed!("its burnpack index can't be read: {error}"))?;

@@ -6,9 +6,12 @@ use ciborium::Value as Cbor;
 
 use super::quantized;
 use crate::{
-    base::{DType, Result, malformed, unsupported},
+    base::{DType, Result, malformed},
     checkpoint::Checkpoint,
-    formats::common::{carried, ranges::tensor_at},
+    formats::common::{
+        carried,
+        ranges::{tensor_at, unknown_at},
+    },
     io::Window,
     tensor::Tensor,
 };
@@ -18,7 +21,7 @@ pub(super) fn tensor(data: &Window, range: (u64, u64), dtype: &Cbor, shape: &[us
     let at = |dtype| tensor_at(data, range, dtype, shape);
     match dtype {
         Cbor::Text(name) if name == "Flex32" => at(DType::F32),
-        Cbor::Text(name) => at(name.parse()?),
+        Cbor::Text(name) => name.parse().map_or_else(|_| unknown_at(data, range, name, shape), at),
         Cbor::Map(variant) => match variant.first().and_then(|(name, inner)| Some((name.as_text()?, inner))) {
             Some(("Bool", Cbor::Text(store))) if store == "Native" || store == "U8" => at(DType::Bool),
             Some(("Bool", Cbor::Text(store))) if store == "U32" => at(DType::U32)?.cast(DType::Bool),
@@ -26,9 +29,10 @@ pub(super) fn tensor(data: &Window, range: (u64, u64), dtype: &Cbor, shape: &[us
                 let len = range.1.saturating_sub(range.0) as usize;
                 quantized::tensor(tensor_at(data, range, DType::U8, &[len])?, scheme, shape)
             }
-            _ => Err(unsupported!("its element type is unknown: {variant:?}")),
+            Some((name, _)) => unknown_at(data, range, name, shape),
+            None => Err(malformed!("its element type has no name")),
         },
-        other => Err(malformed!("its element type is {other:?}")),
+        _ => Err(malformed!("its element type has no name")),
     }
 }
 

@@ -13,11 +13,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
-    base::{Convention, ParamId, Result, invalid, malformed, unsupported},
+    base::{Budget, Convention, ParamId, Result, invalid, malformed, unsupported},
     checkpoint::{Checkpoint, Value},
     formats::{
         Omission, Opening,
         common::{
+            cost,
             json_value::{self, Json},
             layouts::Layouts,
             ordered::Ordered,
@@ -50,7 +51,7 @@ struct Carried<V> {
     /// The CRC-32 of each tensor's stored bytes, as eight hexadecimal digits.
     #[serde(default, skip_serializing_if = "Ordered::is_empty")]
     crc32: Ordered<String>,
-    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
+    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none", skip_deserializing)]
     values: Option<V>,
 }
 
@@ -156,8 +157,8 @@ pub(crate) fn unpack(
     let json = metadata.remove(KEY);
     checkpoint.metadata = metadata;
     let Some(json) = json else { return Ok(false) };
-    let carried = match parse(&json) {
-        Err(_) if opening.lenient => return Ok(true),
+    let carried = match parse(&json, &opening.index) {
+        Err(error) if opening.lenient && error.is_damage() => return Ok(true),
         parsed => parsed?,
     };
     for (name, crc) in carried.crc32.0.iter().filter(|_| opening.checksums) {
@@ -166,7 +167,7 @@ pub(crate) fn unpack(
     }
 
     checkpoint.convention = carried.convention;
-    checkpoint.values = carried.values.map(|values| values.0).unwrap_or_default();
+    checkpoint.values = carried.values.unwrap_or_default();
     for (name, id) in carried.ids.0 {
         let id = id.parse::<u64>().map_err(|_| malformed!("`{id}` is not a parameter id").at_tensor(&name))?;
         if let Some(tensor) = checkpoint.get_mut(&name) {
@@ -174,11 +175,14 @@ pub(crate) fn unpack(
         }
     }
     carried.layouts.restore(checkpoint);
+    let stored_count = checkpoint.tensors().len();
     for (alias, original) in carried.aliases.0 {
         if let Some(tensor) = checkpoint.get(&original).filter(|_| !checkpoint.contains(&alias)).cloned() {
-            checkpoint.insert(&alias, tensor)?;
+            opening.add(checkpoint, tensor.named(alias))?;
         }
     }
+    let (stored, aliases) = checkpoint.tensors().split_at(stored_count);
+    opening.check_expansion(aliases, stored.iter().map(Tensor::byte_len).fold(0, u64::saturating_add))?;
     carried.ties.iter().for_each(|names| tie(checkpoint, names));
     Ok(true)
 }
@@ -192,17 +196,28 @@ pub(crate) fn tie(checkpoint: &mut Checkpoint, names: &[impl AsRef<str>]) {
     }
 }
 
-fn parse(json: &str) -> Result<Carried<Json<Value>>> {
+fn parse(json: &str, budget: &Budget) -> Result<Carried<Value>> {
+    /// What can be learnt without allocating.
     #[derive(Deserialize)]
-    struct Versioned {
+    struct Outline<'a> {
         version: u32,
+        #[serde(borrow)]
+        values: Option<&'a RawValue>,
     }
     let damaged = |error| malformed!("its `{KEY}` metadata can't be read: {error}");
-    let Versioned { version } = serde_json::from_str(json).map_err(damaged)?;
-    if version > VERSION {
-        return Err(unsupported!("its `{KEY}` metadata has version {version}, which needs a newer tensorkeep"));
+    let outline: Outline<'_> = serde_json::from_str(json).map_err(damaged)?;
+    if outline.version > VERSION {
+        return Err(unsupported!(
+            "its `{KEY}` metadata has version {}, which needs a newer tensorkeep",
+            outline.version
+        ));
     }
-    json_value::parse(json.as_bytes()).map_err(damaged)
+    // The values can be most of it, and their own parser knows their true cost.
+    let values = outline.values.map_or("null", RawValue::get).as_bytes();
+    budget.spend(cost::json(json.as_bytes()) - cost::json(values))?;
+    let mut carried: Carried<Value> = serde_json::from_str(json).map_err(damaged)?;
+    carried.values = Some(json_value::parse(values, budget, damaged)?);
+    Ok(carried)
 }
 
 /// Whether we wrote the file that has this metadata.

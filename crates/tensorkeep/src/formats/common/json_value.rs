@@ -7,15 +7,18 @@ use alloc::{
     string::{String, ToString},
     vec::Vec,
 };
-use core::fmt;
+use core::{cell::Cell, fmt};
 
 use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
+    Deserializer, Serialize, Serializer,
     de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
     ser::SerializeMap,
 };
 
-use crate::{base::NESTING_CEILING, checkpoint::Value};
+use crate::{
+    base::{Budget, Error, NESTING_CEILING, Result},
+    checkpoint::Value,
+};
 
 /// The JSON form of a value. A tensor is written as `null`.
 pub(crate) struct Json<T>(pub(crate) T);
@@ -58,35 +61,45 @@ impl Serialize for Json<&Value> {
     }
 }
 
-/// Parses JSON that may hold values, which bound their own depth.
-pub(crate) fn parse<T: de::DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+/// Parses the JSON form of a value, and spends what it takes. `damaged` puts a fault in the JSON into words.
+pub(crate) fn parse(json: &[u8], budget: &Budget, damaged: impl Fn(serde_json::Error) -> Error) -> Result<Value> {
     let mut parser = serde_json::Deserializer::from_slice(json);
+    // The reader bounds its own depth. An object is two levels here, and one in the file that it came from.
     parser.disable_recursion_limit();
-    T::deserialize(&mut parser)
+    let refusal = Cell::new(None);
+    let reader = Reader { levels: 2 * NESTING_CEILING + 2, budget, refusal: &refusal };
+    reader.deserialize(&mut parser).map_err(|error| refusal.take().unwrap_or_else(|| damaged(error)))
 }
 
-/// It bounds its own depth, so the JSON parser's lower limit can be switched off.
-impl<'de> Deserialize<'de> for Json<Value> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // An object is two levels here, and one in the file that it came from.
-        Levels(2 * NESTING_CEILING + 2).deserialize(deserializer).map(Json)
+/// Reads one value.
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    /// How much deeper the value may nest.
+    levels: u64,
+    budget: &'a Budget,
+    /// The budget's error, which a serde error could carry only as text.
+    refusal: &'a Cell<Option<Error>>,
+}
+
+impl Reader<'_> {
+    fn within_budget<E: de::Error>(&self, spent: Result<()>) -> Result<(), E> {
+        spent.map_err(|error| {
+            self.refusal.set(Some(error));
+            E::custom("over the limit")
+        })
     }
 }
 
-/// Reads a value that may nest this many levels more.
-#[derive(Clone, Copy)]
-struct Levels(u64);
-
-impl<'de> DeserializeSeed<'de> for Levels {
+impl<'de> DeserializeSeed<'de> for Reader<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        let inner = self.0.checked_sub(1).ok_or_else(|| de::Error::custom("values nest too deeply"))?;
-        deserializer.deserialize_any(Self(inner))
+        let levels = self.levels.checked_sub(1).ok_or_else(|| de::Error::custom("values nest too deeply"))?;
+        deserializer.deserialize_any(Self { levels, ..self })
     }
 }
 
-impl<'de> Visitor<'de> for Levels {
+impl<'de> Visitor<'de> for Reader<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -113,14 +126,15 @@ impl<'de> Visitor<'de> for Levels {
         Ok(Value::Float(value))
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
+        self.within_budget(self.budget.spend_allocation(text.len() as u64))?;
         Ok(Value::Text(text.into()))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
         let mut items = Vec::new();
         while let Some(item) = list.next_element_seed(self)? {
-            items.push(item);
+            self.within_budget(self.budget.push(&mut items, item))?;
         }
         Ok(Value::List(items))
     }
@@ -128,7 +142,9 @@ impl<'de> Visitor<'de> for Levels {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
         let mut entries = Vec::new();
         while let Some(key) = map.next_key::<String>()? {
-            entries.push((key, map.next_value_seed(self)?));
+            self.within_budget(self.budget.spend_allocation(key.len() as u64))?;
+            let value = map.next_value_seed(self)?;
+            self.within_budget(self.budget.push(&mut entries, (key, value)))?;
         }
         untag(entries).ok_or_else(|| de::Error::custom("a tagged value is not well formed"))
     }

@@ -2,8 +2,9 @@
 
 use alloc::vec::Vec;
 
+use super::cost;
 use crate::{
-    base::{DType, Limits, Result, budget},
+    base::{Budget, DType, Limits, Result, budget},
     checkpoint::{Checkpoint, Value},
     io::{Source, Window},
     tensor::{Body, Encoding, Tensor},
@@ -15,13 +16,24 @@ const FREE_EXPANSION: u64 = 16;
 /// The name of a tensor that is the whole file.
 pub(crate) const ROOT_TENSOR: &str = "tensor";
 
-/// The caller's choices.
-#[derive(Clone, Copy, Debug)]
+/// One opening of a checkpoint: the caller's choices, and the budgets that all of its files spend from.
+#[derive(Clone)]
 pub(crate) struct Opening {
     pub(crate) limits: Limits,
     pub(crate) checksums: bool,
     /// Whether a tensor that is not all there is listed, as an error to read, and doesn't stop the rest from opening.
     pub(crate) lenient: bool,
+    /// For all that is read at opening, and all that it is parsed to.
+    pub(crate) index: Budget,
+    /// For what is made again because several paths reach one thing.
+    #[cfg(feature = "pytorch")]
+    pub(crate) repeated: Budget,
+    #[cfg(feature = "archives")]
+    pub(crate) decompressed: Budget,
+    /// For what sparse tensors come to when dense.
+    #[cfg(feature = "pytorch")]
+    pub(crate) densified: Budget,
+    expanded: Budget,
 }
 
 /// Opens a file of any format that lies inside another, such as a shard.
@@ -29,15 +41,39 @@ pub(crate) type ReadAny<'a> = &'a dyn Fn(&Window) -> Result<Checkpoint>;
 
 impl Default for Opening {
     fn default() -> Self {
-        Self { limits: Limits::default(), checksums: true, lenient: false }
+        Self::new(Limits::default(), true, false)
     }
 }
 
 impl Opening {
-    /// The bytes of a header or other index.
+    pub(crate) fn new(limits: Limits, checksums: bool, lenient: bool) -> Self {
+        Self {
+            limits,
+            checksums,
+            lenient,
+            index: budget!(limits, index_bytes),
+            #[cfg(feature = "pytorch")]
+            repeated: budget!(limits, repeated_bytes),
+            #[cfg(feature = "archives")]
+            decompressed: budget!(limits, decompressed_bytes),
+            #[cfg(feature = "pytorch")]
+            densified: budget!(limits, expanded_bytes),
+            expanded: budget!(limits, expanded_bytes),
+        }
+    }
+
+    /// The bytes of a header or other index. The caller spends what it parses them to.
     pub(crate) fn read_index(&self, index: &Window) -> Result<Vec<u8>> {
-        budget!(self.limits, index_bytes).spend(index.len())?;
+        self.index.spend(index.len())?;
         index.to_vec()
+    }
+
+    /// The bytes of an index in JSON, with what they parse to already spent.
+    #[cfg(feature = "std")]
+    pub(crate) fn read_json(&self, index: &Window) -> Result<Vec<u8>> {
+        let json = self.read_index(index)?;
+        self.index.spend(cost::json(&json))?;
+        Ok(json)
     }
 
     /// The file, proven to have its first `len` bytes. If lenient, those that it lacks are an error only when read.
@@ -58,9 +94,10 @@ impl Opening {
         }
     }
 
-    /// Adds a tensor, within the limit on their number.
+    /// Adds a tensor, within the limits.
     pub(crate) fn add(&self, checkpoint: &mut Checkpoint, tensor: Tensor) -> Result<()> {
-        budget!(self.limits, tensors).spend(checkpoint.tensors().len() as u64 + 1)?;
+        self.limits.check_tensors(checkpoint.tensors().len() as u64 + 1)?;
+        self.index.spend(cost::tensor(&tensor))?;
         checkpoint.push(tensor)
     }
 
@@ -81,7 +118,7 @@ impl Opening {
         let size = |tensor: &Tensor| tensor.encoding().map_or(tensor.byte_len(), Encoding::stored_bytes);
         let sizes = tensors.into_iter().filter(|tensor| tensor.has_data()).map(size);
         let excess = sizes.fold(0, u64::saturating_add).saturating_sub(stored.saturating_mul(FREE_EXPANSION));
-        budget!(self.limits, expanded_bytes).spend(excess)
+        self.expanded.spend(excess)
     }
 }
 

@@ -5,8 +5,11 @@ use core::{fmt, marker::PhantomData};
 
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
-    de::{MapAccess, Visitor},
+    de::{self, MapAccess, Visitor},
 };
+use serde_json::value::RawValue;
+
+use crate::base::{Error, Result};
 
 pub(crate) struct Ordered<T>(pub(crate) Vec<(String, T)>);
 
@@ -43,5 +46,42 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Ordered<T> {
             }
         }
         deserializer.deserialize_map(Entries(PhantomData))
+    }
+}
+
+/// Hands each key of a JSON object to `visit`, with its value still as JSON, and keeps none.
+///
+/// The outer error is a fault in the JSON, and the inner one is the first that `visit` gave.
+pub(crate) fn for_each_entry(
+    json: &[u8],
+    visit: impl FnMut(String, &str) -> Result<()>,
+) -> serde_json::Result<Result<()>> {
+    struct Entries<'a, F> {
+        visit: F,
+        refusal: &'a mut Option<Error>,
+    }
+    impl<'de, F: FnMut(String, &str) -> Result<()>> Visitor<'de> for Entries<'_, F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a map")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+            while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
+                if let Err(error) = (self.visit)(key, value.get()) {
+                    *self.refusal = Some(error);
+                    return Err(de::Error::custom("refused"));
+                }
+            }
+            Ok(())
+        }
+    }
+
+    let (mut parser, mut refusal) = (serde_json::Deserializer::from_slice(json), None);
+    let parsed = parser.deserialize_map(Entries { visit, refusal: &mut refusal });
+    match refusal {
+        Some(error) => Ok(Err(error)),
+        None => parsed.and_then(|()| parser.end()).map(Ok),
     }
 }

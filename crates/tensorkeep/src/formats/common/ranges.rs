@@ -17,6 +17,13 @@ pub(crate) fn tensor_at(data: &Window, (start, end): (u64, u64), dtype: DType, s
     Tensor::dense(Storage::stored(data.slice(start, needed)?, None), dtype, shape.into())
 }
 
+/// A tensor that fills its range of `data` with elements of a type that we don't know.
+pub(crate) fn unknown_at(data: &Window, (start, end): (u64, u64), type_name: &str, shape: &[usize]) -> Result<Tensor> {
+    let len = end.checked_sub(start).ok_or_else(|| malformed!("its bytes end before they start, at {start}..{end}"))?;
+    let bytes = Tensor::bytes_of(Storage::stored(data.slice(start, len)?, None))?;
+    Tensor::of_unknown_type(type_name, bytes, shape.into())
+}
+
 pub(crate) fn check_disjoint<'a>(ranges: impl Iterator<Item = ((u64, u64), &'a str)>) -> Result<()> {
     let mut ranges: Vec<_> = ranges.filter(|((start, end), _)| start < end).collect();
     ranges.sort_unstable();

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use once_cell::race::OnceBox;
 
+use super::nest::{Nest, Place};
 use crate::{
-    base::{Convention, DType, Error, Result, budget, malformed, shape, unsupported},
-    checkpoint::{Checkpoint, Value},
+    base::{Budget, Convention, DType, Error, ErrorKind, Limits, Result, malformed, shape, unsupported},
+    checkpoint::Checkpoint,
     formats::{
         Format, Opening,
+        common::cost,
         containers::{
             pickle::{self, Id, Pickle},
             zip::Archive,
@@ -21,18 +23,19 @@ use crate::{
 };
 
 pub(crate) fn read(folder: &dyn Folder, opening: &Opening) -> Result<Checkpoint> {
-    let pickle =
-        pickle::load(&mut Cursor::new(folder.require(".metadata")?), &mut budget!(opening.limits, index_bytes))?;
+    let pickle = pickle::load(&mut Cursor::new(folder.require(".metadata")?), &opening.index)?;
     let metadata = Metadata(&pickle);
-    let places = metadata.places(folder)?;
+    let places = metadata.places(folder, opening)?;
     let paths =
         metadata.field(pickle.root, "planner_data").ok().and_then(|paths| pickle.entries(paths)).unwrap_or_default();
     let paths: HashMap<_, _> =
-        paths.iter().filter_map(|&(name, path)| pickle.text(name).zip(pickle.items(path))).collect();
+        paths.iter().filter_map(|&(name, path)| pickle.word(name).zip(pickle.items(path))).collect();
 
-    let mut checkpoint = Checkpoint::new();
+    let (mut checkpoint, mut nest) = (Checkpoint::new(), Nest::default());
+    let mut opened = HashSet::new();
     for &(name, item) in metadata.dict(pickle.root, "state_dict_metadata")?.iter() {
         let name = pickle.text(name).ok_or_else(bad_metadata)?;
+        opening.index.spend(name.len() as u64)?;
         let place = |corner: &[usize]| {
             places.get(&(name, corner.into())).ok_or_else(|| malformed!("its chunk at {corner:?} is missing"))
         };
@@ -40,8 +43,17 @@ pub(crate) fn read(folder: &dyn Folder, opening: &Opening) -> Result<Checkpoint>
             Ok(_) => opening.add(&mut checkpoint, metadata.tensor(item, &place, opening)?.named(name)),
             // Anything but a tensor is saved whole, as a checkpoint of its own.
             Err(_) => {
-                let value = opening.absorb(&mut checkpoint, name, open_chunk(place(&[])?, opening)?)?;
-                metadata.put(&mut checkpoint.values, name, paths.get(name).copied(), value, opening)
+                let chunk = place(&[])?;
+                if !opened.insert(name) {
+                    return Err(ErrorKind::DuplicateName.into());
+                }
+                let value = opening.absorb(&mut checkpoint, name, open_chunk(chunk, opening)?)?;
+                match paths.get(name) {
+                    Some(path) => {
+                        nest.put(&mut checkpoint.values, &metadata.path(path, opening)?, value, &opening.index)
+                    }
+                    None => nest.put(&mut checkpoint.values, &[Place::Key(name)], value, &opening.index),
+                }
             }
         };
         add().map_err(|error| error.at_tensor(name))?;
@@ -72,7 +84,11 @@ impl<'a> Metadata<'a> {
     }
 
     fn field(&self, object: Id, name: &str) -> Result<Id> {
-        self.state(object).and_then(|state| self.0.entry(state, name)).ok_or_else(bad_metadata)
+        /// Far more than any of these classes has. A file could have all its objects search one long dict.
+        const MOST_FIELDS: usize = 64;
+        let state = self.state(object).and_then(|state| self.0.object(state)).ok_or_else(bad_metadata)?;
+        let mut fields = state.contents.entries.iter().take(MOST_FIELDS);
+        fields.find(|&&(key, _)| self.0.text(key) == Some(name)).map(|&(_, value)| value).ok_or_else(bad_metadata)
     }
 
     fn get<T>(&self, object: Id, name: &str, convert: impl Fn(&'a Pickle, Id) -> Option<T>) -> Result<T> {
@@ -83,13 +99,13 @@ impl<'a> Metadata<'a> {
         self.get(object, name, Pickle::entries)
     }
 
-    fn places(&self, folder: &dyn Folder) -> Result<Places<'a>> {
+    fn places(&self, folder: &dyn Folder, opening: &Opening) -> Result<Places<'a>> {
         let (mut files, mut places) = (HashMap::new(), Places::new());
         for &(index, info) in self.dict(self.0.root, "storage_data")?.iter() {
             if self.get(info, "transform_descriptors", Pickle::items).is_ok_and(|transforms| !transforms.is_empty()) {
                 return Err(unsupported!("its chunks are compressed or encrypted; save it without extensions"));
             }
-            let path = self.get(info, "relative_path", Pickle::text)?;
+            let path = self.get(info, "relative_path", Pickle::word)?;
             if !files.contains_key(path) {
                 files.insert(path, folder.require(path)?);
             }
@@ -97,8 +113,13 @@ impl<'a> Metadata<'a> {
                 (&files[path], self.get(info, "offset", Pickle::size::<u64>)?, self.get(info, "length", Pickle::size)?);
             file.require(offset.saturating_add(len)).map_err(|error| error.in_file(file.name()))?;
             let corner = self.get(index, "offset", Pickle::sizes).unwrap_or_default();
-            places.insert((self.get(index, "fqn", Pickle::text)?, corner), file.slice(offset, len)?);
+            let name = self.get(index, "fqn", Pickle::text)?;
+            opening.index.spend((name.len() + size_of_val::<[usize]>(&corner)) as u64 + cost::STORAGE)?;
+            places.insert((name, corner), file.slice(offset, len)?);
         }
+        // Chunks that share their bytes are parsed and read once for each.
+        let total = |windows: &mut dyn Iterator<Item = &Window>| windows.map(Window::len).fold(0, u64::saturating_add);
+        opening.repeated.spend(total(&mut places.values()).saturating_sub(total(&mut files.values())))?;
         Ok(places)
     }
 
@@ -111,21 +132,28 @@ impl<'a> Metadata<'a> {
         // The properties are a tuple that starts with the type, or in early releases a dict.
         let properties = self.field(item, "properties")?;
         let first = self.state(properties).and_then(|state| self.0.tuple(state)?.first().copied());
-        let dtype = pytorch::dtype(self.0, first.map_or_else(|| self.field(properties, "dtype"), Ok)?)?;
+        let type_id = first.map_or_else(|| self.field(properties, "dtype"), Ok)?;
+        let shape: Box<[usize]> = self.get(item, "size", Pickle::sizes)?;
+        let Some(dtype) = pytorch::known_dtype(self.0, type_id)? else {
+            return Tensor::of_unknown_type(self.0.global(type_id).unwrap_or_default(), Tensor::no_bytes()?, shape);
+        };
         if dtype.is_packed() {
             return Err(unsupported!("{dtype} values can't be put together from chunks"));
         }
-        let shape: Box<[usize]> = self.get(item, "size", Pickle::sizes)?;
         shape::byte_len(dtype, &shape)?;
 
         let mut tiles = Vec::new();
         for &chunk in self.get(item, "chunks", Pickle::items)? {
             let (corner, extent): (Box<[usize]>, _) =
                 (self.get(chunk, "offsets", Pickle::sizes)?, self.get(chunk, "sizes", Pickle::sizes)?);
+            let tile_len = size_of::<Tile>() + size_of::<Chunk>() + 4 * size_of_val::<[usize]>(&extent);
+            opening.index.spend(tile_len as u64 + cost::STORAGE)?;
             if shape::byte_len(dtype, &extent)? > 0 {
                 let chunk = Chunk {
                     file: place(&corner)?.clone(),
-                    opening: *opening,
+                    limits: opening.limits,
+                    checksums: opening.checksums,
+                    lenient: opening.lenient,
                     dtype,
                     shape: extent.clone(),
                     opened: OnceBox::new(),
@@ -136,39 +164,20 @@ impl<'a> Metadata<'a> {
                 });
             }
         }
-        check_cover(&shape, &mut tiles)?;
+        check_cover(&shape, &mut tiles, &opening.index)?;
         Tensor::tiled(dtype, shape, tiles)
     }
 
-    /// Puts a value back where it was before the state dict was flattened.
-    fn put(
-        &self,
-        mut node: &mut Value,
-        name: &str,
-        path: Option<&[Id]>,
-        value: Value,
-        opening: &Opening,
-    ) -> Result<()> {
-        let Some(path) = path else {
-            node.push_entry(name, value);
-            return Ok(());
-        };
-        opening.limits.check_nesting(path.len())?;
-        for &part in path {
-            // An index beyond the pickle's own size can't be of a real list.
-            node = match (self.0.size::<usize>(part).filter(|&index| index < self.0.len()), self.0.text(part)) {
-                (Some(index), _) => node.item_mut(index),
-                (_, key) => key.and_then(|key| node.entry_mut(key)),
-            }
-            .ok_or_else(bad_metadata)?;
-        }
-        *node = value;
-        Ok(())
+    /// Where a value was before the state dict was flattened.
+    fn path(&self, parts: &[Id], opening: &Opening) -> Result<Vec<Place<'a>>> {
+        opening.limits.check_nesting(parts.len())?;
+        let place = |&part: &Id| self.0.size(part).map(Place::Index).or_else(|| self.0.text(part).map(Place::Key));
+        parts.iter().map(|part| place(part).ok_or_else(bad_metadata)).collect()
     }
 }
 
 /// Checks that every element lies in exactly one tile.
-fn check_cover(shape: &[usize], tiles: &mut Vec<Tile>) -> Result<()> {
+fn check_cover(shape: &[usize], tiles: &mut Vec<Tile>, budget: &Budget) -> Result<()> {
     let end = |tile: &Tile, axis: usize| tile.corner[axis].saturating_add(tile.tensor.shape[axis]);
     let axes = || 0..shape.len();
     let fits = |tile: &Tile| {
@@ -186,6 +195,7 @@ fn check_cover(shape: &[usize], tiles: &mut Vec<Tile>) -> Result<()> {
     for (index, tile) in tiles.iter().enumerate() {
         let mut near =
             tiles[index + 1..].iter().take_while(|next| finest.is_none_or(|axis| next.corner[axis] < end(tile, axis)));
+        budget.spend((near.clone().count() * shape.len()) as u64)?;
         if near
             .any(|next| axes().all(|axis| next.corner[axis] < end(tile, axis) && tile.corner[axis] < end(next, axis)))
         {
@@ -201,7 +211,9 @@ fn check_cover(shape: &[usize], tiles: &mut Vec<Tile>) -> Result<()> {
 /// A chunk's own zip is opened only when its values are read.
 struct Chunk {
     file: Window,
-    opening: Opening,
+    limits: Limits,
+    checksums: bool,
+    lenient: bool,
     dtype: DType,
     shape: Box<[usize]>,
     opened: OnceBox<Tensor>,
@@ -217,9 +229,16 @@ impl Deferred for Chunk {
     }
 
     fn tensor(&self) -> Result<&Tensor> {
-        self.opened.get_or_try_init(|| match open_chunk(&self.file, &self.opening)?.tensors() {
-            [tensor] if tensor.dtype == self.dtype && tensor.shape == self.shape => Ok(tensor.clone().into()),
-            _ => Err(malformed!("a chunk is not what `.metadata` says it is").in_file(self.file.name())),
+        /// A chunk's index describes one tensor. Every chunk keeps its own, so none may take more than this.
+        const LARGEST_INDEX: u64 = 64 << 10;
+        self.opened.get_or_try_init(|| {
+            let opening = Opening::new(self.limits, self.checksums, self.lenient);
+            let chunk = open_chunk(&self.file, &opening)?;
+            let is_expected = |tensor: &Tensor| tensor.dtype == self.dtype && tensor.shape == self.shape;
+            match chunk.tensors() {
+                [tensor] if is_expected(tensor) && opening.index.spent() <= LARGEST_INDEX => Ok(tensor.clone().into()),
+                _ => Err(malformed!("a chunk is not what `.metadata` says it is").in_file(self.file.name())),
+            }
         })
     }
 }

@@ -3,6 +3,8 @@
 mod choose;
 #[cfg(feature = "pytorch")]
 pub(crate) mod distributed;
+#[cfg(feature = "pytorch")]
+mod nest;
 pub(crate) mod sharded;
 mod split_gguf;
 pub(crate) mod steps;

@@ -5,10 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     base::{Error, ErrorKind, Result, malformed, unsupported},
     checkpoint::{Checkpoint, Value},
-    formats::{
-        Format, Opening, ReadAny,
-        common::json_value::{self, Json},
-    },
+    formats::{Format, Opening, ReadAny, common::json_value},
     io::{Folder, stays_inside},
 };
 
@@ -50,7 +47,7 @@ impl Manifest {
             version: u32,
         }
         let Some(file) = folder.open(name)? else { return Ok(None) };
-        let json = opening.read_index(&file)?;
+        let json = opening.read_json(&file)?;
         let damaged = |error| malformed!("the manifest can't be read: {error}").in_file(file.name());
         if serde_json::from_slice::<Versioned>(&json).map_err(damaged)?.version > VERSION {
             return Err(unsupported!("this step was saved by a newer tensorkeep").in_file(file.name()));
@@ -75,14 +72,11 @@ impl Manifest {
             if opening.checksums && actual != expected {
                 return Err(Error::from(ErrorKind::Checksum { expected, actual }).in_file(file.name()));
             }
-            Ok(match part.file.ends_with(".json") {
-                true => Part::State(
-                    json_value::parse::<Json<Value>>(&index)
-                        .map_err(|error| malformed!("{error}").in_file(file.name()))?
-                        .0,
-                ),
-                false => Part::Tensors(read_any(&file)?.into()),
-            })
+            if !part.file.ends_with(".json") {
+                return Ok(Part::Tensors(read_any(&file)?.into()));
+            }
+            let state = json_value::parse(&index, &opening.index, |error| malformed!("{error}"));
+            state.map(Part::State).map_err(|error| error.in_file(file.name()))
         };
         self.parts.iter().map(|part| Ok((part.name.clone(), open(part)?))).collect()
     }

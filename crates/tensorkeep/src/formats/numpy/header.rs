@@ -38,6 +38,11 @@ pub(super) struct Header {
 }
 
 impl Header {
+    /// Whether the file starts as an array does.
+    pub(super) fn starts(file: &Window) -> Result<bool> {
+        Ok(file.len() >= MAGIC.len() as u64 && file.array(0)? == MAGIC)
+    }
+
     pub(super) fn read(file: &Window, opening: &Opening) -> Result<Self> {
         let [magic @ .., version, _minor, len_low, len_high] = file.array::<SHORT_PREAMBLE>(0)?;
         if magic != MAGIC {
@@ -49,6 +54,8 @@ impl Header {
             _ => return Err(unsupported!("this is version {version} of .npy, and the newest known is 3")),
         };
         let bytes = opening.read_index(&file.slice(0, preamble as u64 + u64::from(dict_len))?)?;
+        // Each byte that is not UTF-8 becomes three.
+        opening.index.check(3 * bytes.len() as u64)?;
         let text = String::from_utf8_lossy(&bytes[preamble..]);
         let Ok(Fields { descr: Some(descr), fortran: Some(fortran), shape: Some(shape) }) = dict(&mut &*text) else {
             return Err(malformed!("its NumPy header can't be read"));

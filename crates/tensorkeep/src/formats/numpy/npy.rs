@@ -4,7 +4,7 @@ use crc32fast::Hasher;
 
 use super::header::Header;
 use crate::{
-    base::{Budget, DType, Result, budget, shape, unsupported},
+    base::{DType, Result, shape, unsupported},
     checkpoint::{Checkpoint, Value},
     formats::{
         Format, Opening, Output, ROOT_TENSOR, ReadAny, check_dtypes,
@@ -13,10 +13,12 @@ use crate::{
         numpy::{NumpyType, TextType, axis_order},
     },
     io::Window,
-    tensor::Storage,
+    tensor::{Storage, Tensor},
 };
 
 const EXTENSION: &str = ".npy";
+/// A side file of up to this size is read at opening.
+const SMALL_SIDE_FILE: u64 = 1 << 20;
 
 pub(crate) fn read_npy(file: &Window, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
     let mut reader = Reader::new(opening, read_any, Format::Npy);
@@ -24,16 +26,31 @@ pub(crate) fn read_npy(file: &Window, opening: &Opening, read_any: ReadAny<'_>) 
     Ok(reader.checkpoint)
 }
 
+/// A PyTorch zip may have an array among its extra files, and is told by its pickle and version.
 pub(crate) fn is_npz(archive: &Archive) -> bool {
-    archive.names().all(|name| name.ends_with(EXTENSION) || name.ends_with('/'))
+    let has = |file| archive.names().any(|name| name.rsplit('/').next() == Some(file));
+    let has_arrays = archive.names().any(|name| name.ends_with(EXTENSION) && !is_litter(name));
+    (has_arrays && !(has("data.pkl") && has("version"))) || archive.names().all(is_litter)
+}
+
+/// A folder's own entry, or what macOS adds to the archives that it makes.
+fn is_litter(member: &str) -> bool {
+    let file = member.rsplit('/').next().unwrap_or(member);
+    file.is_empty() || file == ".DS_Store" || member.starts_with("__MACOSX/")
 }
 
 pub(crate) fn read_npz(archive: &Archive, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
     let mut reader = Reader::new(opening, read_any, Format::Npz);
-    for member in archive.names() {
-        if let (Some(name), Some((file, crc))) = (member.strip_suffix(EXTENSION), archive.member(member)?) {
-            reader.add(name, &file, crc).map_err(|error| error.at_tensor(name))?;
-        }
+    for (number, member) in archive.names().enumerate().filter(|(_, member)| !is_litter(member)) {
+        let (file, crc) = archive.member_at(number)?;
+        let name = member.strip_suffix(EXTENSION).unwrap_or(member);
+        // As for `numpy.load`, an array needs no extension.
+        let added = if name != member || Header::starts(&file)? {
+            reader.add(name, &file, crc)
+        } else {
+            reader.add_side_file(name, Tensor::bytes_of(Storage::stored(file, crc))?)
+        };
+        added.map_err(|error| error.at_tensor(name))?;
     }
     Ok(reader.checkpoint)
 }
@@ -42,14 +59,13 @@ struct Reader<'a> {
     checkpoint: Checkpoint,
     opening: &'a Opening,
     read_any: ReadAny<'a>,
-    budget: Budget,
 }
 
 impl<'a> Reader<'a> {
     fn new(opening: &'a Opening, read_any: ReadAny<'a>, format: Format) -> Self {
         let mut checkpoint = Checkpoint::new();
         checkpoint.set_format(format);
-        Self { checkpoint, opening, read_any, budget: budget!(opening.limits, index_bytes) }
+        Self { checkpoint, opening, read_any }
     }
 
     fn add(&mut self, name: &str, file: &Window, crc: Option<u32>) -> Result<()> {
@@ -64,21 +80,38 @@ impl<'a> Reader<'a> {
             return self.opening.add(&mut self.checkpoint, tensor.named(name));
         }
 
-        self.budget.spend(data.len())?;
+        let budget = &self.opening.index;
         let value = match (TextType::new(byte_order, code), code) {
             // An array of Python objects is a pickle.
             (_, "O" | "O4" | "O8") if data.array(0)? == [0x80] => {
                 self.opening.absorb(&mut self.checkpoint, name, (self.read_any)(&data)?)?
             }
-            (Some(text), _) if shape.is_empty() => text.one(&data.to_vec()?),
-            (Some(text), _) => text.list(&data.to_vec()?),
+            (Some(text), _) if shape.is_empty() => text.one(&data, budget)?,
+            (Some(text), _) => text.list(&data, budget)?,
             _ => {
+                budget.spend((descr.len() + (shape.len() + 8) * size_of::<Value>()) as u64)?;
+                let data = self.opening.read_index(&data)?;
                 let shape = Value::List(shape.iter().map(|&len| Value::Int(len as i128)).collect());
-                let fields = [("descr", Value::Text(descr)), ("shape", shape), ("data", Value::Bytes(data.to_vec()?))];
+                let fields = [("descr", Value::Text(descr)), ("shape", shape), ("data", Value::Bytes(data))];
                 let content = Value::Map(fields.map(|(key, value)| (key.into(), value)).into());
                 Value::Object { class: "numpy.ndarray".into(), content: content.into() }
             }
         };
+        self.add_value(name, value)
+    }
+
+    /// Keeps a member that is no array among the values: a small one as text or bytes, and a large one unread.
+    fn add_side_file(&mut self, name: &str, bytes: Tensor) -> Result<()> {
+        if bytes.byte_len() > SMALL_SIDE_FILE {
+            return self.add_value(name, Value::Tensor(bytes.named(name).into()));
+        }
+        self.opening.index.spend_allocation(bytes.byte_len())?;
+        let content = String::from_utf8(bytes.read()?.as_bytes().to_vec());
+        self.add_value(name, content.map_or_else(|error| Value::Bytes(error.into_bytes()), Value::Text))
+    }
+
+    fn add_value(&mut self, name: &str, value: Value) -> Result<()> {
+        self.opening.index.spend((name.len() + 2 * size_of::<(String, Value)>()) as u64)?;
         self.checkpoint.values.push_entry(name, value);
         Ok(())
     }

@@ -8,11 +8,11 @@ use super::{
     walk::{self, Container},
 };
 use crate::{
-    base::{DType, ErrorKind, Result, budget, malformed, unsupported},
+    base::{ErrorKind, Result, malformed, unsupported},
     checkpoint::{Checkpoint, Value},
     formats::{
         Format, Opening,
-        common::carried,
+        common::{carried, cost},
         containers::{
             pickle::{self, Id, Pickle},
             zip::Archive,
@@ -34,9 +34,8 @@ pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoin
         Some(_) => return Err(malformed!("its `byteorder` record is neither `little` nor `big`")),
     };
     let read = |name: &str, format, classes: &ScriptClasses| {
-        let mut budget = budget!(opening.limits, index_bytes);
         let mut input = Cursor::new(Window::memory(record(&format!("{name}.pkl"))?.unwrap_or_default()));
-        let pickle = pickle::load(&mut input, &mut budget)?;
+        let pickle = pickle::load(&mut input, &opening.index)?;
         drop(input);
         let mut storages = Members {
             archive,
@@ -46,24 +45,25 @@ pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoin
         };
         let container =
             Container { storages: &mut storages, format, stored: archive.unpacked_len, classes: Some(classes) };
-        walk::checkpoint(&pickle, container, opening, budget)
+        walk::checkpoint(&pickle, container, opening)
     };
 
     if archive.member(&format!("{root}constants.pkl"))?.is_none() {
         let mut checkpoint = read("data", Format::PyTorchZip, &ScriptClasses::new())?;
         if let Some(json) = record(CARRIED_MEMBER)? {
+            opening.index.spend(cost::json(&json))?;
             let metadata = serde_json::from_slice(&json)
                 .map_err(|error| malformed!("`{CARRIED_MEMBER}` can't be read: {error}"))?;
             carried::unpack(&mut checkpoint, metadata, opening)?;
         }
-        checkpoint.origin.other_members = other_members(archive, root)?;
+        checkpoint.origin.other_members = other_members(archive, root, opening)?;
         return Ok(checkpoint);
     }
-    let classes = script::classes(archive, root, &mut budget!(opening.limits, index_bytes))?;
+    let classes = script::classes(archive, root, &opening.index)?;
     let mut checkpoint = read("data", Format::TorchScript, &classes)?;
     // `state_dict()` leaves these out, but a frozen module has all its weights among them.
     let constants = read("constants", Format::TorchScript, &classes)?;
-    checkpoint.origin.other_members = other_members(archive, root)?;
+    checkpoint.origin.other_members = other_members(archive, root, opening)?;
     if !constants.tensors().is_empty() {
         let entries =
             constants.tensors().iter().map(|tensor| (tensor.name().into(), Value::Tensor(tensor.clone().into())));
@@ -73,17 +73,19 @@ pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoin
 }
 
 /// The members that are neither storages nor read at opening, for `verify`.
-fn other_members(archive: &Archive, root: &str) -> Result<Vec<Tensor>> {
+fn other_members(archive: &Archive, root: &str, opening: &Opening) -> Result<Vec<Tensor>> {
     let is_other = |name: &&str| {
         name.strip_prefix(root).is_some_and(|name| !name.starts_with("data") && !name.starts_with("constants"))
     };
-    let members = archive.names().filter(is_other).filter_map(|name| Some((name, archive.member(name).ok()??)));
-    members
-        .map(|(name, (bytes, crc))| {
-            Ok(Tensor::dense(Storage::stored(bytes.clone(), crc), DType::U8, [bytes.len() as usize].into())?
-                .named(name))
-        })
-        .collect()
+    let mut members = Vec::new();
+    for name in archive.names().filter(is_other) {
+        if let Ok(Some((bytes, crc))) = archive.member(name) {
+            let member = Tensor::bytes_of(Storage::stored(bytes, crc))?.named(name);
+            opening.index.spend(cost::tensor(&member))?;
+            members.push(member);
+        }
+    }
+    Ok(members)
 }
 
 /// The folder that holds `data.pkl`, with its slash. It is named after the file as first saved.

@@ -27,7 +27,7 @@ fn state(pickle: &Pickle, id: Id) -> Option<[Id; 4]> {
 fn type_spelling(pickle: &Pickle, id: Id) -> Option<(&str, &str)> {
     let ("dtype", dtype) = numpy_call(pickle, id)? else { return None };
     let byte_order = pickle.text(*pickle.tuple(dtype.contents.state?)?.get(1)?)?;
-    Some((byte_order, pickle.text(*dtype.args.first()?)?))
+    Some((byte_order, pickle.word(*dtype.args.first()?)?))
 }
 
 fn numeric_type(pickle: &Pickle, id: Id) -> Option<NumpyType> {
@@ -35,7 +35,7 @@ fn numeric_type(pickle: &Pickle, id: Id) -> Option<NumpyType> {
 }
 
 /// The array at `id`, if it is one of numbers or booleans.
-pub(super) fn array(pickle: &Pickle, id: Id, budget: &mut Budget) -> Result<Option<Tensor>> {
+pub(super) fn array(pickle: &Pickle, id: Id, budget: &Budget) -> Result<Option<Tensor>> {
     let (shape, dtype, fortran, data, order) = match (numpy_call(pickle, id), state(pickle, id)) {
         (_, Some([shape, dtype, fortran, data])) => (shape, dtype, pickle.int(fortran) == Some(1), data, None),
         (Some(("_frombuffer", Object { args: &[data, dtype, shape, layout, ref order @ ..], .. })), _) => {
@@ -58,14 +58,14 @@ pub(super) fn object_elements(pickle: &Pickle, id: Id) -> Option<Id> {
 }
 
 /// A scalar such as `np.float32(0.5)`, as a tensor without axes.
-pub(super) fn scalar(pickle: &Pickle, id: Id, budget: &mut Budget) -> Result<Option<Tensor>> {
+pub(super) fn scalar(pickle: &Pickle, id: Id, budget: &Budget) -> Result<Option<Tensor>> {
     let Some(("scalar", Object { args: &[dtype, data], .. })) = numpy_call(pickle, id) else { return Ok(None) };
     let parts = numeric_type(pickle, dtype).filter(|numpy| !numpy.dtype.is_complex()).zip(pickle.bytes(data, budget)?);
     parts.map(|(dtype, data)| dtype.array(Storage::stored(data, None), [].into(), &[])).transpose()
 }
 
 /// An `np.str_` as text, or a vector of them, such as a classifier's labels, as a list.
-pub(super) fn strings(pickle: &Pickle, id: Id, budget: &mut Budget) -> Result<Option<Value>> {
+pub(super) fn strings(pickle: &Pickle, id: Id, budget: &Budget) -> Result<Option<Value>> {
     let (dtype, data, is_vector) = match (numpy_call(pickle, id), state(pickle, id)) {
         (Some(("scalar", Object { args: &[dtype, data], .. })), _) => (dtype, data, false),
         (_, Some([shape, dtype, _, data])) if matches!(pickle.tuple(shape), Some([_])) => (dtype, data, true),
@@ -79,8 +79,5 @@ pub(super) fn strings(pickle: &Pickle, id: Id, budget: &mut Budget) -> Result<Op
     let text = type_spelling(pickle, dtype).and_then(|(byte_order, code)| TextType::new(byte_order, code));
     let Some(text) = text else { return Ok(None) };
     let Some(data) = pickle.bytes(data, budget)? else { return Ok(None) };
-    let count = data.len() / text.width() as u64;
-    budget.spend(count.saturating_mul(size_of::<Value>() as u64).saturating_add(data.len()))?;
-    let data = data.to_vec()?;
-    Ok(Some(if is_vector { text.list(&data) } else { text.one(&data) }))
+    if is_vector { text.list(&data, budget) } else { text.one(&data, budget) }.map(Some)
 }

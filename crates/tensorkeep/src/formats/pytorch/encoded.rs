@@ -6,9 +6,9 @@ use super::{
     tensors::{Rebuilder, bad_call, strided},
 };
 use crate::{
-    base::{DType, Result, shape, unsupported},
+    base::{DType, Result, malformed, shape, unsupported},
     formats::containers::pickle::{Id, Node},
-    tensor::{Body, Tensor, TensorData},
+    tensor::{Body, Encoding, Tensor, TensorData},
 };
 
 impl Rebuilder<'_> {
@@ -20,16 +20,17 @@ impl Rebuilder<'_> {
         let count = if layout == "torch.sparse_coo" { 2 } else { 3 };
         let (parts, rest) = pickle.tuple(data).and_then(|data| data.split_at_checked(count)).ok_or_else(bad)?;
         let shape = rest.first().and_then(|&shape| pickle.sizes(shape)).ok_or_else(bad)?;
-        let parts = parts.iter().map(|&part| self.tensor(part)?.ok_or_else(bad)).collect::<Result<_>>()?;
+        let parts = parts.iter().map(|&part| self.tensor(part)?.ok_or_else(bad)).collect::<Result<Vec<_>>>()?;
+        if let Some(values) = parts.last().and_then(Tensor::encoding).filter(|values| values.decoder.is_none()) {
+            return Tensor::of_unknown_type(values.name(), values.parts()[0].clone(), shape);
+        }
+        check_parts(&parts)?;
         let tensor = sparse::tensor(layout, shape, parts)?;
 
         // A graph's adjacency matrix can be far too large to make dense, and that must not hide the other tensors.
-        let mut left = self.expansion.clone();
-        Ok(match left.spend(tensor.byte_len()) {
-            Ok(()) => {
-                self.expansion = left;
-                tensor
-            }
+        let stored = tensor.encoding().map_or(0, Encoding::stored_bytes);
+        Ok(match self.opening.densified.spend(tensor.byte_len().saturating_sub(stored)) {
+            Ok(()) => tensor,
             Err(error) => Tensor { body: Body::Unreadable(error), ..tensor },
         })
     }
@@ -66,7 +67,9 @@ impl Rebuilder<'_> {
                 (strided(&storage, DType::U8, 0, [len.div_ceil(8 / bits)].into(), &[1])?, bits)
             }
         };
-        quantized::tensor(scheme, bits, shape, [codes, scales, zero_points])
+        let parts = [codes, scales, zero_points];
+        check_parts(&parts)?;
+        quantized::tensor(scheme, bits, shape, parts)
     }
 
     /// The size of a code, if the storage's class packs several into a byte.
@@ -85,7 +88,7 @@ impl Rebuilder<'_> {
             return Ok(Some(tensor));
         }
         let items = self.pickle.items(id).unwrap_or(std::slice::from_ref(&id));
-        self.budget.spend(8 * items.len() as u64)?;
+        self.opening.index.spend(8 * items.len() as u64)?;
         let float = |&item: &Id| if let Node::Float(value) = self.pickle[item] { Some(value) } else { None };
         let data = match items.iter().map(|&item| self.pickle.int(item)).collect::<Option<Vec<_>>>() {
             Some(integers) => Some(TensorData::from_vec(integers, [items.len()])),
@@ -97,4 +100,12 @@ impl Rebuilder<'_> {
         };
         Ok(data.transpose()?.map(Tensor::from))
     }
+}
+
+/// PyTorch makes no encoded tensor of others. Reading such a nest would take twice as long for each level.
+fn check_parts(parts: &[Tensor]) -> Result<()> {
+    if parts.iter().any(Tensor::is_decoded) {
+        return Err(malformed!("a part of a sparse or quantized tensor is itself sparse or quantized"));
+    }
+    Ok(())
 }

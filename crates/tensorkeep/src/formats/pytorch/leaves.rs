@@ -1,5 +1,7 @@
 //! Python objects that are one plain value, or that serve as a dict's key.
 
+use std::borrow::Cow;
+
 use super::{arrays, storage::class_name};
 use crate::{
     base::{Budget, DType, Result},
@@ -11,13 +13,14 @@ use crate::{
 /// A tuple with more members than this is no key that a person would look up by name.
 const LONGEST_KEY_TUPLE: usize = 16;
 
-/// The value of the object at `id`, unless it has members to visit.
-pub(super) fn leaf(pickle: &Pickle, id: Id, budget: &mut Budget) -> Result<Option<Value>> {
+/// The value of the object at `id`, unless it has members to visit. What it takes is spent from `budget`.
+pub(super) fn leaf(pickle: &Pickle, id: Id, budget: &Budget) -> Result<Option<Value>> {
     if let Some(text) = pickle.text(id).or_else(|| class_name(pickle, id)) {
+        budget.spend_allocation(text.len() as u64)?;
         return Ok(Some(Value::Text(text.into())));
     }
     if let Some(bytes) = pickle.bytes(id, budget)? {
-        budget.clone().spend(bytes.len())?;
+        budget.spend_allocation(bytes.len())?;
         return Ok(Some(Value::Bytes(bytes.to_vec()?)));
     }
     if let Some(scalar) = arrays::scalar(pickle, id, budget)? {
@@ -30,9 +33,12 @@ pub(super) fn leaf(pickle: &Pickle, id: Id, budget: &mut Budget) -> Result<Optio
         Node::None => Some(Value::Null),
         Node::Bool(value) => Some(Value::Bool(*value)),
         Node::Int(value) => Some(Value::Int((*value).into())),
-        Node::BigInt(digits) => Some(digits.parse().map_or_else(|_| Value::Text(digits.to_string()), Value::Int)),
+        Node::BigInt(digits) => {
+            budget.spend_allocation(digits.len() as u64)?;
+            Some(digits.parse().map_or_else(|_| Value::Text(digits.to_string()), Value::Int))
+        }
         Node::Float(value) => Some(Value::Float(*value)),
-        _ => pickle.call(id).and_then(|(class, object)| as_text(pickle, class, object)).map(Value::Text),
+        _ => as_text(pickle, id, budget)?.map(Value::Text),
     })
 }
 
@@ -46,28 +52,30 @@ fn number(scalar: Tensor) -> Result<Value> {
 }
 
 /// Paths and devices, as Python prints them.
-fn as_text(pickle: &Pickle, class: &str, object: Object<'_>) -> Option<String> {
+fn as_text(pickle: &Pickle, id: Id, budget: &Budget) -> Result<Option<String>> {
+    let Some((class, object)) = pickle.call(id) else { return Ok(None) };
     let separator = match class {
         "torch.device" => ":",
         _ if class.starts_with("pathlib.") && class.ends_with("WindowsPath") => "\\",
         _ if class.starts_with("pathlib.") && class.ends_with("PosixPath") => "/",
-        _ => return None,
+        _ => return Ok(None),
     };
     let mut text = String::new();
     for &part in object.args {
+        let part = pickle.text(part).map(Cow::from).or_else(|| Some(pickle.int(part)?.to_string().into()));
+        let Some(part) = part else { return Ok(None) };
+        budget.spend_allocation((part.len() + separator.len()) as u64)?;
         if !text.is_empty() && !text.ends_with(separator) {
             text += separator;
         }
-        text += &pickle.text(part).map(String::from).or_else(|| Some(pickle.int(part)?.to_string()))?;
-        // No path is this long, but a file could repeat one part without end.
-        (text.len() <= 1 << 16).then_some(())?;
+        text += &part;
     }
-    Some(text)
+    Ok(Some(text))
 }
 
 /// A dict's key as Python's `str` prints it, or an enum's value. Any other, like a tensor, goes by its `position`.
-pub(super) fn key(pickle: &Pickle, id: Id, position: usize, budget: &mut Budget) -> Result<String> {
-    let mut part = |id, quote: &str| {
+pub(super) fn key(pickle: &Pickle, id: Id, position: usize, budget: &Budget) -> Result<String> {
+    let part = |id, quote: &str| {
         let value = match (leaf(pickle, id, budget)?, enum_value(pickle, id)) {
             (None, Some(inner)) => leaf(pickle, inner, budget)?,
             (value, _) => value,

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::storage::{StorageId, Storages, class_name, missing};
+use super::storage::{StorageId, Storages, class_name, missing, unknown_class};
 use crate::{
-    base::{Budget, Result, malformed, unsupported},
+    base::{Result, malformed, unsupported},
     formats::{
         Opening,
+        common::cost,
         containers::pickle::{self, Id, Node, Pickle},
     },
     io::{Cursor, Window},
@@ -28,12 +29,8 @@ pub(super) fn is_magic_number(first: &Pickle) -> bool {
 pub(super) struct Table(HashMap<Box<str>, Arc<Storage>>);
 
 /// Reads on from after the magic number. Returns the main pickle and its storages.
-pub(super) fn read(
-    file: &Window,
-    input: &mut Cursor,
-    budget: &mut Budget,
-    opening: &Opening,
-) -> Result<(Pickle, Table)> {
+pub(super) fn read(file: &Window, input: &mut Cursor, opening: &Opening) -> Result<(Pickle, Table)> {
+    let budget = &opening.index;
     let protocol = pickle::load(input, budget)?;
     if protocol.int(protocol.root) != Some(PROTOCOL) {
         return Err(unsupported!("it is a legacy PyTorch file of an unknown version"));
@@ -52,13 +49,17 @@ fn table(file: &Window, mut position: u64, main: &Pickle, keys: &Pickle, opening
     for (id, node) in main.nodes() {
         if let (&Node::Persistent(key), None) = (node, class_name(main, id)) {
             let storage = StorageId::parse(main, key)?;
+            // Without the size of its elements, the storages after it can't be found.
+            if let Some(class) = storage.unknown_class {
+                return Err(unknown_class(class));
+            }
             declared.entry(storage.key).or_insert(storage);
         }
     }
     let bad_keys = || malformed!("its list of storages doesn't match its tensors");
     let listed = keys.items(keys.root).ok_or_else(bad_keys)?.iter();
     let listed: Vec<_> =
-        listed.map(|&key| declared.get(keys.text(key)?)).collect::<Option<_>>().ok_or_else(bad_keys)?;
+        listed.map(|&key| declared.get(keys.word(key)?)).collect::<Option<_>>().ok_or_else(bad_keys)?;
     let byte_len = |storage: &StorageId<'_>, count: u64| count.saturating_mul(storage.dtype.width() as u64);
 
     listed.iter().fold(position, |position, storage| {
@@ -67,6 +68,7 @@ fn table(file: &Window, mut position: u64, main: &Pickle, keys: &Pickle, opening
     });
     let mut table = Table::default();
     for (index, storage) in listed.iter().enumerate() {
+        opening.index.spend(2 * cost::STORAGE + storage.key.len() as u64)?;
         if opening.lenient {
             // The counts may be the very thing that is damaged, and a storage whose count is wrong is not trusted.
             let len = byte_len(storage, storage.count as u64);
@@ -94,7 +96,7 @@ fn table(file: &Window, mut position: u64, main: &Pickle, keys: &Pickle, opening
 impl Storages for Table {
     fn resolve(&mut self, pickle: &Pickle, key: Id) -> Result<Tensor> {
         // A plain pickle has an empty table, and may have persistent ids of any form.
-        if let Some(key) = pickle.text(key) {
+        if let Some(key) = pickle.word(key) {
             return Err(missing(key));
         }
         let id = StorageId::parse(pickle, key)?;
@@ -103,10 +105,10 @@ impl Storages for Table {
 }
 
 /// A storage that was pickled outside `torch.save`, and so is a whole legacy file of its own.
-pub(super) fn embedded_storage(file: &Window, budget: &mut Budget) -> Result<Tensor> {
+pub(super) fn embedded_storage(file: &Window, opening: &Opening) -> Result<Tensor> {
     let mut input = Cursor::new(file.clone());
-    if is_magic_number(&pickle::load(&mut input, budget)?) {
-        let (main, mut table) = read(file, &mut input, budget, &Opening::default())?;
+    if is_magic_number(&pickle::load(&mut input, &opening.index)?) {
+        let (main, mut table) = read(file, &mut input, opening)?;
         if let Node::Persistent(key) = main[main.root] {
             return table.resolve(&main, key);
         }

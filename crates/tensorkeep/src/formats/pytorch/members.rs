@@ -14,6 +14,8 @@ pub(super) struct Members<'a> {
     /// Whether it is a mapping, even when it has no members to tell by.
     pub(super) keyed: bool,
     pub(super) is_module: bool,
+    /// How much was looked through to leave members out, in bytes. A file can have many objects share one long state.
+    pub(super) searched: usize,
 }
 
 pub(super) struct Member<'a> {
@@ -43,6 +45,13 @@ impl<'a> Members<'a> {
         members
     }
 
+    /// A key that is about to be hashed or searched.
+    fn name(&mut self, pickle: &'a Pickle, key: Id) -> Option<&'a str> {
+        let name = pickle.word(key);
+        self.searched += size_of::<Member<'_>>() + name.map_or(0, str::len);
+        name
+    }
+
     fn add_items(&mut self, items: &[Id]) {
         let first = self.list.iter().filter(|member| matches!(member.key, Key::Index(_))).count();
         self.list.extend((first..).zip(items).map(|(index, &value)| Member {
@@ -59,14 +68,16 @@ impl<'a> Members<'a> {
 
     fn add_container(&mut self, pickle: &'a Pickle, collection: Collection<'_>, object: Option<Object<'_>>) {
         let mut attributes = object.and_then(|object| attributes(pickle, object.contents.state?)).unwrap_or_default();
+        self.searched += size_of_val(&attributes[..]);
         match collection {
             Collection::Items(items) => self.add_items(items),
             Collection::Entries(entries) => {
                 // Dicts with attribute access hold everything twice, and a state dict notes its layers' versions.
                 if !attributes.is_empty() {
-                    let known: HashSet<_> = entries.iter().map(|entry| pickle.text(entry.0)).collect();
+                    let known: HashSet<_> = entries.iter().map(|&(key, _)| self.name(pickle, key)).collect();
                     attributes.retain(|&(key, _)| {
-                        !known.contains(&pickle.text(key)) && pickle.text(key) != Some("_metadata")
+                        let name = self.name(pickle, key);
+                        !known.contains(&name) && name != Some("_metadata")
                     });
                 }
                 self.add_entries(entries.iter().copied(), true);
@@ -116,11 +127,12 @@ impl<'a> Members<'a> {
         self.is_module = true;
         let registry = |name| pickle.entry(state, name).and_then(|dict| pickle.entries(dict)).unwrap_or_default();
         let transient = pickle.entry(state, TRANSIENT_BUFFERS).and_then(|set| pickle.items(set)).unwrap_or_default();
-        let transient: HashSet<_> = transient.iter().map(|&name| pickle.text(name)).collect();
+        let transient: HashSet<_> = transient.iter().map(|&name| self.name(pickle, name)).collect();
         for (key, value) in REGISTRIES.into_iter().flat_map(|name| registry(name).into_owned()) {
-            self.add_entries([(key, value)], !transient.contains(&pickle.text(key)));
+            let is_persistent = !transient.contains(&self.name(pickle, key));
+            self.add_entries([(key, value)], is_persistent);
         }
-        attributes.retain(|&(key, _)| !pickle.text(key).is_some_and(is_bookkeeping));
+        attributes.retain(|&(key, _)| !self.name(pickle, key).is_some_and(is_bookkeeping));
         self.add_entries(attributes, false);
     }
 }

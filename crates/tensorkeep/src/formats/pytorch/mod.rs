@@ -17,4 +17,4 @@ mod tensors;
 mod walk;
 mod write;
 
-pub(crate) use self::{archive::read_zip, stream::read_stream, tar::read_tar, tensors::dtype, write::write_zip};
+pub(crate) use self::{archive::read_zip, stream::read_stream, tar::read_tar, tensors::known_dtype, write::write_zip};

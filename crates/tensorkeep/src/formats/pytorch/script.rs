@@ -11,10 +11,13 @@ use crate::{
     },
 };
 
-/// For each module class, the names of its parameters and then its buffers.
-pub(super) type ScriptClasses = HashMap<String, Vec<String>>;
+/// For each module class, the place of each name among its parameters and then its buffers.
+pub(super) type ScriptClasses = HashMap<String, HashMap<String, usize>>;
 
-pub(super) fn classes(archive: &Archive, root: &str, budget: &mut Budget) -> Result<ScriptClasses> {
+/// The memory that a name takes in those maps, beside its text.
+const NAME_COST: u64 = 128;
+
+pub(super) fn classes(archive: &Archive, root: &str, budget: &Budget) -> Result<ScriptClasses> {
     let mut classes = ScriptClasses::new();
     for name in archive.names() {
         let Some(module) = name.strip_prefix(root).and_then(|path| path.strip_prefix("code/")?.strip_suffix(".py"))
@@ -22,17 +25,19 @@ pub(super) fn classes(archive: &Archive, root: &str, budget: &mut Budget) -> Res
             continue;
         };
         let code = archive.read(name)?.unwrap_or_default();
-        budget.spend(code.len() as u64)?;
         let mut current = None;
         for line in String::from_utf8_lossy(&code).lines() {
             if let Some(class) = line.strip_prefix("class ") {
                 let name = class.strip_suffix("(Module):").map(|class| format!("{}.{class}", module.replace('/', ".")));
-                budget.spend(name.as_ref().map_or(0, String::len) as u64)?;
+                budget.spend(name.as_ref().map_or(0, String::len) as u64 + NAME_COST)?;
                 current = name.map(|name| classes.entry(name).or_default());
             } else if let (Some(names), Some(("  __parameters__" | "  __buffers__", list))) =
                 (&mut current, line.split_once(" = "))
             {
-                names.extend(list.split('"').skip(1).step_by(2).map(String::from));
+                for name in list.split('"').skip(1).step_by(2) {
+                    budget.spend(name.len() as u64 + NAME_COST)?;
+                    names.insert(name.into(), names.len());
+                }
             }
         }
     }
@@ -47,9 +52,8 @@ pub(super) fn untagged(pickle: &Pickle, id: Id) -> Id {
 
 /// If these are the members of a script module, names only what its `state_dict()` names, in that order.
 pub(super) fn keep_to_state_dict(members: &mut Members<'_>, pickle: &Pickle, classes: &ScriptClasses) {
-    let Some(listed) = members.class.and_then(|class| classes.get(class)) else { return };
-    let ranks: HashMap<&str, usize> = listed.iter().map(String::as_str).zip(0..).collect();
-    let rank = |key: &Key<'_>| if let Key::Object(key) = *key { ranks.get(pickle.text(key)?).copied() } else { None };
+    let Some(ranks) = members.class.and_then(|class| classes.get(class)) else { return };
+    let rank = |key: &Key<'_>| if let Key::Object(key) = *key { ranks.get(pickle.word(key)?).copied() } else { None };
     for member in &mut members.list {
         member.named = rank(&member.key).is_some()
             || pickle.call(member.value).is_some_and(|(class, _)| classes.contains_key(class));

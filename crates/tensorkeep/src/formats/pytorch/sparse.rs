@@ -3,7 +3,7 @@
 use once_cell::race::OnceBox;
 
 use crate::{
-    base::{DType, Error, Result, malformed, memory, shape, unsupported},
+    base::{DType, Error, ErrorKind, Result, malformed, memory, shape, unsupported},
     tensor::{Decoder, Parts, Tensor, kernels},
 };
 
@@ -111,7 +111,8 @@ impl Sparse {
     fn read_entries(&self, parts: &mut dyn Parts) -> Result<Entries> {
         let values = self.read_part(parts, self.parts.len() - 1)?;
         let (strides, count) = (shape::row_major(&self.shape, 1), values.len() / self.dtype.width() / self.run);
-        let mut runs = Vec::new();
+        let (mut runs, bytes) = (Vec::new(), count.saturating_mul(size_of::<(u64, usize)>()));
+        runs.try_reserve_exact(count).map_err(|_| ErrorKind::OutOfMemory { bytes })?;
         match self.layout {
             Layout::Coo { sparse_rank } => {
                 let coordinates = self.indexes(parts, 0)?;

@@ -18,7 +18,9 @@ pub(super) trait Storages {
 /// The persistent id `('storage', class, key, device, element count[, view])`.
 pub(super) struct StorageId<'a> {
     pub(super) key: &'a str,
+    /// Bytes, if the class is unknown.
     pub(super) dtype: DType,
+    pub(super) unknown_class: Option<&'a str>,
     pub(super) count: usize,
     /// The first element and the count of a part, from when storages could view each other.
     part: Option<(u64, usize)>,
@@ -33,13 +35,23 @@ impl<'a> StorageId<'a> {
             Some(&[_key, first, count]) => Some(pickle.size(first).zip(pickle.size(count)).ok_or_else(bad)?),
             _ => None,
         };
-        let (key, count) = pickle.text(key).zip(pickle.size(count)).ok_or_else(bad)?;
-        Ok(Self { key, dtype: storage_dtype(class)?, count, part })
+        let (key, count) = pickle.word(key).zip(pickle.size(count)).ok_or_else(bad)?;
+        let dtype = dtypes::by_class(class, "Storage");
+        Ok(Self {
+            key,
+            dtype: dtype.unwrap_or(DType::U8),
+            unknown_class: dtype.is_none().then_some(class),
+            count,
+            part,
+        })
     }
 
     /// The tensor of one axis over `storage`, which is what the container holds under this key.
     pub(super) fn over(&self, storage: Option<Arc<Storage>>, big_endian: bool) -> Result<Tensor> {
         let storage = storage.ok_or_else(|| missing(self.key))?;
+        if let Some(class) = self.unknown_class {
+            return Tensor::of_unknown_type(class, Tensor::bytes_of(storage)?, [self.count].into());
+        }
         let (first, count) = self.part.unwrap_or((0, self.count));
         let tensor = elements(storage, self.dtype, first, count)?;
         Ok(if big_endian { tensor.then(Step::SwapBytes) } else { tensor })
@@ -47,7 +59,11 @@ impl<'a> StorageId<'a> {
 }
 
 pub(super) fn storage_dtype(class: &str) -> Result<DType> {
-    dtypes::by_class(class, "Storage").ok_or_else(|| unsupported!("the storage class `{class}` is unknown"))
+    dtypes::by_class(class, "Storage").ok_or_else(|| unknown_class(class))
+}
+
+pub(super) fn unknown_class(class: &str) -> Error {
+    unsupported!("the storage class `{class}` is unknown")
 }
 
 pub(super) fn missing(key: &str) -> Error {

@@ -5,29 +5,30 @@ use super::{
     walk::{self, Container},
 };
 use crate::{
-    base::{Error, Result, budget, unsupported},
+    base::{Result, unsupported},
     checkpoint::Checkpoint,
     formats::{Format, Opening, containers::pickle},
     io::{Cursor, Window},
 };
 
 pub(crate) fn read_stream(file: &Window, opening: &Opening) -> Result<Checkpoint> {
-    let (mut input, mut budget) = (Cursor::new(file.clone()), budget!(opening.limits, index_bytes));
-    let first = pickle::load(&mut input, &mut budget)?;
-    let ((main, mut table), format) = match legacy::is_magic_number(&first) {
-        true => (legacy::read(file, &mut input, &mut budget, opening)?, Format::PyTorchLegacy),
-        false if input.remaining() > 0 => return Err(more_follows(input.remaining())),
-        false => ((first, legacy::Table::default()), Format::Pickle),
+    let mut input = Cursor::new(file.clone());
+    let first = pickle::load(&mut input, &opening.index)?;
+    let ((main, mut table), format) = if legacy::is_magic_number(&first) {
+        (legacy::read(file, &mut input, opening)?, Format::PyTorchLegacy)
+    } else {
+        check_end(&mut input)?;
+        ((first, legacy::Table::default()), Format::Pickle)
     };
-    walk::checkpoint(
-        &main,
-        Container { storages: &mut table, format, stored: file.len(), classes: None },
-        opening,
-        budget,
-    )
+    walk::checkpoint(&main, Container { storages: &mut table, format, stored: file.len(), classes: None }, opening)
 }
 
-/// Opening the first pickle alone would silently lose the rest.
-fn more_follows(bytes: u64) -> Error {
-    unsupported!("{bytes} bytes follow its first pickle; save everything as one object")
+/// Opening the first pickle alone would silently lose any that follow. A final newline or padding loses nothing.
+fn check_end(input: &mut Cursor) -> Result<()> {
+    const LONGEST_PADDING: u64 = 64 << 10;
+    let rest = input.remaining();
+    if rest <= LONGEST_PADDING && input.bytes(rest)?.iter().all(|&byte| byte == 0 || byte.is_ascii_whitespace()) {
+        return Ok(());
+    }
+    Err(unsupported!("{rest} bytes follow its first pickle; save everything as one object"))
 }

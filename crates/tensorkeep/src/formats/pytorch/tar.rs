@@ -10,10 +10,11 @@ use super::{
     walk::{self, Container},
 };
 use crate::{
-    base::{Budget, Error, ErrorKind, Result, budget, malformed, shape::MAX_RANK},
+    base::{Budget, Error, ErrorKind, Result, malformed, shape::MAX_RANK},
     checkpoint::Checkpoint,
     formats::{
         Format, Opening,
+        common::cost,
         containers::pickle::{self, Id, Pickle},
     },
     io::{Cursor, Window},
@@ -24,13 +25,13 @@ const MEMBERS: [&str; 3] = ["storages", "tensors", "pickle"];
 
 pub(crate) fn read_tar(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     let [mut storages, mut tensors, mut main] = members(file)?.map(Cursor::new);
-    let mut budget = budget!(opening.limits, index_bytes);
+    let budget = &opening.index;
     let mut objects = Objects::default();
-    objects.read_storages(&mut storages, &mut budget)?;
-    objects.read_tensors(&mut tensors, &mut budget)?;
-    let main = pickle::load(&mut main, &mut budget)?;
+    objects.read_storages(&mut storages, budget)?;
+    objects.read_tensors(&mut tensors, budget)?;
+    let main = pickle::load(&mut main, budget)?;
     let container = Container { storages: &mut objects, format: Format::PyTorchTar, stored: file.len(), classes: None };
-    walk::checkpoint(&main, container, opening, budget)
+    walk::checkpoint(&main, container, opening)
 }
 
 fn members(file: &Window) -> Result<[Window; 3]> {
@@ -66,7 +67,7 @@ fn members(file: &Window) -> Result<[Window; 3]> {
 struct Objects(HashMap<i64, Tensor>);
 
 impl Objects {
-    fn read_storages(&mut self, input: &mut Cursor, budget: &mut Budget) -> Result<()> {
+    fn read_storages(&mut self, input: &mut Cursor, budget: &Budget) -> Result<()> {
         for _ in 0..count(input, budget)? {
             let header = pickle::load(input, budget)?;
             let [key, _device, class] = fields(&header, header.root)?;
@@ -81,12 +82,13 @@ impl Objects {
             let (first, count) = parts.size(first).zip(parts.size(count)).ok_or_else(bad_table)?;
             let whole = self.get(parts.int(whole).ok_or_else(bad_table)?)?;
             let part = strided(whole, whole.dtype, first, [count].into(), &[1])?;
+            budget.spend(2 * cost::tensor(&part))?;
             self.0.insert(parts.int(key).ok_or_else(bad_table)?, part);
         }
         Ok(())
     }
 
-    fn read_tensors(&mut self, input: &mut Cursor, budget: &mut Budget) -> Result<()> {
+    fn read_tensors(&mut self, input: &mut Cursor, budget: &Budget) -> Result<()> {
         for _ in 0..count(input, budget)? {
             let header = pickle::load(input, budget)?;
             let [key, storage, _class] = fields(&header, header.root)?;
@@ -100,6 +102,7 @@ impl Objects {
             let strides = if rank == 0 { &[1] } else { &numbers[rank..2 * rank] };
             let storage = self.get(header.int(storage).ok_or_else(bad_table)?)?;
             let tensor = strided(storage, storage.dtype, numbers[2 * rank], shape, strides)?;
+            budget.spend(cost::tensor(&tensor))?;
             self.0.insert(header.int(key).ok_or_else(bad_table)?, tensor);
         }
         Ok(())
@@ -112,12 +115,12 @@ impl Objects {
 
 impl Storages for Objects {
     fn resolve(&mut self, pickle: &Pickle, key: Id) -> Result<Tensor> {
-        let key = pickle.int(key).or_else(|| pickle.text(key)?.parse().ok());
+        let key = pickle.int(key).or_else(|| pickle.word(key)?.parse().ok());
         self.get(key.ok_or_else(bad_table)?).cloned()
     }
 }
 
-fn count(input: &mut Cursor, budget: &mut Budget) -> Result<u64> {
+fn count(input: &mut Cursor, budget: &Budget) -> Result<u64> {
     let count = pickle::load(input, budget)?;
     count.size(count.root).ok_or_else(bad_table)
 }

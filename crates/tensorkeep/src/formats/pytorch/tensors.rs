@@ -7,9 +7,13 @@ use super::{
     storage::{Storages, class_name},
 };
 use crate::{
-    base::{Budget, DType, Error, Result, malformed, shape, unsupported},
-    formats::containers::pickle::{Id, Node, Object, Pickle},
-    tensor::{Body, Step, Tensor},
+    base::{DType, Error, Result, malformed, shape, unsupported},
+    formats::{
+        Opening,
+        common::cost,
+        containers::pickle::{Id, Node, Object, Pickle},
+    },
+    tensor::{Body, Content, Step, Tensor},
 };
 
 /// A parameter wraps a subclass that wraps a tensor that wraps a storage. Many more is a cycle.
@@ -17,18 +21,16 @@ const MOST_WRAPPERS: usize = 16;
 
 pub(super) struct Rebuilder<'a> {
     pub(super) pickle: &'a Pickle,
-    pub(super) budget: Budget,
-    /// What sparse tensors may still come to when dense.
-    pub(super) expansion: Budget,
+    pub(super) opening: &'a Opening,
     storages: &'a mut dyn Storages,
-    /// Data that lies in the pickle itself, kept so that two references to it stay tied.
-    inline: HashMap<Id, Tensor>,
+    /// Tensors that make a storage of their own, kept so that two references to one stay tied.
+    made: HashMap<Id, Tensor>,
     wrappers: usize,
 }
 
 impl<'a> Rebuilder<'a> {
-    pub(super) fn new(pickle: &'a Pickle, storages: &'a mut dyn Storages, budget: Budget, expansion: Budget) -> Self {
-        Self { pickle, budget, expansion, storages, inline: HashMap::new(), wrappers: 0 }
+    pub(super) fn new(pickle: &'a Pickle, storages: &'a mut dyn Storages, opening: &'a Opening) -> Self {
+        Self { pickle, opening, storages, made: HashMap::new(), wrappers: 0 }
     }
 
     /// The tensor that the object at `id` stands for, if it stands for one.
@@ -38,19 +40,25 @@ impl<'a> Rebuilder<'a> {
             return self.storages.resolve(pickle, key).map(Some);
         }
         let Some((function, object)) = pickle.call(id) else { return Ok(None) };
-        if let Some(known) = self.inline.get(&id) {
+        if let Some(known) = self.made.get(&id) {
             return Ok(Some(known.clone()));
         }
-        let inline = match (function, object.args) {
+        let made = match (function, object.args) {
             ("torch.storage._load_from_bytes", &[bytes]) => {
-                let file = pickle.bytes(bytes, &mut self.budget)?.ok_or_else(|| bad_call(function))?;
-                Some(legacy::embedded_storage(&file, &mut self.budget)?)
+                let file = pickle.bytes(bytes, &self.opening.index)?.ok_or_else(|| bad_call(function))?;
+                Some(legacy::embedded_storage(&file, self.opening)?)
             }
-            _ if function.starts_with("torch.") => return self.nested(|this| this.call(function, object)),
-            _ => arrays::array(pickle, id, &mut self.budget)?,
+            _ if function.starts_with("torch.") => match self.nested(|this| this.call(function, object))? {
+                Some(encoded) if encoded.is_decoded() => Some(encoded),
+                other => return Ok(other),
+            },
+            _ => arrays::array(pickle, id, &self.opening.index)?,
         };
-        self.inline.extend(inline.clone().map(|tensor| (id, tensor)));
-        Ok(inline)
+        if let Some(tensor) = &made {
+            self.opening.index.spend(cost::tensor(tensor) + cost::STORAGE)?;
+            self.made.insert(id, tensor.clone());
+        }
+        Ok(made)
     }
 
     fn nested(&mut self, inner: impl FnOnce(&mut Self) -> Result<Option<Tensor>>) -> Result<Option<Tensor>> {
@@ -76,7 +84,11 @@ impl<'a> Rebuilder<'a> {
                 self.flagged(tensor, flags)
             }
             ("_rebuild_tensor_v3", &[storage, offset, shape, strides, _grad, _hooks, dtype, ref flags @ ..]) => {
-                let tensor = self.view([storage, offset, shape, strides], Some(self::dtype(pickle, dtype)?))?;
+                let Some(known) = known_dtype(pickle, dtype)? else {
+                    let storage = self.tensor(storage)?.filter(is_stored).ok_or_else(|| bad_call(function))?;
+                    return self.of_unknown_type(dtype, storage, shape).map(Some);
+                };
+                let tensor = self.view([storage, offset, shape, strides], Some(known))?;
                 self.flagged(tensor, flags)
             }
             ("_rebuild_parameter" | "_rebuild_parameter_with_state" | "Parameter" | "Variable", &[data, ..]) => {
@@ -89,7 +101,9 @@ impl<'a> Rebuilder<'a> {
                 return self.nested(|this| this.call(inner, Object { args, ..object }));
             }
             ("_rebuild_meta_tensor_no_storage", &[dtype, shape, ..]) => {
-                let dtype = self::dtype(pickle, dtype)?;
+                let Some(dtype) = known_dtype(pickle, dtype)? else {
+                    return self.of_unknown_type(dtype, Tensor::no_bytes()?, shape).map(Some);
+                };
                 let shape = unpacked_shape(dtype, pickle.sizes(shape).ok_or_else(|| bad_call(function))?);
                 Tensor::placeholder(dtype, shape)?
             }
@@ -123,16 +137,39 @@ impl<'a> Rebuilder<'a> {
         let bad = || malformed!("a tensor's storage, offset, shape or strides are not well formed");
         let storage = self.tensor(storage)?.ok_or_else(bad)?;
         let (shape, strides) = self.pickle.sizes(shape).zip(self.pickle.sizes(strides)).ok_or_else(bad)?;
+        // A storage of an unknown class.
+        if let Some(encoding) = storage.encoding().filter(|encoding| encoding.decoder.is_none()) {
+            return Tensor::of_unknown_type(encoding.name(), encoding.parts()[0].clone(), shape);
+        }
         strided(&storage, dtype.unwrap_or(storage.dtype), self.pickle.size(offset).ok_or_else(bad)?, shape, &strides)
     }
 
-    /// Applies the conjugation and negation that PyTorch had put off.
-    fn flagged(&self, tensor: Tensor, flags: &[Id]) -> Tensor {
-        let is_set =
-            |flag| flags.first().and_then(|&flags| self.pickle.int(self.pickle.entry(flags, flag)?)) == Some(1);
-        let steps = [("conj", Step::Conjugate), ("neg", Step::Negate)];
-        steps.into_iter().filter(|&(flag, _)| is_set(flag)).fold(tensor, |tensor, (_, step)| tensor.then(step))
+    /// The size of its elements is unknown too, so the whole storage stands for its bytes.
+    fn of_unknown_type(&self, dtype: Id, storage: Tensor, shape: Id) -> Result<Tensor> {
+        let shape = self.pickle.sizes(shape).ok_or_else(|| malformed!("a tensor's shape is not well formed"))?;
+        Tensor::of_unknown_type(self.pickle.global(dtype).unwrap_or_default(), storage, shape)
     }
+
+    /// Applies the conjugation and negation that PyTorch had put off.
+    fn flagged(&self, mut tensor: Tensor, flags: &[Id]) -> Tensor {
+        /// PyTorch has two, and a file could have each of its tensors search a long dict.
+        const MOST_FLAGS: usize = 16;
+        let flags = flags.first().and_then(|&dict| self.pickle.object(dict));
+        for &(flag, value) in flags.iter().flat_map(|dict| &dict.contents.entries).take(MOST_FLAGS) {
+            match (self.pickle.text(flag), self.pickle.int(value)) {
+                (Some("conj"), Some(1)) => tensor = tensor.then(Step::Conjugate),
+                (Some("neg"), Some(1)) => tensor = tensor.then(Step::Negate),
+                _ => {}
+            }
+        }
+        tensor
+    }
+}
+
+/// Whether it views bytes that lie in the file. Only those can be another tensor's storage: a decoder gives whole
+/// elements of its own type, and nothing else.
+pub(super) fn is_stored(tensor: &Tensor) -> bool {
+    matches!(&tensor.body, Body::View(view) if matches!(view.storage.content, Content::Stored { .. }))
 }
 
 /// A view of `storage`, a tensor of one axis, whose offset and strides count elements of `dtype`.
@@ -145,7 +182,9 @@ pub(super) fn strided(
 ) -> Result<Tensor> {
     let whole = match &storage.body {
         Body::View(whole)
-            if strides.len() == shape.len() && whole.steps.iter().all(|&step| step == Step::SwapBytes) =>
+            if is_stored(storage)
+                && strides.len() == shape.len()
+                && whole.steps.iter().all(|&step| step == Step::SwapBytes) =>
         {
             whole
         }
@@ -176,8 +215,14 @@ pub(super) fn bad_call(function: &str) -> Error {
     malformed!("the arguments of `{function}` are not well formed")
 }
 
+/// None for a type that is newer than this library.
+pub(crate) fn known_dtype(pickle: &Pickle, id: Id) -> Result<Option<DType>> {
+    let name = pickle.global(id).ok_or_else(|| malformed!("a tensor's element type is not well formed"))?;
+    Ok(dtypes::by_name(name))
+}
+
 /// The type that a global such as `torch.float32` names.
-pub(crate) fn dtype(pickle: &Pickle, id: Id) -> Result<DType> {
+fn dtype(pickle: &Pickle, id: Id) -> Result<DType> {
     let name = pickle.global(id).unwrap_or_default();
     dtypes::by_name(name).ok_or_else(|| unsupported!("the element type `{name}` is unknown"))
 }

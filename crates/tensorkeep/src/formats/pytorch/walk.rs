@@ -1,5 +1,7 @@
 //! From a pickle's graph of objects to named tensors and a tree of values.
 
+use std::borrow::Cow;
+
 use super::{
     leaves,
     members::{Key, Member, Members},
@@ -8,10 +10,11 @@ use super::{
     tensors::Rebuilder,
 };
 use crate::{
-    base::{Budget, Convention, Result, budget},
+    base::{Convention, Result, allocation},
     checkpoint::{Checkpoint, Value},
     formats::{
         Format, Opening, ROOT_TENSOR,
+        common::cost,
         containers::pickle::{Id, Pickle},
     },
     tensor::Tensor,
@@ -27,15 +30,10 @@ pub(super) struct Container<'a> {
 }
 
 /// The checkpoint that `pickle` describes.
-pub(super) fn checkpoint(
-    pickle: &Pickle,
-    container: Container<'_>,
-    opening: &Opening,
-    budget: Budget,
-) -> Result<Checkpoint> {
+pub(super) fn checkpoint(pickle: &Pickle, container: Container<'_>, opening: &Opening) -> Result<Checkpoint> {
     let Container { storages, format, stored, classes } = container;
     let mut walk = Walk {
-        rebuilder: Rebuilder::new(pickle, storages, budget, budget!(opening.limits, expanded_bytes)),
+        rebuilder: Rebuilder::new(pickle, storages, opening),
         classes,
         opening,
         checkpoint: Checkpoint::new(),
@@ -43,7 +41,7 @@ pub(super) fn checkpoint(
         path: String::new(),
         ancestors: Vec::new(),
         seen: vec![false; pickle.len()],
-        repeated: budget!(opening.limits, repeated_bytes),
+        modules: vec![false; pickle.len()],
     };
     let values = walk.visit(pickle.root, true)?.unwrap_or_default();
     let mut checkpoint = walk.checkpoint;
@@ -69,7 +67,8 @@ struct Walk<'a> {
     path: String,
     ancestors: Vec<Id>,
     seen: Vec<bool>,
-    repeated: Budget,
+    /// Which of those that were seen are modules.
+    modules: Vec<bool>,
 }
 
 impl Walk<'_> {
@@ -82,17 +81,18 @@ impl Walk<'_> {
             let placed = self.place(tensor.named(name), named, again)?;
             return if placed.is_some() { Ok(placed) } else { self.tensor_attributes(id) };
         }
-        if let Some(leaf) = leaves::leaf(self.rebuilder.pickle, id, &mut self.rebuilder.budget)? {
+        if let Some(leaf) = leaves::leaf(self.rebuilder.pickle, id, &self.opening.index)? {
             // Picklers share every small number and repeated word, so only what is long counts as a repeat.
             let len = match &leaf {
                 Value::Text(text) => text.len(),
                 Value::Bytes(bytes) => bytes.len(),
                 _ => 0,
             };
-            self.spend(len, again && len > size_of::<Value>())?;
+            self.repeat(len as u64, again && len > size_of::<Value>())?;
             return Ok(Some(leaf));
         }
-        if self.ancestors.contains(&id) {
+        // Modules point at each other from plain attributes, and following every path would never end.
+        if self.ancestors.contains(&id) || (self.modules[id.index()] && !named) {
             return Ok(Some(Value::Null));
         }
         self.opening.limits.check_nesting(self.ancestors.len() + 1)?;
@@ -103,10 +103,12 @@ impl Walk<'_> {
     }
 
     fn place(&mut self, tensor: Tensor, named: bool, again: bool) -> Result<Option<Value>> {
-        self.spend(2 * size_of::<Tensor>() + tensor.name.len() + 16 * tensor.shape.len(), again)?;
+        let cost = cost::tensor(&tensor);
+        self.repeat(cost, again)?;
         if named {
             return self.opening.add(&mut self.checkpoint, tensor).map(|()| None);
         }
+        self.opening.index.spend(2 * cost)?;
         self.unnamed.push(tensor.clone());
         Ok(Some(Value::Tensor(tensor.into())))
     }
@@ -131,15 +133,14 @@ impl Walk<'_> {
         let pickle = self.rebuilder.pickle;
         let mut members = Members::of(pickle, script::untagged(pickle, id));
         self.classes.iter().for_each(|classes| script::keep_to_state_dict(&mut members, pickle, classes));
-        // Modules point at each other from plain attributes, and following every path would never end.
-        if members.is_module && again && !named {
-            return Ok(Some(Value::Null));
-        }
-        self.spend(size_of::<Value>() * (1 + members.list.len()) + members.class.map_or(0, str::len), again)?;
+        self.modules[id.index()] = members.is_module;
+        let size = size_of::<Value>() * (1 + members.list.len()) + members.class.map_or(0, str::len);
+        self.repeat(size as u64, again)?;
+        self.opening.index.spend((size + members.searched) as u64)?;
         if self.ancestors.len() == 1 {
             self.checkpoint.reserve(members.list.len());
         }
-        let mut children = Vec::new();
+        let (mut entries, mut items) = (Vec::new(), Vec::new());
         let mut only_tensors = !members.list.is_empty();
         for (position, member) in members.list.iter().enumerate() {
             let key = self.key(member, position, again)?;
@@ -148,36 +149,37 @@ impl Walk<'_> {
             let child = self.visit(member.value, named && member.named)?;
             self.path.truncate(parent_len);
             only_tensors &= child.is_none();
-            if child.is_some() || !members.keyed {
-                children.push((key, child.unwrap_or_default()));
+            match child {
+                Some(child) if members.keyed => self.opening.index.push(&mut entries, (key, child))?,
+                None if members.keyed => {}
+                child => self.opening.index.push(&mut items, child.unwrap_or_default())?,
             }
         }
-        Ok((!only_tensors).then(|| assemble(&members, children)))
+        if only_tensors {
+            return Ok(None);
+        }
+        let content = if members.keyed { Value::Map(entries) } else { Value::List(items) };
+        Ok(Some(match members.class {
+            Some(class) => Value::Object { class: class.into(), content: content.into() },
+            None => content,
+        }))
     }
 
     fn key(&mut self, member: &Member<'_>, position: usize, again: bool) -> Result<String> {
         let key = match member.key {
             Key::Index(index) => return Ok(index.to_string()),
-            Key::Text(text) => text.into(),
+            Key::Text(text) => Cow::from(text),
             Key::Object(id) if let Some(text) = self.rebuilder.pickle.text(id) => text.into(),
-            Key::Object(id) => leaves::key(self.rebuilder.pickle, id, position, &mut self.rebuilder.budget)?,
+            Key::Object(id) => leaves::key(self.rebuilder.pickle, id, position, &self.opening.index)?.into(),
         };
-        self.spend(key.len(), again).map(|()| key)
+        self.repeat(key.len() as u64, again)?;
+        // It stands in the tree, and in the path.
+        self.opening.index.spend(allocation(key.len() as u64) + key.len() as u64)?;
+        Ok(key.into())
     }
 
-    fn spend(&mut self, bytes: usize, repeated: bool) -> Result<()> {
-        self.repeated.spend(if repeated { bytes as u64 } else { 0 })?;
-        self.rebuilder.budget.spend(bytes as u64)
-    }
-}
-
-fn assemble(members: &Members<'_>, children: Vec<(String, Value)>) -> Value {
-    let content = match members.keyed {
-        true => Value::Map(children),
-        false => Value::List(children.into_iter().map(|(_, child)| child).collect()),
-    };
-    match members.class {
-        Some(class) => Value::Object { class: class.into(), content: content.into() },
-        None => content,
+    /// Counts `bytes` as a repeat, if the object was met before.
+    fn repeat(&self, bytes: u64, again: bool) -> Result<()> {
+        if again { self.opening.repeated.spend(bytes) } else { Ok(()) }
     }
 }

@@ -22,7 +22,7 @@ pub(crate) use file::FileSource;
 #[cfg(feature = "std")]
 pub(crate) use folder::{Folder, LocalFolder, stays_inside};
 #[cfg(feature = "archives")]
-pub(crate) use inflate::Inflated;
+pub(crate) use inflate::{Inflated, Inflaters};
 #[cfg(feature = "std")]
 pub use map::MappedFile;
 #[cfg(feature = "std")]

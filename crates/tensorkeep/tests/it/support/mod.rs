@@ -27,6 +27,11 @@ pub(crate) fn safetensors_file(header: &str, data: &[u8]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
 }
 
+/// A .npy file of version 2 with any header.
+pub(crate) fn npy_file(dict: &str, data: &[u8]) -> Vec<u8> {
+    [&b"\x93NUMPY\x02\x00"[..], &(dict.len() as u32).to_le_bytes(), dict.as_bytes(), data].concat()
+}
+
 #[track_caller]
 pub(crate) fn assert_says<T>(result: Result<T>, words: &str) {
     let message = result.err().unwrap_or_else(|| panic!("no error that says {words:?}")).to_string();

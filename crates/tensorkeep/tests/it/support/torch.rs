@@ -25,7 +25,7 @@ pub(crate) fn dict(entries: &[(&str, Object)]) -> Object {
     [&b"}("[..], &entries.collect::<Vec<_>>().concat(), b"u"].concat()
 }
 
-fn global(path: &str) -> Object {
+pub(crate) fn global(path: &str) -> Object {
     let (module, name) = path.rsplit_once('.').unwrap();
     format!("c{module}\n{name}\n").into()
 }

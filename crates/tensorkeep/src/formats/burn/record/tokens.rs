@@ -82,7 +82,7 @@ impl Tokens {
         }
     }
 
-    pub(super) fn key(&mut self, budget: &mut Budget) -> Result<String> {
+    pub(super) fn key(&mut self, budget: &Budget) -> Result<String> {
         let Token::Text(key) = self.next()? else { return self.damaged("a field's name") };
         let key = self.text(&key, budget)?;
         if self.syntax == Syntax::Json {
@@ -92,7 +92,7 @@ impl Tokens {
     }
 
     /// Reads the text token that was the last to be stepped over.
-    pub(super) fn text(&mut self, text: &Window, budget: &mut Budget) -> Result<String> {
+    pub(super) fn text(&mut self, text: &Window, budget: &Budget) -> Result<String> {
         budget.spend(text.len())?;
         self.seek(self.position() - text.len())?;
         let bytes = self.cursor.bytes(text.len())?;

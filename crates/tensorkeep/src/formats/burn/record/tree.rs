@@ -25,7 +25,7 @@ pub(super) enum Node {
 }
 
 impl Node {
-    pub(super) fn parse(file: &Window, limits: &Limits, budget: &mut Budget) -> Result<Self> {
+    pub(super) fn parse(file: &Window, limits: &Limits, budget: &Budget) -> Result<Self> {
         let head = file.slice(0, file.len().min(32))?.to_vec()?;
         let syntax = if signature::is_message_pack(&head) { Syntax::MessagePack } else { Syntax::Json };
         Parser { file, syntax, tokens: Tokens::new(file, syntax), limits, budget }.node(0, false)
@@ -71,7 +71,7 @@ struct Parser<'a> {
     syntax: Syntax,
     tokens: Tokens,
     limits: &'a Limits,
-    budget: &'a mut Budget,
+    budget: &'a Budget,
 }
 
 impl Parser<'_> {

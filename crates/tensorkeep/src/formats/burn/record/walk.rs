@@ -8,7 +8,7 @@ use super::{
     tree::Node,
 };
 use crate::{
-    base::{Budget, Convention, DType, ParamId, Result, budget, malformed, unsupported},
+    base::{Budget, Convention, DType, ParamId, Result, malformed, unsupported},
     checkpoint::{Checkpoint, Value},
     formats::{Format, Opening, burn::params, common::ranges::tensor_at},
     io::Window,
@@ -16,8 +16,8 @@ use crate::{
 };
 
 pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
-    let mut budget = budget!(opening.limits, index_bytes);
-    let root = Node::parse(file, &opening.limits, &mut budget)?;
+    let budget = &opening.index;
+    let root = Node::parse(file, &opening.limits, budget)?;
     let (metadata, item) =
         root.field("metadata").zip(root.field("item")).ok_or_else(|| malformed!("its Burn record has no `item`"))?;
 
@@ -39,7 +39,7 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
 struct Walk<'a> {
     opening: &'a Opening,
     metadata: &'a Node,
-    budget: Budget,
+    budget: &'a Budget,
     checkpoint: Checkpoint,
     /// By their whole paths, as a burnpack has its scalars.
     values: Vec<(String, Value)>,

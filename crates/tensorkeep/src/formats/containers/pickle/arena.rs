@@ -3,6 +3,9 @@
 
 use crate::io::Window;
 
+/// No class, type or key of a storage has a longer name.
+pub(super) const LONGEST_WORD: usize = 1024;
+
 /// An object's place in its [`Pickle`]. Equal ids are the same Python object.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Id(pub(super) u32);
@@ -34,7 +37,9 @@ pub(crate) enum Node {
     BigInt(Box<str>),
     Float(f64),
     Text(Span),
-    /// A Python 2 string, which may be text or bytes.
+    /// A Python 2 string that is valid UTF-8, and so may be text or bytes.
+    OldText(Box<str>),
+    /// Any other Python 2 string.
     OldString(Box<[u8]>),
     /// Left where they lie, since they can be a whole array.
     Bytes(Box<Window>),
@@ -49,6 +54,15 @@ pub(crate) enum Node {
         args: Id,
         contents: Option<Box<Contents>>,
     },
+}
+
+impl Node {
+    pub(super) fn old_string(bytes: Vec<u8>) -> Self {
+        match String::from_utf8(bytes) {
+            Ok(text) => Self::OldText(text.into()),
+            Err(error) => Self::OldString(error.into_bytes().into()),
+        }
+    }
 }
 
 /// What was added to an object after it was made.
@@ -116,9 +130,14 @@ impl Pickle {
     pub(crate) fn text(&self, id: Id) -> Option<&str> {
         match &self[id] {
             Node::Text(span) => Some(&self.texts[span.range()]),
-            Node::OldString(bytes) => str::from_utf8(bytes).ok(),
+            Node::OldText(text) => Some(text),
             _ => None,
         }
+    }
+
+    /// A text that is short enough to hash or parse each time that the file refers to it.
+    pub(crate) fn word(&self, id: Id) -> Option<&str> {
+        self.text(id).filter(|text| text.len() <= LONGEST_WORD)
     }
 
     pub(crate) fn global(&self, id: Id) -> Option<&str> {

@@ -78,24 +78,31 @@ impl Pickle {
     }
 
     /// The content of a `bytes` or `bytearray`. A copy that this has to make is spent from `budget`.
-    pub(crate) fn bytes(&self, id: Id, budget: &mut Budget) -> Result<Option<Window>> {
-        let mut copy = |bytes: Vec<u8>| budget.spend(bytes.len() as u64).map(|()| Window::memory(bytes));
+    pub(crate) fn bytes(&self, id: Id, budget: &Budget) -> Result<Option<Window>> {
+        let copy = |bytes: &[u8]| budget.spend(bytes.len() as u64).map(|()| Some(Window::memory(bytes.to_vec())));
         let id = match self.call(id) {
             Some(("builtins.bytearray" | "builtins.bytes", Object { args: &[inner], .. })) => inner,
             _ => id,
         };
         match (&self[id], self.call(id)) {
-            (Node::Bytes(window), _) => Some(Ok((**window).clone())),
-            (Node::OldString(bytes), _) => Some(copy(bytes.to_vec())),
-            (_, Some(("builtins.bytearray" | "builtins.bytes", Object { args: [], .. }))) => Some(copy(Vec::new())),
+            (Node::Bytes(window), _) => Ok(Some((**window).clone())),
+            (Node::OldString(bytes), _) => copy(bytes),
+            (Node::OldText(text), _) => copy(text.as_bytes()),
+            (_, Some(("builtins.bytearray" | "builtins.bytes", Object { args: [], .. }))) => copy(&[]),
             // Before protocol 3, bytes travel as the text that they would be in Latin-1.
             (_, Some(("_codecs.encode" | "builtins.bytearray", Object { args: &[text, encoding], .. }))) => {
-                let text = self.text(text).filter(|_| matches!(self.text(encoding), Some("latin1" | "latin-1")));
-                text.and_then(|text| text.chars().map(|c| u8::try_from(c).ok()).collect()).map(copy)
+                let (Some(text), Some("latin1" | "latin-1")) = (self.text(text), self.text(encoding)) else {
+                    return Ok(None);
+                };
+                let mut bytes = budget.reserve(text.chars().count())?;
+                for character in text.chars() {
+                    let Ok(byte) = u8::try_from(character) else { return Ok(None) };
+                    bytes.push(byte);
+                }
+                Ok(Some(Window::memory(bytes)))
             }
-            _ => None,
+            _ => Ok(None),
         }
-        .transpose()
     }
 
     /// The classes and functions that the pickle names.

@@ -4,7 +4,7 @@ use super::arena::Node;
 use crate::base::{Result, malformed};
 
 /// Printing an integer in decimal takes quadratic time. Python's own limit is close to this.
-const LONGEST_INTEGER: usize = 2048;
+pub(super) const LONGEST_INTEGER: usize = 2048;
 
 /// An integer in decimal text. Python 2 ends a long one with `L`.
 pub(super) fn decimal(line: &[u8]) -> Result<Node> {
@@ -64,7 +64,7 @@ pub(super) fn quoted(line: &[u8]) -> Result<Node> {
         bytes.push(byte);
         rest = &rest[len..];
     }
-    Ok(Node::OldString(bytes.into()))
+    Ok(Node::old_string(bytes))
 }
 
 /// Text in Python's `raw-unicode-escape`: Latin-1, with `\u` and `\U` for the rest.

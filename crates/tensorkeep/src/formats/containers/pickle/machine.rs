@@ -5,12 +5,12 @@ use std::io::{BufRead, Read};
 use hashbrown::HashMap;
 
 use super::{
-    arena::{Contents, Id, Node, Pickle, Span},
+    arena::{Contents, Id, LONGEST_WORD, Node, Pickle, Span},
     literal,
 };
 use crate::{
-    base::{Budget, Error, ErrorKind, Result, malformed, unsupported},
-    io::Cursor,
+    base::{Budget, Error, ErrorKind, Result, allocation, malformed, unsupported},
+    io::{Cursor, Window},
 };
 
 const NONE: Id = Id(0);
@@ -22,9 +22,12 @@ const DICT: Id = Id(5);
 const SET: Id = Id(6);
 /// The nodes above, which every pickle starts with.
 pub(super) const PRESET_NODES: usize = 7;
+/// The memory that even an empty pickle takes.
+const PRESET_COST: u64 = 512;
 
 /// Reads one pickle and leaves the cursor after it. The memory that it takes is spent from `budget`.
-pub(crate) fn load(input: &mut Cursor, budget: &mut Budget) -> Result<Pickle> {
+pub(crate) fn load(input: &mut Cursor, budget: &Budget) -> Result<Pickle> {
+    budget.spend(PRESET_COST)?;
     let classes = ["builtins.list", "builtins.dict", "builtins.set"].map(|name| Node::Global(name.into()));
     let nodes =
         [Node::None, Node::Bool(false), Node::Bool(true), Node::Tuple(Span::default())].into_iter().chain(classes);
@@ -49,7 +52,7 @@ pub(crate) fn load(input: &mut Cursor, budget: &mut Budget) -> Result<Pickle> {
 struct Machine<'a> {
     pickle: Pickle,
     input: &'a mut Cursor,
-    budget: &'a mut Budget,
+    budget: &'a Budget,
     stack: Vec<Id>,
     marks: Vec<usize>,
     memo: Memo,
@@ -136,8 +139,8 @@ impl Machine<'_> {
         Ok(Some(match opcode {
             b'M' => Node::Int(self.number::<2>()? as i64), // BININT2
             b'J' => Node::Int(i32::from_le_bytes(self.input.array()?).into()), // BININT
-            0x8a => literal::long(self.counted::<1>()?)?,  // LONG1
-            0x8b => literal::long(self.counted::<4>()?)?,  // LONG4
+            0x8a => self.long::<1>()?,                     // LONG1
+            0x8b => self.long::<4>()?,                     // LONG4
             // INT, LONG
             b'I' | b'L' => match &self.line()?[..] {
                 b"00" => Node::Bool(false),
@@ -151,8 +154,8 @@ impl Machine<'_> {
             b'X' => self.counted_text::<4>()?,                            // BINUNICODE
             0x8d => self.counted_text::<8>()?,                            // BINUNICODE8
             b'S' => literal::quoted(&self.line()?)?,                      // STRING
-            b'U' => Node::OldString(self.counted::<1>()?.into()),         // SHORT_BINSTRING
-            b'T' => Node::OldString(self.counted::<4>()?.into()),         // BINSTRING
+            b'U' => Node::old_string(self.counted::<1>()?),               // SHORT_BINSTRING
+            b'T' => Node::old_string(self.counted::<4>()?),               // BINSTRING
             b'C' => self.bytes::<1>()?,                                   // SHORT_BINBYTES
             b'B' => self.bytes::<4>()?,                                   // BINBYTES
             0x8e | 0x96 => self.bytes::<8>()?,                            // BINBYTES8, BYTEARRAY8
@@ -162,12 +165,12 @@ impl Machine<'_> {
                 let (name, module) = (self.pop()?, self.pop()?);
                 let names = self.pickle.text(module).zip(self.pickle.text(name));
                 let node = names.map(|(module, name)| global(module, name));
-                node.ok_or_else(|| self.fault("names a class by something other than text"))?
+                node.ok_or_else(|| self.fault("names a class by something other than text"))??
             }
-            0x82 => extension(self.number::<1>()?), // EXT1
-            0x83 => extension(self.number::<2>()?), // EXT2
-            0x84 => extension(self.number::<4>()?), // EXT4
-            b'Q' => Node::Persistent(self.pop()?),  // BINPERSID
+            0x82 => extension(self.number::<1>()?)?, // EXT1
+            0x83 => extension(self.number::<2>()?)?, // EXT2
+            0x84 => extension(self.number::<4>()?)?, // EXT4
+            b'Q' => Node::Persistent(self.pop()?),   // BINPERSID
             b'P' => Node::Persistent(self.line().and_then(|line| self.text(&line)).and_then(|text| self.add(text))?), // PERSID
             _ => return Ok(None),
         }))
@@ -213,12 +216,12 @@ impl Machine<'_> {
 
     fn add(&mut self, node: Node) -> Result<Id> {
         let heap = match &node {
-            Node::Text(span) => span.range().len(),
-            Node::Global(text) | Node::BigInt(text) => text.len(),
+            Node::Global(text) | Node::BigInt(text) | Node::OldText(text) => text.len(),
             Node::OldString(bytes) => bytes.len(),
+            Node::Bytes(_) => size_of::<Window>(),
             _ => 0,
         };
-        self.budget.spend((2 * size_of::<Node>() + heap) as u64)?;
+        self.budget.spend(2 * size_of::<Node>() as u64 + allocation(heap as u64))?;
         let id = u32::try_from(self.pickle.nodes.len()).map_err(|_| self.fault("has too many objects"))?;
         self.pickle.nodes.push(node);
         Ok(Id(id))
@@ -236,13 +239,20 @@ impl Machine<'_> {
         Ok(id)
     }
 
+    fn long<const N: usize>(&mut self) -> Result<Node> {
+        let bytes = self.counted::<N>()?;
+        // The time to put it in decimal grows with the square of its length.
+        self.budget.spend(bytes.len().min(literal::LONGEST_INTEGER).pow(2) as u64)?;
+        literal::long(bytes)
+    }
+
     fn counted<const N: usize>(&mut self) -> Result<Vec<u8>> {
         self.number::<N>().and_then(|len| self.take(len))
     }
 
     fn take(&mut self, len: u64) -> Result<Vec<u8>> {
-        // Only a check, before the allocation: `add` spends what is kept.
-        self.budget.clone().spend(len.min(self.input.remaining()))?;
+        // Only a check, before the allocation: what is kept is spent later.
+        self.budget.check(len.min(self.input.remaining()))?;
         self.input.bytes(len)
     }
 
@@ -253,8 +263,10 @@ impl Machine<'_> {
 
     fn line(&mut self) -> Result<Vec<u8>> {
         let mut line = Vec::new();
-        self.input.by_ref().take(self.budget.remaining().saturating_add(1)).read_until(b'\n', &mut line)?;
-        self.budget.clone().spend(line.len() as u64)?;
+        // A line is copied, and perhaps widened, on its way to a node.
+        const COPIES: u64 = 4;
+        self.input.by_ref().take(self.budget.remaining() / COPIES + 1).read_until(b'\n', &mut line)?;
+        self.budget.check(line.len() as u64 * COPIES)?;
         line.pop_if(|last| *last == b'\n').ok_or(ErrorKind::Truncated { missing: None })?;
         Ok(line)
     }
@@ -265,7 +277,7 @@ impl Machine<'_> {
 
     fn global_lines(&mut self) -> Result<Node> {
         let (module, name) = (self.line()?, self.line()?);
-        Ok(global(&String::from_utf8_lossy(&module), &String::from_utf8_lossy(&name)))
+        global(&String::from_utf8_lossy(&module), &String::from_utf8_lossy(&name))
     }
 
     fn top(&self) -> Result<Id> {
@@ -309,7 +321,12 @@ impl Machine<'_> {
 
     fn text(&mut self, bytes: &[u8]) -> Result<Node> {
         let start = self.pickle.texts.len();
-        self.pickle.texts += &String::from_utf8_lossy(bytes);
+        for chunk in bytes.utf8_chunks() {
+            append_text(&mut self.pickle.texts, chunk.valid(), self.budget)?;
+            if !chunk.invalid().is_empty() {
+                append_text(&mut self.pickle.texts, "\u{fffd}", self.budget)?;
+            }
+        }
         self.span(start, self.pickle.texts.len()).map(Node::Text)
     }
 
@@ -319,7 +336,7 @@ impl Machine<'_> {
         let Some(text) = self.input.fill_buf()?.get(..len as usize).and_then(|bytes| str::from_utf8(bytes).ok()) else {
             return self.take(len).and_then(|bytes| self.text(&bytes));
         };
-        self.pickle.texts += text;
+        append_text(&mut self.pickle.texts, text, self.budget)?;
         self.input.consume(len as usize);
         self.span(start, self.pickle.texts.len()).map(Node::Text)
     }
@@ -396,17 +413,27 @@ impl Machine<'_> {
     }
 }
 
+fn append_text(pool: &mut String, text: &str, budget: &Budget) -> Result<()> {
+    budget.spend(text.len() as u64)?;
+    pool.try_reserve(text.len()).map_err(|_| ErrorKind::OutOfMemory { bytes: pool.len() + text.len() })?;
+    pool.push_str(text);
+    Ok(())
+}
+
 /// A global by its Python 3 name.
-fn global(module: &str, name: &str) -> Node {
+fn global(module: &str, name: &str) -> Result<Node> {
+    if module.len() + name.len() > LONGEST_WORD {
+        return Err(malformed!("its pickle has a class whose name is over {LONGEST_WORD} bytes long"));
+    }
     let module = match module {
         "__builtin__" => "builtins",
         "copy_reg" => "copyreg",
         other => other,
     };
-    Node::Global([module, name].join(".").into())
+    Ok(Node::Global([module, name].join(".").into()))
 }
 
 /// A class known only by its number in the writer's `copyreg` registry.
-fn extension(code: u64) -> Node {
+fn extension(code: u64) -> Result<Node> {
     global("copyreg", &format!("extension_{code}"))
 }

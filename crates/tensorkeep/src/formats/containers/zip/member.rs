@@ -1,13 +1,13 @@
 //! One member of a zip archive.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use rawzip::CompressionMethod;
 
 use super::records::LocalHeader;
 use crate::{
     base::{Result, malformed, unsupported},
-    io::{Inflated, Source, Window},
+    io::{Inflated, Inflaters, Source, Window},
 };
 
 #[derive(Clone, Copy)]
@@ -23,6 +23,9 @@ pub(super) struct Member {
 }
 
 impl Member {
+    /// The memory that it takes in an archive, and as the source of a storage.
+    pub(super) const COST: u64 = 384;
+
     /// Archivers on Windows have used backslashes.
     pub(super) fn name(bytes: &[u8]) -> Box<str> {
         match str::from_utf8(bytes) {
@@ -32,13 +35,13 @@ impl Member {
     }
 
     /// Its unpacked bytes.
-    pub(super) fn open(&self, file: &Window, name: &str) -> Result<Window> {
+    pub(super) fn open(&self, file: &Window, name: &str, inflaters: &Arc<Inflaters>) -> Result<Window> {
         let extent = file.slice(self.header, self.limit - self.header)?;
         let packed = Window::new(Packed { extent, len: self.packed_len, start: OnceLock::new() });
         match self.method {
             _ if self.encrypted => Err(unsupported!("the archive is encrypted; unpack it with its password")),
             CompressionMethod::STORE => Ok(packed),
-            CompressionMethod::DEFLATE => Ok(Window::new(Inflated::new(packed, self.len))),
+            CompressionMethod::DEFLATE => Ok(Window::new(Inflated::new(packed, self.len, inflaters))),
             other => Err(unsupported!("`{name}` is compressed with {other}; zip it again with deflate")),
         }
     }

@@ -1,15 +1,15 @@
 //! The members of a zip archive, as windows. Opening reads the central directory and nothing else.
 
-use std::{hash::BuildHasher, io};
+use std::{hash::BuildHasher, io, sync::Arc};
 
 use hashbrown::{DefaultHashBuilder, HashTable, hash_table::Entry};
 use rawzip::{CompressionMethod, ReaderAt, ZipLocator};
 
 use super::{member::Member, recover};
 use crate::{
-    base::{Budget, Error, ErrorKind, Result, budget, malformed},
+    base::{Budget, Error, ErrorKind, Result, allocation, malformed},
     formats::Opening,
-    io::Window,
+    io::{Inflaters, Window},
 };
 
 pub(crate) struct Archive {
@@ -20,19 +20,19 @@ pub(crate) struct Archive {
     numbers: HashTable<usize>,
     hasher: DefaultHashBuilder,
     opening: Opening,
+    inflaters: Arc<Inflaters>,
     /// The size of all members once unpacked.
     pub(crate) unpacked_len: u64,
 }
 
 impl Archive {
     pub(crate) fn open(file: &Window, opening: &Opening) -> Result<Self> {
-        let mut index = budget!(opening.limits, index_bytes);
-        let listed = if opening.lenient { recover::members(file, &mut index)? } else { directory(file, &mut index)? };
+        let index = &opening.index;
+        let listed = if opening.lenient { recover::members(file, index)? } else { directory(file, index)? };
         let (mut numbers, hasher, mut unpacked_len) =
             (HashTable::with_capacity(listed.len()), DefaultHashBuilder::default(), 0u64);
-        let mut decompressed = budget!(opening.limits, decompressed_bytes);
         for (number, (name, member)) in listed.iter().enumerate() {
-            decompressed.spend(if member.method == CompressionMethod::STORE { 0 } else { member.len })?;
+            opening.decompressed.spend(if member.method == CompressionMethod::STORE { 0 } else { member.len })?;
             unpacked_len = unpacked_len.saturating_add(member.len);
             match numbers.entry(
                 hasher.hash_one(&**name),
@@ -43,7 +43,8 @@ impl Archive {
                 Entry::Occupied(_) => return Err(malformed!("the archive has two members named `{name}`")),
             };
         }
-        Ok(Self { file: file.clone(), members: listed, numbers, hasher, opening: *opening, unpacked_len })
+        let (file, opening) = (file.clone(), opening.clone());
+        Ok(Self { file, members: listed, numbers, hasher, opening, inflaters: Arc::default(), unpacked_len })
     }
 
     /// The members' names, in the file's order.
@@ -64,7 +65,10 @@ impl Archive {
     pub(crate) fn member_at(&self, number: usize) -> Result<(Window, Option<u32>)> {
         let (name, member) = &self.members[number];
         // PyTorch writes 0 when told not to compute checksums.
-        Ok((member.open(&self.file, name)?, Some(member.crc).filter(|&crc| crc != 0 && self.opening.checksums)))
+        Ok((
+            member.open(&self.file, name, &self.inflaters)?,
+            Some(member.crc).filter(|&crc| crc != 0 && self.opening.checksums),
+        ))
     }
 
     /// The whole of a member that is part of the index, checked.
@@ -79,7 +83,7 @@ impl Archive {
 }
 
 /// The members that the central directory lists, each proven to end before the next begins.
-fn directory(file: &Window, budget: &mut Budget) -> Result<Vec<(Box<str>, Member)>> {
+fn directory(file: &Window, budget: &Budget) -> Result<Vec<(Box<str>, Member)>> {
     let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
     let search = &mut buffer[..file.len().clamp(64, 4096) as usize];
     let archive = ZipLocator::new().locate_in_reader(Reader(file), search, file.len());
@@ -88,7 +92,7 @@ fn directory(file: &Window, budget: &mut Budget) -> Result<Vec<(Box<str>, Member
     let (mut listed, mut records) = (Vec::new(), archive.entries(&mut buffer));
     while let Some(record) = records.next_entry().map_err(translate)? {
         let name = Member::name(record.file_path().as_ref());
-        budget.spend((name.len() + 2 * size_of::<Member>()) as u64)?;
+        budget.spend(allocation(name.len() as u64) + Member::COST)?;
         let member = Member {
             header: record.local_header_offset(),
             limit: 0,

@@ -17,7 +17,7 @@ const BLOCK: u64 = 1 << 20;
 const SIGNATURE_COST: u64 = 64;
 
 /// The members that are all there, with their checksums.
-pub(super) fn members(file: &Window, budget: &mut Budget) -> Result<Vec<(Box<str>, Member)>> {
+pub(super) fn members(file: &Window, budget: &Budget) -> Result<Vec<(Box<str>, Member)>> {
     let found = Signatures::find(file, budget)?;
     let mut members = Vec::new();
     let mut end_of_last = 0;
@@ -27,7 +27,7 @@ pub(super) fn members(file: &Window, budget: &mut Budget) -> Result<Vec<(Box<str
             continue;
         }
         if let Some((name, member)) = found.member_at(file, offset) {
-            budget.spend(name.len() as u64)?;
+            budget.spend(name.len() as u64 + Member::COST)?;
             end_of_last = member.limit;
             members.push((name, member));
         }
@@ -45,7 +45,7 @@ struct Signatures {
 }
 
 impl Signatures {
-    fn find(file: &Window, budget: &mut Budget) -> Result<Self> {
+    fn find(file: &Window, budget: &Budget) -> Result<Self> {
         let mut found = Self::default();
         for start in (0..file.len()).step_by(BLOCK as usize) {
             // Blocks overlap, so that no descriptor is cut in two.
