@@ -1,7 +1,7 @@
 //! Opening a file of any format, which is told by its content.
 
 #[cfg(feature = "std")]
-use super::folder::{self, sharded};
+use super::folder::sharded;
 use super::{
     ENTRIES, Format, Opening,
     entry::{Sign, left_out},
@@ -48,8 +48,8 @@ pub(crate) fn read_in(folder: &dyn Folder, file: &Window, opening: &Opening) -> 
             sharded::read(&sharded::Index::read(file, opening)?, folder, opening, &|shard| read(shard, opening))
         }
         #[cfg(feature = "pytorch")]
-        Outside::Format(Format::Pickle) if name.ends_with(folder::DISTRIBUTED) => {
-            folder::distributed::read(folder, opening)
+        Outside::Format(Format::Pickle) if name.ends_with(super::folder::distributed::METADATA) => {
+            super::folder::distributed::read(folder, opening)
         }
         outside => read_as(outside, file, opening),
     });

@@ -20,6 +20,9 @@ pub(super) struct Entry {
     pub(super) extensions: &'static [&'static str],
     /// None if this build lacks its Cargo feature, or if other code reads it.
     pub(super) code: Option<Code>,
+    /// How to find it in a folder, if it can be several files.
+    #[cfg(feature = "std")]
+    pub(super) folder: &'static [super::folder::Search],
 }
 
 /// How a format is recognised. This works without its Cargo feature, so that an error can name what is lacking.
@@ -32,7 +35,7 @@ pub(super) enum Sign {
     Zip,
     /// It is wrapped like a close relative, whose reader tells the two apart.
     Inner,
-    /// It is several files, which `folder` tells by their names.
+    /// It is several files, which its searches find by their names.
     Folder,
 }
 
@@ -78,6 +81,7 @@ macro_rules! formats {
             $(extensions: [$($extension:literal),*],)?
             $(feature: $feature:literal,)?
             $(code: $code:expr,)?
+            $(folder: [$($search:expr),* $(,)?],)?
         }
     )*) => {
         /// A checkpoint's file format.
@@ -96,6 +100,10 @@ macro_rules! formats {
             code: entry::optional!($($code)?),
             #[cfg(not(all($(feature = $feature)?)))]
             code: None,
+            #[cfg(all(feature = "std", $(feature = $feature)?))]
+            folder: &[$($($search),*)?],
+            #[cfg(all(feature = "std", not(all($(feature = $feature)?))))]
+            folder: &[],
         },)*];
     };
 }

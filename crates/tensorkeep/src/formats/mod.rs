@@ -1,6 +1,7 @@
 //! One module a format: from bytes to a `Checkpoint`, and for some, back.
 //!
-//! To add a format, write its module and give it an entry at the end of the table below.
+//! To add a format, write its module and give it an entry at the end of the table below. `code` reads a
+//! file, and `folder` finds a checkpoint that is several.
 
 mod burn;
 pub(crate) mod common;
@@ -28,6 +29,8 @@ pub(crate) use detect::read;
 #[cfg(feature = "std")]
 pub(crate) use detect::read_in;
 use entry::{Code, Sign, formats};
+#[cfg(feature = "std")]
+use folder::Search;
 pub(crate) use pieces::warn_of_piece;
 
 // Where the signs of two entries fit one file, the later entry has it. So the more particular comes later.
@@ -52,7 +55,12 @@ formats! {
     /// What `torch.jit.save` writes.
     TorchScript { name: "torchscript", sign: Sign::Inner, }
     /// A folder that `torch.distributed.checkpoint` wrote.
-    PyTorchDistributed { name: "pytorch-distributed", sign: Sign::Folder, }
+    PyTorchDistributed {
+        name: "pytorch-distributed",
+        sign: Sign::Folder,
+        feature: "pytorch",
+        folder: [Search::usual(folder::distributed::find)],
+    }
     /// What `pickle.dump` writes.
     Pickle {
         name: "pickle",
@@ -82,9 +90,17 @@ formats! {
         code: Code::file(burn::record::read),
     }
     /// A folder of shards with an index, as `transformers` writes. It is written with safetensors shards.
-    Sharded { name: "sharded", sign: Sign::Folder, }
+    Sharded {
+        name: "sharded",
+        sign: Sign::Folder,
+        folder: [Search::usual(folder::shard_search::with_index), Search::last(folder::shard_search::without_index)],
+    }
     /// A [`Checkpointer`](crate::Checkpointer)'s folder, or one step of it.
-    Training { name: "training", sign: Sign::Folder, }
+    Training {
+        name: "training",
+        sign: Sign::Folder,
+        folder: [Search::first(folder::steps::find_step), Search::last(folder::steps::find_latest)],
+    }
     /// One NumPy array (.npy).
     Npy {
         name: "npy",
@@ -109,5 +125,6 @@ formats! {
         sign: Sign::Magic(b"GGUF"),
         feature: "gguf",
         code: Code::file(gguf::read),
+        folder: [Search::usual(folder::split_gguf::find_among_ggufs), Search::last(folder::split_gguf::find)],
     }
 }

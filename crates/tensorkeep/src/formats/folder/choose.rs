@@ -1,76 +1,59 @@
 //! Finding the checkpoint in a folder.
 
-use std::sync::LazyLock;
+use hashbrown::HashSet;
 
-use regex::Regex;
-
-use super::{
-    sharded::{self, Index},
-    split_gguf::Split,
-    steps::{self, MANIFEST, Manifest},
-};
+use super::search::{Candidate, Listing, Search, Turn};
 use crate::{
-    base::{ErrorKind, Result, malformed},
+    base::{ErrorKind, Result},
     checkpoint::Checkpoint,
-    formats::{Opening, ReadAny},
+    formats::{ENTRIES, Opening, ReadAny},
     io::Folder,
 };
 
-pub(crate) const DISTRIBUTED: &str = ".metadata";
+pub(crate) fn read(folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
+    let listing = Listing::new(folder, opening, read_any)?;
+    let mut candidates = first_found(&listing, Turn::First)?;
+    if candidates.is_empty() {
+        candidates = side_by_side(&listing)?;
+    }
+    if candidates.is_empty() {
+        candidates = first_found(&listing, Turn::Last)?;
+    }
 
-/// A folder holds tokenizers and configurations too, so here alone names count.
-static WEIGHTS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?i)^[^.].*\.(safetensors|bin|pt|pth|pth\.tar|ckpt|pkl|jit|bpk|mpk|gguf|npz|npy)(\.gz)?$")
-});
-/// What the Hugging Face trainer saves beside a model.
-static TRAINER_STATE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(training_args|optimizer|scheduler|scaler|rng_state(_\d+)?)\.(bin|pt|pth)$"));
-static INDEX: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[^.].*\.(safetensors|bin|pt)\.index(\.\w+)?\.json$"));
-static SHARD: LazyLock<Regex> = LazyLock::new(|| pattern(r"-\d+-of-0*([2-9]|[1-9]\d+)\.\w+$"));
-
-fn pattern(regex: &str) -> Regex {
-    Regex::new(regex).expect("the pattern is valid")
+    if candidates.len() > 1 {
+        let names = candidates.into_iter().map(|candidate| candidate.name).collect();
+        return Err(ErrorKind::SeveralCheckpoints { names }.into());
+    }
+    match candidates.pop() {
+        Some(only) => (only.open)(),
+        None => Err(ErrorKind::NotACheckpoint { looks_like: Some("a folder without weights") }.into()),
+    }
 }
 
-pub(crate) fn read(folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
-    let mut names = folder.list()?;
-    names.sort();
-    if let Some(manifest) = names
-        .iter()
-        .any(|name| name == MANIFEST)
-        .then(|| Manifest::read(folder, MANIFEST, opening).transpose())
-        .flatten()
-    {
-        return manifest?.merged(folder, opening, read_any);
-    }
-    let mut indexes = Vec::new();
-    for name in names.iter().filter(|name| INDEX.is_match(name)) {
-        let file = folder.require(name)?;
-        indexes.push(Index::read(&file, opening).map_err(|error| error.in_file(file.name()))?);
-    }
-    let shards: hashbrown::HashSet<_> = indexes.iter().flat_map(Index::shards).collect();
-    let is_weights = |name: &str| WEIGHTS.is_match(name) && !TRAINER_STATE.is_match(name) && !shards.contains(name);
-    let (strays, weights): (Vec<_>, Vec<_>) =
-        names.iter().filter(|name| is_weights(name)).partition(|name| SHARD.is_match(name));
-    let described = names.iter().filter(|name| INDEX.is_match(name) || *name == DISTRIBUTED);
-    let candidates: Vec<_> = described.chain(weights).collect();
+fn searches(turn: Turn) -> impl DoubleEndedIterator<Item = &'static Search> {
+    ENTRIES.iter().flat_map(|entry| entry.folder).filter(move |search| search.turn == turn)
+}
 
-    if let Some(split) = Split::choose(&strays, &candidates)? {
-        return split.read(folder, opening, read_any);
-    }
-
-    match (&candidates[..], indexes.first()) {
-        ([_], Some(index)) => sharded::read(index, folder, opening, read_any),
-        #[cfg(feature = "pytorch")]
-        ([only], None) if *only == DISTRIBUTED => super::distributed::read(folder, opening),
-        ([only], None) => read_any(&folder.require(only)?),
-        ([], _) if let Some(latest) = steps::list(folder, opening)?.into_iter().next() => {
-            latest.manifest?.merged(&*folder.child(&latest.name)?, opening, read_any)
+/// As with a file, the format that is later in the table comes first.
+fn first_found<'a>(listing: &'a Listing<'a>, turn: Turn) -> Result<Vec<Candidate<'a>>> {
+    for search in searches(turn).rev() {
+        let found = (search.find)(listing)?;
+        if !found.is_empty() {
+            return Ok(found);
         }
-        ([], _) => Err(match strays.first() {
-            Some(shard) => malformed!("the folder has shards such as `{shard}`, but their index is missing"),
-            None => ErrorKind::NotACheckpoint { looks_like: Some("a folder without weights") }.into(),
-        }),
-        _ => Err(ErrorKind::SeveralCheckpoints { names: candidates.into_iter().cloned().collect() }.into()),
     }
+    Ok(Vec::new())
+}
+
+/// What the usual searches find, and then each file of weights that belongs to none of that.
+fn side_by_side<'a>(listing: &'a Listing<'a>) -> Result<Vec<Candidate<'a>>> {
+    let mut candidates = Vec::new();
+    for search in searches(Turn::Usual) {
+        candidates.extend((search.find)(listing)?);
+    }
+    let members: HashSet<&str> = candidates.iter().flat_map(|found| &found.members).map(String::as_str).collect();
+    let loose: Vec<_> = listing.whole_weights().filter(|name| !members.contains(name)).collect();
+    drop(members);
+    candidates.extend(loose.into_iter().map(|name| Candidate::new(name, move || listing.open(name))));
+    Ok(candidates)
 }

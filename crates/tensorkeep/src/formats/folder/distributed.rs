@@ -242,3 +242,12 @@ impl Deferred for Chunk {
         })
     }
 }
+
+pub(crate) const METADATA: &str = ".metadata";
+
+pub(crate) fn find<'a>(listing: &'a super::search::Listing<'a>) -> Result<Vec<super::search::Candidate<'a>>> {
+    if !listing.has(METADATA) {
+        return Ok(Vec::new());
+    }
+    Ok(vec![super::search::Candidate::new(METADATA, || read(listing.folder, listing.opening))])
+}

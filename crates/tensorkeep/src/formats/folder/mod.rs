@@ -5,8 +5,12 @@ mod choose;
 pub(crate) mod distributed;
 #[cfg(feature = "pytorch")]
 mod nest;
+mod search;
+pub(super) mod shard_search;
 pub(crate) mod sharded;
-mod split_gguf;
+#[cfg(feature = "gguf")]
+pub(super) mod split_gguf;
 pub(crate) mod steps;
 
-pub(crate) use choose::{DISTRIBUTED, read};
+pub(crate) use choose::read;
+pub(super) use search::Search;

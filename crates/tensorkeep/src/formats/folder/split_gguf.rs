@@ -4,8 +4,9 @@ use std::{collections::BTreeSet, sync::LazyLock};
 
 use regex::Regex;
 
+use super::search::{Candidate, Listing};
 use crate::{
-    base::{ErrorKind, Result, malformed},
+    base::{Result, malformed},
     checkpoint::{Checkpoint, Value},
     formats::{Opening, ReadAny},
     io::Folder,
@@ -19,32 +20,32 @@ const TENSORS_KEY: &str = "split.tensors.count";
 static PART_NAME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^(.+)-[0-9]{5}-of-([0-9]{5})(\.(?i:gguf))$").expect("the pattern is valid"));
 
+/// A split model ranks with other GGUFs, such as a vision encoder, so that the folder must be asked for one of them.
+pub(crate) fn find_among_ggufs<'a>(listing: &'a Listing<'a>) -> Result<Vec<Candidate<'a>>> {
+    let mut whole = listing.whole_weights().peekable();
+    let are_ggufs = whole.peek().is_some() && whole.all(|name| name.to_ascii_lowercase().ends_with(".gguf"));
+    if are_ggufs { find(listing) } else { Ok(Vec::new()) }
+}
+
+/// The split models that don't lie merged beside their parts.
+pub(crate) fn find<'a>(listing: &'a Listing<'a>) -> Result<Vec<Candidate<'a>>> {
+    let mut splits: BTreeSet<_> = listing.numbered_weights().filter_map(Split::of_part).collect();
+    splits.retain(|split| !listing.has(&[split.stem, split.extension].concat()));
+    let candidate = |split: Split<'a>| {
+        Candidate::new(split.part_name(0), move || split.read(listing.folder, listing.opening, listing.read_any))
+    };
+    Ok(splits.into_iter().map(candidate).collect())
+}
+
 /// A split model, as the name of any one part shows it.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Split<'a> {
+struct Split<'a> {
     stem: &'a str,
     parts: u32,
     extension: &'a str,
 }
 
 impl<'a> Split<'a> {
-    /// The split model that a folder stands for, given its files that are numbered as parts and its `whole` models.
-    ///
-    /// The merged model, or a model in another format, comes first. Another GGUF, such as a vision encoder, doesn't.
-    pub(super) fn choose(numbered: &[&'a String], whole: &[&String]) -> Result<Option<Self>> {
-        let mut splits: BTreeSet<_> = numbered.iter().filter_map(|name| Self::of_part(name)).collect();
-        splits.retain(|split| !whole.contains(&&[split.stem, split.extension].concat()));
-        if splits.is_empty() || !whole.iter().all(|name| name.to_ascii_lowercase().ends_with(".gguf")) {
-            return Ok(None);
-        }
-        if splits.len() + whole.len() > 1 {
-            let first_parts = splits.iter().map(|split| split.part_name(0));
-            let names = first_parts.chain(whole.iter().copied().cloned()).collect();
-            return Err(ErrorKind::SeveralCheckpoints { names }.into());
-        }
-        Ok(splits.pop_first())
-    }
-
     fn of_part(file_name: &'a str) -> Option<Self> {
         let (_, [stem, parts, extension]) = PART_NAME.captures(file_name)?.extract();
         let parts = parts.parse().ok().filter(|parts| *parts > 1)?;
@@ -57,7 +58,7 @@ impl<'a> Split<'a> {
     }
 
     /// The tensors of all the parts, with the metadata of the first, which alone describes the model.
-    pub(super) fn read(&self, folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
+    fn read(&self, folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
         let mut whole = self.read_part(0, folder, read_any)?;
         let expected = number(&whole, TENSORS_KEY);
         for place in 1..self.parts {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::search::{Candidate, Listing};
 use crate::{
     base::{Error, ErrorKind, Result, malformed, unsupported},
     checkpoint::{Checkpoint, Value},
@@ -128,4 +129,20 @@ pub(crate) fn list(folder: &dyn Folder, opening: &Opening) -> Result<Vec<Listed>
     steps.sort_by_key(|step| (step.manifest.as_ref().map_or(u64::MAX, |manifest| manifest.serial), step.name.clone()));
     steps.reverse();
     Ok(steps)
+}
+
+/// The step that the folder itself is.
+pub(crate) fn find_step<'a>(listing: &'a Listing<'a>) -> Result<Vec<Candidate<'a>>> {
+    if !listing.has(MANIFEST) {
+        return Ok(Vec::new());
+    }
+    let Some(manifest) = Manifest::read(listing.folder, MANIFEST, listing.opening)? else { return Ok(Vec::new()) };
+    Ok(vec![Candidate::new(MANIFEST, move || manifest.merged(listing.folder, listing.opening, listing.read_any))])
+}
+
+/// The latest of the steps in the folder.
+pub(crate) fn find_latest<'a>(listing: &'a Listing<'a>) -> Result<Vec<Candidate<'a>>> {
+    let Some(latest) = list(listing.folder, listing.opening)?.into_iter().next() else { return Ok(Vec::new()) };
+    let (manifest, step) = (latest.manifest?, listing.folder.child(&latest.name)?);
+    Ok(vec![Candidate::new(latest.name, move || manifest.merged(&*step, listing.opening, listing.read_any))])
 }

@@ -1,0 +1,116 @@
+//! How a format says which checkpoints of its own a folder holds.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::{
+    base::Result,
+    checkpoint::Checkpoint,
+    formats::{Opening, ReadAny},
+    io::Folder,
+};
+
+/// A folder holds tokenizers and configurations too, so here alone names count.
+static WEIGHTS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i)^[^.].*\.(safetensors|bin|pt|pth|pth\.tar|ckpt|pkl|jit|bpk|mpk|gguf|npz|npy)(\.gz)?$")
+});
+/// What the Hugging Face trainer saves beside a model.
+static TRAINER_STATE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^(training_args|optimizer|scheduler|scaler|rng_state(_\d+)?)\.(bin|pt|pth)$"));
+static NUMBERED: LazyLock<Regex> = LazyLock::new(|| pattern(r"-\d+-of-0*([2-9]|[1-9]\d+)\.\w+$"));
+
+pub(super) fn pattern(regex: &str) -> Regex {
+    Regex::new(regex).expect("the pattern is valid")
+}
+
+/// A format's way to look through a folder. The table of formats lists them under `folder`.
+pub(in crate::formats) struct Search {
+    pub(super) turn: Turn,
+    pub(super) find: Find,
+}
+
+type Find = for<'a> fn(&'a Listing<'a>) -> Result<Vec<Candidate<'a>>>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Turn {
+    First,
+    Usual,
+    Last,
+}
+
+impl Search {
+    /// What it finds is the folder's checkpoint, whatever else is there.
+    pub(in crate::formats) const fn first(find: Find) -> Self {
+        Self { turn: Turn::First, find }
+    }
+
+    /// What it finds is the folder's checkpoint if no other is there, such as a file of weights on its own.
+    pub(in crate::formats) const fn usual(find: Find) -> Self {
+        Self { turn: Turn::Usual, find }
+    }
+
+    /// It runs only if the others found nothing, so it may look into subfolders.
+    pub(in crate::formats) const fn last(find: Find) -> Self {
+        Self { turn: Turn::Last, find }
+    }
+}
+
+/// A folder that is being opened.
+pub(crate) struct Listing<'a> {
+    pub(crate) folder: &'a dyn Folder,
+    /// Of the files directly inside, sorted.
+    pub(crate) names: Vec<String>,
+    pub(crate) opening: &'a Opening,
+    pub(crate) read_any: ReadAny<'a>,
+}
+
+impl<'a> Listing<'a> {
+    pub(crate) fn new(folder: &'a dyn Folder, opening: &'a Opening, read_any: ReadAny<'a>) -> Result<Self> {
+        let mut names = folder.list()?;
+        names.sort();
+        Ok(Self { folder, names, opening, read_any })
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.names.binary_search_by_key(&name, String::as_str).is_ok()
+    }
+
+    /// The files that are named as a model's weights are, and not as one of several.
+    pub(crate) fn whole_weights(&self) -> impl Iterator<Item = &str> {
+        self.weights().filter(|name| !NUMBERED.is_match(name))
+    }
+
+    /// The files of weights with names such as `model-00001-of-00003.safetensors`.
+    pub(crate) fn numbered_weights(&self) -> impl Iterator<Item = &str> {
+        self.weights().filter(|name| NUMBERED.is_match(name))
+    }
+
+    fn weights(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(String::as_str).filter(|name| WEIGHTS.is_match(name) && !TRAINER_STATE.is_match(name))
+    }
+
+    /// Opens one of the files as a checkpoint of its own.
+    pub(crate) fn open(&self, name: &str) -> Result<Checkpoint> {
+        (self.read_any)(&self.folder.require(name)?)
+    }
+}
+
+/// A checkpoint that a folder seems to hold. It is opened only if it is chosen.
+pub(crate) struct Candidate<'a> {
+    /// What to call it if the folder holds several.
+    pub(super) name: String,
+    pub(super) members: Vec<String>,
+    pub(super) open: Box<dyn FnOnce() -> Result<Checkpoint> + 'a>,
+}
+
+impl<'a> Candidate<'a> {
+    pub(crate) fn new(name: impl Into<String>, open: impl FnOnce() -> Result<Checkpoint> + 'a) -> Self {
+        Self { name: name.into(), members: Vec::new(), open: Box::new(open) }
+    }
+
+    /// Names the files that belong to it, so that none is taken for a checkpoint of its own.
+    pub(crate) fn with_members(self, members: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { members: members.into_iter().map(Into::into).collect(), ..self }
+    }
+}

@@ -1,0 +1,32 @@
+//! Finding shards in a folder.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{
+    search::{Candidate, Listing, pattern},
+    sharded::{self, Index},
+};
+use crate::base::{Result, malformed};
+
+static INDEX: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[^.].*\.(safetensors|bin|pt)\.index(\.\w+)?\.json$"));
+
+pub(crate) fn with_index<'a>(listing: &'a Listing<'a>) -> Result<Vec<Candidate<'a>>> {
+    let mut candidates = Vec::new();
+    for name in listing.names.iter().filter(|name| INDEX.is_match(name)) {
+        let file = listing.folder.require(name)?;
+        let index = Index::read(&file, listing.opening).map_err(|error| error.in_file(file.name()))?;
+        let shards: hashbrown::HashSet<String> = index.shards().map(String::from).collect();
+        let open = move || sharded::read(&index, listing.folder, listing.opening, listing.read_any);
+        candidates.push(Candidate::new(name, open).with_members(shards));
+    }
+    Ok(candidates)
+}
+
+pub(crate) fn without_index<'a>(listing: &'a Listing<'a>) -> Result<Vec<Candidate<'a>>> {
+    match listing.numbered_weights().next() {
+        Some(shard) => Err(malformed!("the folder has shards such as `{shard}`, but their index is missing")),
+        None => Ok(Vec::new()),
+    }
+}
