@@ -38,7 +38,8 @@ fn load<Report>(input: &Path, load: impl FnOnce(&mut Model) -> Result<Report>) -
     })?;
 
     let model_mib = stored.iter().map(|weight| weight.byte_len() as f64 / MIB).sum::<f64>();
-    ensure!(sample.peak_mib >= model_mib, "the weights were not in memory when the clock stopped");
+    let is_in_memory = sample.peak_mib.is_none_or(|peak| peak >= model_mib);
+    ensure!(is_in_memory, "the weights were not in memory when the clock stopped");
     for (column, weight) in columns.iter().zip(stored) {
         let row_len = weight.shape()[1] * size_of::<f32>();
         ensure!(column.as_bytes() == &weight.read()?.as_bytes()[..row_len], "{} loaded wrongly", weight.name());
