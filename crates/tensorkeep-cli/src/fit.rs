@@ -17,6 +17,7 @@ use crate::{
     failure::Outcome,
     input::Reading,
     terminal::{self, Count},
+    warnings,
 };
 
 #[derive(clap::Args)]
@@ -28,6 +29,10 @@ pub(crate) struct Args {
     /// Any checkpoint with the wanted names and shapes, or the output of `inspect --json`
     target: PathBuf,
 
+    /// TARGET holds the same weights, perhaps cast or quantized, and their values decide
+    #[arg(long)]
+    by_values: bool,
+
     #[command(flatten)]
     reading: Reading,
 }
@@ -37,9 +42,11 @@ pub(crate) fn run(args: &Args) -> Outcome {
         Err(error) if matches!(error.kind(), ErrorKind::NotACheckpoint { .. }) => from_listing(&args.target, error),
         opened => opened,
     };
-    let proposal = args.reading.open(&args.input)?.fit(&target?);
+    let (input, target) = (args.reading.open(&args.input)?, target?);
+    let proposal = if args.by_values { input.fit_by_values(&target)? } else { input.fit(&target) };
     terminal::unless_closed(terminal::print_escaped(&proposal.rules.to_toml()?))?;
 
+    warnings::print(&proposal.warnings);
     proposal.doubts.iter().for_each(|doubt| terminal::warning(format_args!("doubt: {doubt}")));
     if proposal.unmatched.is_empty() && proposal.doubts.is_empty() {
         return Ok(ExitCode::SUCCESS);

@@ -104,7 +104,7 @@ pub mod adapter {
     pub use crate::load::{
         Alias, Orientation, Slot,
         module::Recorder,
-        plan::{Habits, Plan, to_burn, to_pytorch},
+        plan::{Habits, Plan, Route, to_burn, to_pytorch},
     };
 }
 

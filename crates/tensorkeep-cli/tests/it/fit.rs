@@ -28,3 +28,17 @@ fn doubts_go_to_standard_error_and_exit_with_1() {
     fs::write(folder.path("config.json"), "{}").unwrap();
     folder.run("fit in.bpk config.json").fails_with("not the output of `inspect --json`");
 }
+
+#[test]
+fn values_tell_apart_what_names_and_shapes_do_not() {
+    let folder = Folder::new();
+    let (first, second) = ([1.0, -2.0, 3.0], [-5.0, 4.0, 0.5]);
+    folder.save("in.bpk", &[("left", &first), ("right", &second)]);
+    folder.save("target.bpk", &[("x", &second), ("y", &first)]);
+    fs::write(folder.path("rules.toml"), folder.run("fit in.bpk target.bpk --by-values").succeeds().stdout).unwrap();
+    folder.run("convert in.bpk out.bpk --rules rules.toml").succeeds();
+    folder.run("diff out.bpk target.bpk").succeeds();
+
+    fs::write(folder.path("target.json"), folder.run("inspect target.bpk --json").stdout).unwrap();
+    folder.run("fit in.bpk target.json --by-values").fails_with("no values");
+}

@@ -16,6 +16,12 @@ pub enum RotaryOrder {
     Halves,
 }
 
+impl RotaryOrder {
+    pub(crate) fn other(self) -> Self {
+        if self == Self::Pairs { Self::Halves } else { Self::Pairs }
+    }
+}
+
 impl fmt::Display for RotaryOrder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
@@ -74,6 +80,11 @@ impl Rotary {
     /// Finds the heads along this axis and not along the first, as in a weight that is `[in, out]`.
     pub fn axis(self, axis: usize) -> Self {
         Self { axis, ..self }
+    }
+
+    /// The same heads in the other order.
+    pub(crate) fn reversed(self) -> Self {
+        Self { order: self.order.other(), ..self }
     }
 
     /// How many rows of each head are rotated.

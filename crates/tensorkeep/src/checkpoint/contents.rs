@@ -118,6 +118,11 @@ impl Checkpoint {
         self.positions.get(name).map(|&index| &self.tensors[index])
     }
 
+    /// A tensor's place in [`tensors`](Self::tensors).
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        self.positions.get(name).copied()
+    }
+
     /// The tensor must keep its name.
     pub(crate) fn get_mut(&mut self, name: &str) -> Option<&mut Tensor> {
         self.positions.get(name).map(|&index| &mut self.tensors[index])

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::base::{Escaped, Remedy};
+use crate::base::{Escaped, Remedy, RotaryOrder};
 
 /// A sign that a checkpoint is partial, guessed at or still encoded, though someone could want it so.
 ///
@@ -11,6 +11,14 @@ use crate::base::{Escaped, Remedy};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Warning {
+    /// Query and key rows have an order for a rotary encoding, and one side or both don't show which.
+    #[non_exhaustive]
+    RotaryRows {
+        /// The order that the checkpoint has, if it shows.
+        checkpoint: Option<RotaryOrder>,
+        /// The order that the model or the target expects, if it shows.
+        model: Option<RotaryOrder>,
+    },
     /// The file is one part of a GGUF that was split into several.
     #[non_exhaustive]
     SplitPart {
@@ -29,6 +37,20 @@ impl Warning {
 
     fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::RotaryRows { checkpoint, model } => {
+                let order = |order: &Option<RotaryOrder>| match order {
+                    Some(RotaryOrder::Pairs) => "pairs",
+                    Some(RotaryOrder::Halves) => "halves",
+                    None => "an unknown order",
+                };
+                write!(
+                    f,
+                    "the checkpoint has its rotary query and key rows in {}, and the model expects them in {}; \
+                     if the two differ, the outputs are wrong without the rule `rotary`",
+                    order(checkpoint),
+                    order(model)
+                )
+            }
             Self::SplitPart { number, count } => write!(
                 f,
                 "this is part {number} of {count} of a split GGUF, and lacks the tensors of the other parts; \

@@ -1,9 +1,14 @@
 //! Fitting a checkpoint to a model: describing its parameters, inferring rules, planning, and running the plan.
 
+#[cfg(feature = "std")]
+mod by_values;
 pub(crate) mod infer;
+mod inverse;
 mod layer;
 pub(crate) mod module;
 pub(crate) mod plan;
+mod rotary;
+mod script;
 mod slot;
 
 pub use layer::LayerKind;

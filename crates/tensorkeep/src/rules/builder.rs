@@ -26,7 +26,7 @@ use crate::base::{Convention, Rotary};
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use = "rules do nothing until they are applied"]
-pub struct Rules(pub(super) Vec<Rule>);
+pub struct Rules(pub(crate) Vec<Rule>);
 
 impl Rules {
     /// No rules.

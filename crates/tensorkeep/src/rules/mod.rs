@@ -14,3 +14,4 @@ pub use builder::Rules;
 pub use cast::Cast;
 pub(crate) use pattern::Matcher;
 pub use pattern::Pattern;
+pub(crate) use rule::Rule;

@@ -14,7 +14,7 @@ use crate::base::Convention;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub(super) enum Rule {
+pub(crate) enum Rule {
     Subtree(String),
     Keep(Pattern),
     Drop(Pattern),

@@ -5,6 +5,7 @@ mod bad_input;
 #[cfg(feature = "burn-records")]
 mod burn_old_records;
 mod burn_quantized;
+mod by_values;
 mod casts;
 mod checks;
 mod conformance;
@@ -16,6 +17,7 @@ mod gguf;
 mod growth;
 mod gzip;
 mod inference;
+mod inverse;
 mod laziness;
 mod limits;
 mod modules;
@@ -24,6 +26,8 @@ mod numpy;
 mod records;
 mod reports;
 mod rotary;
+#[cfg(feature = "gguf")]
+mod rotary_fit;
 mod rules;
 mod rules_file;
 mod saving;

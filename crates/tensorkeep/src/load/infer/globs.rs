@@ -10,7 +10,7 @@ use super::names::{Indexes, template};
 use crate::rules::Pattern;
 
 /// Patterns that match every name in `chosen`, and no other name in `all`.
-pub(super) fn cover<'a>(chosen: &[&str], all: impl Iterator<Item = &'a str>) -> Vec<Pattern> {
+pub(crate) fn cover<'a>(chosen: &[&str], all: impl Iterator<Item = &'a str>) -> Vec<Pattern> {
     let inside: HashSet<&str> = chosen.iter().copied().collect();
     let others: Vec<&str> = all.filter(|name| !inside.contains(name)).collect();
     let taken: HashSet<String> = others.iter().flat_map(|name| ends(name)).collect();

@@ -14,5 +14,7 @@ mod renames;
 mod splits;
 mod wanted;
 
+pub(crate) use globs::cover;
 pub use proposal::{Doubt, Proposal};
 pub(crate) use propose::{propose, settle_orientations};
+pub(crate) use renames::rename;

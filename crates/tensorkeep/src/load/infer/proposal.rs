@@ -5,6 +5,7 @@ use core::fmt;
 
 use crate::{
     base::{Escaped, Quoted},
+    checkpoint::Warning,
     rules::Rules,
 };
 
@@ -21,6 +22,8 @@ pub struct Proposal {
     pub doubts: Vec<Doubt>,
     /// The wanted tensors that the rules don't provide, doubtful ones included.
     pub unmatched: Vec<String>,
+    /// What may still be wrong once the rules are applied, though nothing shows that it is.
+    pub warnings: Vec<Warning>,
 }
 
 /// A choice that only the user can make. It prints as a question, with rules that would answer it.

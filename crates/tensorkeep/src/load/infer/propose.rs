@@ -19,7 +19,7 @@ use super::{
 use crate::{
     base::{Convention, ParamId},
     checkpoint::Checkpoint,
-    load::{LayerKind, Slot, is_bookkeeping},
+    load::{LayerKind, Slot, is_bookkeeping, rotary},
     rules::Rules,
     tensor::{Mark, Tensor},
 };
@@ -36,6 +36,7 @@ impl Checkpoint {
         };
         let mut proposal =
             propose(self, &target.tensors().iter().map(slot).collect::<Vec<_>>(), target.convention, false);
+        rotary::complete_fit(&mut proposal, self, target);
         if let Some(convention) = target.convention.filter(|_| proposal.unmatched.is_empty())
             && self.apply(&proposal.rules).is_ok_and(|result| result.convention != Some(convention))
             && !proposal.rules.is_empty()
@@ -143,7 +144,7 @@ impl<'a> Finish<'a> {
         };
         let unmatched =
             self.wanted.iter().filter(|wanted| !is_provided(wanted)).map(|wanted| wanted.name.into()).collect();
-        Proposal { rules: self.draft.rules, doubts: self.doubts, unmatched }
+        Proposal { rules: self.draft.rules, doubts: self.doubts, unmatched, ..Proposal::default() }
     }
 
     fn pairs(&self) -> impl Iterator<Item = (usize, &'a Wanted<'a>)> {

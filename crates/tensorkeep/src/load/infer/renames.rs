@@ -14,7 +14,7 @@ const MOST_RULES: usize = 64;
 const MOST_FAILURES: usize = 256;
 
 /// Adds rules that take `names` to `goals`, and updates the names. Some may stay short of their goals.
-pub(super) fn rename(mut rules: Rules, names: &mut [String], goals: &[String]) -> Rules {
+pub(crate) fn rename(mut rules: Rules, names: &mut [String], goals: &[String]) -> Rules {
     let (mut made, mut failures) = (0, 0);
     loop {
         let before = made;

@@ -14,6 +14,7 @@ use crate::{
         Slot,
         plan::{DTypePolicy, Habits, LoadOptions, ParamGroup, Plan, RecordError},
     },
+    rules::Rules,
     tensor::{Tensor, TensorData},
 };
 
@@ -23,6 +24,8 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct ModuleRecord {
     checkpoint: Arc<Checkpoint>,
+    /// What [`apply`](Self::apply) made the checkpoint from, and with which rules.
+    origin: Option<Arc<(Checkpoint, Rules)>>,
     options: LoadOptions,
     /// Paths that several parameters of the recorded model had. Such a record can be neither saved nor loaded.
     clashes: Arc<[String]>,
@@ -58,6 +61,24 @@ impl ModuleRecord {
         match self.clashes.first() {
             Some(path) => Err(Error::from(ErrorKind::DuplicateName).at_tensor(path).into()),
             None => Ok(&self.checkpoint),
+        }
+    }
+
+    /// The same record, with the tensors that `rules` make of its own.
+    ///
+    /// Unlike [`Checkpoint::apply`], it remembers the rules, so that an export can undo them.
+    pub fn apply(self, rules: &Rules) -> Result<Self, RecordError> {
+        let checkpoint = self.checkpoint()?.apply(rules)?.into();
+        let (original, earlier) = self.origin();
+        let origin = Some(Arc::new((original.clone(), earlier.then(rules.clone()))));
+        Ok(Self { checkpoint, origin, ..self })
+    }
+
+    /// The checkpoint that it was made from, and the rules that were applied since.
+    pub(in crate::load) fn origin(&self) -> (&Checkpoint, Rules) {
+        match self.origin.as_deref() {
+            Some((original, rules)) => (original, rules.clone()),
+            None => (&self.checkpoint, Rules::new()),
         }
     }
 
@@ -114,6 +135,15 @@ impl ModuleRecord {
         self
     }
 
+    /// Loads query and key rows as they are, for a model that reorders them itself before its rotary encoding.
+    ///
+    /// Otherwise rows that are known to be in the other [order](crate::RotaryOrder) don't fit.
+    #[must_use]
+    pub fn keep_rotary_rows(mut self, keep: bool) -> Self {
+        self.options.keep_rotary_rows = keep;
+        self
+    }
+
     /// Loads only this part of the model, and ignores the rest of both the model and the record.
     #[must_use]
     pub fn group(mut self, group: ParamGroup) -> Self {
@@ -138,7 +168,7 @@ impl Plan {
 
 impl From<Checkpoint> for ModuleRecord {
     fn from(checkpoint: Checkpoint) -> Self {
-        Self { checkpoint: checkpoint.into(), options: LoadOptions::default(), clashes: Arc::default() }
+        Self { checkpoint: checkpoint.into(), origin: None, options: LoadOptions::default(), clashes: Arc::default() }
     }
 }
 

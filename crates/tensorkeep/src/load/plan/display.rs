@@ -65,6 +65,8 @@ impl Display for Report {
             plain(&self.unsettled),
             no_hint,
         )?;
+        let reorder = "a `rotary` rule reorders them, or `keep_rotary_rows(true)` if the model does";
+        section(f, "rotary rows in the other order", reorder, plain(&self.wrong_rotary_rows), no_hint)?;
         section(f, "name clash", "several parameters have one path", plain(&self.name_clashes), no_hint)?;
         section(f, "rules that matched nothing", "check their patterns", plain(&self.idle_rules), no_hint)?;
         if self.is_ok() {
@@ -83,6 +85,7 @@ impl Display for Report {
         if !rest.is_empty() {
             write!(f, "\n… and {} more in `proposal.doubts`", rest.len())?;
         }
+        self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {warning}"))?;
         match self.overflows {
             0 => Ok(()),
             count => write!(f, "\nwarning: {} overflowed in a cast", Count(count as usize, "finite value")),

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     base::{Convention, DType},
     checkpoint::Checkpoint,
-    load::{Slot, is_bookkeeping},
+    load::{Slot, is_bookkeeping, rotary},
     tensor::Tensor,
 };
 
@@ -26,6 +26,7 @@ pub(super) struct Matching {
     pub(super) tensors: Vec<Option<Tensor>>,
     /// The tensors whose orientation is not settled, each with the convention that its shape shows.
     pub(super) unsettled: Vec<(String, Option<Convention>)>,
+    pub(super) rotary: rotary::Findings,
     pub(super) report: Report,
 }
 
@@ -86,7 +87,15 @@ pub(super) fn match_by_name(
             report.unused.push(name.into());
         }
     }
-    Ok(Matching { tensors, unsettled, report })
+
+    let mut rotary = rotary::Findings::default();
+    if !options.keep_rotary_rows {
+        let wanted = found().filter_map(|(slot, tensor)| tensor.filter(|_| takes_part(slot, tensor)));
+        rotary = rotary::Findings::of_load(checkpoint, wanted, habits.rotary);
+    }
+    report.wrong_rotary_rows = rotary.misordered.iter().map(|(name, _)| name.clone()).collect();
+    report.warnings.extend(rotary.warning.clone());
+    Ok(Matching { tensors, unsettled, rotary, report })
 }
 
 /// The policy that was asked for, or else the framework's habit.

@@ -8,9 +8,12 @@ mod options;
 mod orientation;
 mod planner;
 mod report;
+mod restore;
+mod route;
 
 pub use export::{to_burn, to_pytorch};
 pub(crate) use options::LoadOptions;
 pub use options::{DTypePolicy, Habits, ParamGroup};
 pub use planner::Plan;
 pub use report::{Mismatch, RecordError, Report};
+pub use route::Route;

@@ -3,7 +3,7 @@
 use alloc::collections::BTreeSet;
 
 use crate::{
-    base::{ParamId, Result},
+    base::{ParamId, Result, RotaryOrder},
     rules::{Matcher, Pattern},
 };
 
@@ -65,6 +65,7 @@ pub(crate) struct LoadOptions {
     pub(crate) allow_partial: bool,
     pub(crate) allow_unused: bool,
     pub(crate) skip_wrong_shapes: bool,
+    pub(crate) keep_rotary_rows: bool,
     pub(crate) group: Option<ParamGroup>,
 }
 
@@ -73,6 +74,7 @@ pub(crate) struct LoadOptions {
 pub struct Habits {
     pub(super) casts_foreign: bool,
     pub(super) drops_bookkeeping: bool,
+    pub(super) rotary: Option<RotaryOrder>,
 }
 
 impl Habits {
@@ -86,5 +88,11 @@ impl Habits {
     #[must_use]
     pub fn dropping_bookkeeping(self) -> Self {
         Self { drops_bookkeeping: true, ..self }
+    }
+
+    /// Says that the model has a rotary encoding, and in which order that expects the rows of queries and keys.
+    #[must_use]
+    pub fn rotating(self, order: RotaryOrder) -> Self {
+        Self { rotary: Some(order), ..self }
     }
 }

@@ -45,7 +45,9 @@ impl Plan {
 
         let mut proposal: Proposal = infer::propose(checkpoint, slots, None, habits.drops_bookkeeping);
         let renamed = checkpoint.apply(&proposal.rules)?;
-        infer::settle_orientations(&mut proposal, &renamed, &by_name(&renamed)?.unsettled);
+        let Matching { unsettled, rotary, .. } = by_name(&renamed)?;
+        proposal.rules = proposal.rules.then(rotary.cure(&renamed)?);
+        infer::settle_orientations(&mut proposal, &renamed, &unsettled);
         if options.infer_rules && proposal.doubts.is_empty() {
             let Matching { tensors, mut report, .. } = by_name(&checkpoint.apply(&proposal.rules)?)?;
             report.inferred = proposal.rules;

@@ -6,6 +6,7 @@ use core::fmt;
 use super::options::LoadOptions;
 use crate::{
     base::{DType, Error},
+    checkpoint::Warning,
     load::infer::Proposal,
     rules::Rules,
 };
@@ -28,6 +29,8 @@ pub struct Report {
     pub name_clashes: Vec<String>,
     /// The linear weights of which the checkpoint doesn't show which way round they are.
     pub unsettled: Vec<String>,
+    /// The tensors whose query or key rows are not in the order that the model's rotary encoding expects.
+    pub wrong_rotary_rows: Vec<String>,
     /// The tensors, such as `num_batches_tracked`, that the model's framework has no use for.
     pub dropped: Vec<String>,
     /// The tensors that are cast to their parameter's type.
@@ -36,6 +39,8 @@ pub struct Report {
     pub idle_rules: Vec<String>,
     /// How many finite values a cast put out of range. Only a real load can tell.
     pub overflows: u64,
+    /// What may be wrong though the load goes ahead. Show these to the user.
+    pub warnings: Vec<Warning>,
     /// For a load that fails, the rules that would help.
     pub proposal: Proposal,
     /// The rules that were inferred and applied, on request.
@@ -66,6 +71,7 @@ impl Report {
             && self.wrong_dtypes.is_empty()
             && self.name_clashes.is_empty()
             && self.unsettled.is_empty()
+            && self.wrong_rotary_rows.is_empty()
             && (self.proposal.doubts.is_empty() || !self.options.infer_rules)
             && (!self.applied.is_empty() || self.nothing_to_do)
     }

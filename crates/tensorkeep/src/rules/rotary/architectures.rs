@@ -26,8 +26,11 @@ impl Checkpoint {
     /// Its tensors, with those marked that its file shows to have rotary rows. It may read a `config.json`.
     pub(crate) fn tensors_with_rotary_rows(&self) -> Vec<Tensor> {
         let mut tensors = self.tensors().to_vec();
-        let has_files_names = self.changes.tensors.is_empty() && self.convention != Some(Convention::Burn);
-        if has_files_names && tensors.iter().all(|tensor| tensor.rotary.is_none()) {
+        let is_as_in_file = self.changes.tensors.iter().all(|change| !change.renamed() && !change.reshaped);
+        if is_as_in_file
+            && self.convention != Some(Convention::Burn)
+            && tensors.iter().all(|tensor| tensor.rotary.is_none())
+        {
             self.mark_rotary_rows(tensors.iter_mut());
         }
         tensors

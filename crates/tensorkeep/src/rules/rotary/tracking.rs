@@ -11,10 +11,13 @@ use crate::{
 /// What a tensor's field `rotary` holds.
 type Rows = Option<Box<RotaryRows>>;
 
-fn known(tensor: &Tensor) -> Option<Rotary> {
-    match tensor.rotary.as_deref()? {
-        RotaryRows::Known(rotary) => Some(*rotary),
-        RotaryRows::Unknown => None,
+impl Tensor {
+    /// How its rotary rows lie, if it has such and that is known.
+    pub(crate) fn known_rotary(&self) -> Option<Rotary> {
+        match self.rotary.as_deref()? {
+            RotaryRows::Known(rotary) => Some(*rotary),
+            RotaryRows::Unknown => None,
+        }
     }
 }
 
@@ -24,14 +27,14 @@ pub(in crate::rules) fn after_rearranging(tensor: &Tensor) -> Rows {
 }
 
 pub(in crate::rules) fn after_transposing(matrix: &Tensor) -> Rows {
-    match known(matrix) {
+    match matrix.known_rotary() {
         Some(rotary) => Some(RotaryRows::Known(rotary.axis(usize::from(rotary.axis == 0))).into()),
         None => matrix.rotary.clone(),
     }
 }
 
 pub(in crate::rules) fn after_slicing(tensor: &Tensor, axis: usize, range: Range<usize>) -> Rows {
-    let Some(rotary) = known(tensor).filter(|rotary| rotary.axis == axis) else { return tensor.rotary.clone() };
+    let Some(rotary) = tensor.known_rotary().filter(|rotary| rotary.axis == axis) else { return tensor.rotary.clone() };
     let span = rotary.span(tensor.shape[axis]).min(range.end).saturating_sub(range.start);
     if span == 0 {
         return None;
@@ -46,11 +49,11 @@ pub(in crate::rules) fn after_slicing(tensor: &Tensor, axis: usize, range: Range
 pub(in crate::rules) fn after_joining(parts: &[Tensor], axis: usize) -> Rows {
     let marked: Vec<&Tensor> = parts.iter().filter(|part| part.rotary.is_some()).collect();
     let unknown = after_rearranging(marked.first()?);
-    let Some(first) = known(&parts[0]).filter(|first| first.axis == axis && first.heads.is_none()) else {
+    let Some(first) = parts[0].known_rotary().filter(|first| first.axis == axis && first.heads.is_none()) else {
         return unknown;
     };
     let leading = &parts[..marked.len()];
-    if leading.iter().any(|part| known(part) != Some(first)) {
+    if leading.iter().any(|part| part.known_rotary() != Some(first)) {
         return unknown;
     }
     let len_of = |parts: &[Tensor]| parts.iter().map(|part| part.shape[axis]).sum();

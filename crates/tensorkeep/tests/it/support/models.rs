@@ -44,3 +44,18 @@ pub(crate) fn state(module: &impl Module) -> Vec<(String, ParamId, TensorData)> 
     module.visit(&mut collect);
     collect.0
 }
+
+/// Tensors of these names and shapes, whose values are unrelated and the same on every run.
+pub(crate) fn noise(tensors: &[(&str, &[usize])]) -> Checkpoint {
+    let mut state = 1u64;
+    let mut next = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (state >> 56) as f32 / 128.0 - 1.0
+    };
+    let mut checkpoint = Checkpoint::new();
+    for &(name, shape) in tensors {
+        let values = (0..shape.iter().product()).map(|_| next()).collect();
+        checkpoint.insert(name, TensorData::from_vec::<f32>(values, shape).unwrap()).unwrap();
+    }
+    checkpoint
+}

@@ -1,0 +1,92 @@
+//! The way that a load takes, to follow with other values or backwards.
+
+use alloc::{string::String, vec::Vec};
+
+use hashbrown::HashSet;
+
+use super::{
+    lookup::Lookup,
+    options::Habits,
+    orientation::Verdict,
+    planner::Plan,
+    report::{RecordError, Report},
+};
+use crate::{
+    checkpoint::Checkpoint,
+    load::{Slot, module::ModuleRecord},
+    rules::Rules,
+    tensor::Tensor,
+};
+
+/// The whole way from a checkpoint's tensors to a model's parameters: the record's rules, those that are inferred, and
+/// the cuts and turns of the [`Plan`]. Making one reads no tensor.
+#[derive(Debug)]
+pub struct Route<'a> {
+    pub(super) slots: &'a [Slot],
+    /// The checkpoint before the rules.
+    pub(super) original: Checkpoint,
+    pub(super) rules: Rules,
+    /// The checkpoint after them.
+    pub(super) loaded: Checkpoint,
+    /// For each slot, what it takes from `loaded`.
+    pub(super) taken: Vec<Option<Taken>>,
+    /// The paths of the parameters that have no tensor, and are not outside the record's group.
+    pub(super) missing: HashSet<String>,
+}
+
+/// A parameter's tensor, or its part of a fused one.
+#[derive(Debug)]
+pub(super) struct Taken {
+    pub(super) tensor: Tensor,
+    /// Whether the parameter holds it transposed.
+    pub(super) is_turned: bool,
+}
+
+impl<'a> Route<'a> {
+    /// The route of the load of `source`, which must be one that its options accept.
+    pub fn new(source: &ModuleRecord, slots: &'a [Slot], habits: Habits) -> Result<Self, RecordError> {
+        let Report { inferred, applied, wrong_shapes, missing, .. } =
+            Plan::new(source, slots, habits)?.accepted()?.report;
+        let (original, rules) = source.origin();
+        let (original, rules) = (original.clone(), rules.then(inferred));
+        let loaded = original.apply(&rules)?;
+
+        let found = Lookup::new(&loaded, slots).tensors;
+        let pairs = slots.iter().zip(&found).filter_map(|(slot, tensor)| Some((slot, tensor.as_ref()?)));
+        let verdict = Verdict::new(loaded.convention, &pairs.collect::<Vec<_>>());
+        // A parameter that was skipped for its shape, such as a resized head, still has its place in the checkpoint.
+        let placed: HashSet<String> =
+            applied.into_iter().chain(wrong_shapes.into_iter().map(|skipped| skipped.name)).collect();
+        let take = |(slot, tensor): (&Slot, Option<Tensor>)| {
+            let tensor = tensor.filter(|_| placed.contains(&slot.path))?;
+            let is_linear_weight = slot.orientation.is_some() && tensor.shape.len() == 2;
+            let is_turned = is_linear_weight && verdict.orientation(slot, &tensor) != slot.orientation;
+            Some(Taken { tensor, is_turned })
+        };
+        let taken = slots.iter().zip(found).map(take).collect();
+        Ok(Self { slots, original, rules, loaded, taken, missing: missing.into_iter().collect() })
+    }
+
+    /// The checkpoint that it starts from, before any of the record's rules.
+    pub fn original(&self) -> &Checkpoint {
+        &self.original
+    }
+
+    /// The names, in the [original](Self::original), of the tensors that a slot's value is made from.
+    pub fn sources(&self, slot: usize) -> &[String] {
+        let taken = self.taken.get(slot).and_then(Option::as_ref);
+        let place = taken.and_then(|taken| self.loaded.position(taken.tensor.name()));
+        place.map_or(&[], |place| &self.loaded.changes.tensors[place].sources)
+    }
+}
+
+/// `values`, with the name of `original` and all that is known of it.
+pub(super) fn with_values(original: &Tensor, values: Tensor) -> Tensor {
+    Tensor {
+        name: original.name.clone(),
+        id: original.id,
+        mark: original.mark,
+        rotary: original.rotary.clone(),
+        ..values
+    }
+}

@@ -1,0 +1,183 @@
+//! Writing rules for changes that are known tensor by tensor.
+//!
+//! Inference asks when names are too irregular for a few rules. Here the changes are certain, so the rules always come
+//! out exact: one for all the repeated layers where that works, and otherwise one a tensor.
+
+mod families;
+
+use alloc::{format, string::String, vec::Vec};
+use core::{hash::Hash, mem};
+
+use hashbrown::{HashMap, HashSet};
+
+use self::families::{Move, families};
+use crate::{
+    base::{Convention, IndexMap, Result},
+    checkpoint::Checkpoint,
+    load::infer,
+    rules::{Pattern, Rules},
+    tensor::Tensor,
+};
+
+/// What comes before a name that is still another tensor's.
+const WAITING: &str = "~";
+
+/// Rules so far, and the checkpoint that they make.
+pub(super) struct Script {
+    pub(super) rules: Rules,
+    pub(super) checkpoint: Checkpoint,
+    /// The names that [`free_name`](Self::free_name) has given out.
+    promised: HashSet<String>,
+}
+
+/// A tensor, and the tensors that lie end to end in it.
+pub(super) struct Fusion {
+    pub(super) whole: String,
+    pub(super) axis: usize,
+    /// Each part's name, and its length along the axis.
+    pub(super) parts: Vec<(String, usize)>,
+}
+
+impl Script {
+    pub(super) fn new(checkpoint: Checkpoint) -> Self {
+        Self { rules: Rules::new(), checkpoint, promised: HashSet::new() }
+    }
+
+    pub(super) fn push(&mut self, rules: Rules) -> Result<()> {
+        if !rules.is_empty() {
+            self.checkpoint = self.checkpoint.apply(&rules)?;
+            self.rules = mem::take(&mut self.rules).then(rules);
+        }
+        Ok(())
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.checkpoint.tensors().iter().map(Tensor::name)
+    }
+
+    /// A name for a new tensor: `goal` if no other has it, or else one to rename later.
+    pub(super) fn free_name(&mut self, goal: &str) -> String {
+        let mut name = String::from(goal);
+        while self.checkpoint.contains(&name) || !self.promised.insert(name.clone()) {
+            name.insert_str(0, WAITING);
+        }
+        name
+    }
+
+    /// Gives each named tensor the rule that `rule` makes of its setting. Those of one setting share their patterns.
+    pub(super) fn each<N: AsRef<str>, S: Hash + Eq>(
+        &mut self,
+        tensors: impl IntoIterator<Item = (N, S)>,
+        rule: impl Fn(Rules, Pattern, &S) -> Rules,
+    ) -> Result<()> {
+        let mut names_by_setting: IndexMap<S, Vec<N>> = IndexMap::default();
+        for (name, setting) in tensors {
+            names_by_setting.entry(setting).or_default().push(name);
+        }
+        let mut rules = Rules::new();
+        for (setting, names) in &names_by_setting {
+            let names: Vec<&str> = names.iter().map(N::as_ref).collect();
+            for pattern in apart(infer::cover(&names, self.names()), &names)? {
+                rules = rule(rules, pattern, setting);
+            }
+        }
+        self.push(rules)
+    }
+
+    pub(super) fn drop<N: AsRef<str>>(&mut self, names: impl IntoIterator<Item = N>) -> Result<()> {
+        self.each(names.into_iter().map(|name| (name, ())), |rules, pattern, ()| rules.drop(pattern))
+    }
+
+    /// Gives each named tensor an order of its axes, as `permute` takes it.
+    pub(super) fn permute<N: AsRef<str>>(&mut self, tensors: impl IntoIterator<Item = (N, Vec<usize>)>) -> Result<()> {
+        self.each(tensors, |rules, pattern, axes| match axes[..] {
+            [1, 0] => rules.transpose(pattern),
+            _ => rules.permute(pattern, axes.clone()),
+        })
+    }
+
+    pub(super) fn reshape<'a, N: AsRef<str>>(
+        &mut self,
+        tensors: impl IntoIterator<Item = (N, &'a [usize])>,
+    ) -> Result<()> {
+        self.each(tensors, |rules, pattern, shape| {
+            rules.reshape(pattern, shape.iter().map(|len| len.cast_signed()).collect::<Vec<_>>())
+        })
+    }
+
+    /// Gives each tensor that `goals` has a name for that name. Tensors may take each other's.
+    pub(super) fn rename(&mut self, goals: &HashMap<&str, &str>) -> Result<()> {
+        let mut names: Vec<String> = self.names().map(String::from).collect();
+        let goals: Vec<String> = self.names().map(|name| goals.get(name).copied().unwrap_or(name).into()).collect();
+        self.push(infer::rename(Rules::new(), &mut names, &goals))?;
+
+        // What is left has no short rule, or goes round in a circle. If so it all waits under a prefix.
+        let left = || names.iter().zip(&goals).filter(|(name, goal)| name != goal);
+        let must_wait = left().any(|(_, goal)| self.checkpoint.contains(goal));
+        let mut prefix = String::from(if must_wait { WAITING } else { "" });
+        while must_wait && names.iter().chain(&goals).any(|name| name.starts_with(&prefix)) {
+            prefix += WAITING;
+        }
+        let moves =
+            left().map(|(name, goal)| Move { from: [name.clone()].into(), to: [goal.clone()].into(), setting: () });
+        let mut rules = Rules::new();
+        for family in families(moves.collect(), self.names()) {
+            rules = rules.rename(&family.from[0], format!("{prefix}{}", family.to[0]));
+        }
+        self.push(if must_wait { rules.strip_prefix(prefix) } else { rules })
+    }
+
+    /// Cuts each whole into its parts, whose names must be free.
+    pub(super) fn split(&mut self, fusions: Vec<Fusion>) -> Result<()> {
+        let to_move = |Fusion { whole, axis, parts }| {
+            let (to, sizes): (Vec<String>, Vec<usize>) = parts.into_iter().unzip();
+            Move { from: [whole].into(), to, setting: (axis, sizes) }
+        };
+        let mut rules = Rules::new();
+        for Move { from, to, setting: (axis, sizes) } in
+            families(fusions.into_iter().map(to_move).collect(), self.names())
+        {
+            rules = if sizes.iter().all(|&size| size == sizes[0]) {
+                rules.split(&from[0], axis, to)
+            } else {
+                rules.split_sized(&from[0], axis, to.into_iter().zip(sizes))
+            };
+        }
+        self.push(rules)
+    }
+
+    /// Joins the parts of each whole, whose name must be free.
+    pub(super) fn join(&mut self, fusions: Vec<Fusion>) -> Result<()> {
+        let to_move = |Fusion { whole, axis, parts }| Move {
+            from: parts.into_iter().map(|(name, _)| name).collect(),
+            to: [whole].into(),
+            setting: axis,
+        };
+        let mut rules = Rules::new();
+        for Move { from, to, setting: axis } in families(fusions.into_iter().map(to_move).collect(), self.names()) {
+            rules = rules.join(from, axis, &to[0]);
+        }
+        self.push(rules)
+    }
+
+    /// The rules, which end by stating `convention` if they would otherwise leave another or none.
+    pub(super) fn finish(mut self, convention: Option<Convention>) -> Result<Self> {
+        if let Some(convention) = convention
+            && self.checkpoint.convention != Some(convention)
+            && !self.rules.is_empty()
+        {
+            self.push(Rules::new().convention("*", convention))?;
+        }
+        Ok(self)
+    }
+}
+
+/// `patterns`, unless two of them match one name, which would turn or reorder its tensor twice. Then a pattern a name.
+fn apart(patterns: Vec<Pattern>, names: &[&str]) -> Result<Vec<Pattern>> {
+    let matchers = patterns.iter().map(Pattern::compile).collect::<Result<Vec<_>>>()?;
+    let is_matched_once = |name: &&str| matchers.iter().filter(|matcher| matcher.matches(name)).count() == 1;
+    if names.iter().all(is_matched_once) {
+        return Ok(patterns);
+    }
+    Ok(names.iter().map(|&name| Pattern::exact(name)).collect())
+}
