@@ -2,13 +2,15 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from interop_checks import burn, gpt2, memory, resharding, writers, zip64
+from interop_checks import burn, editing, gpt2, memory, resharding, resuming, writers, zip64
 from interop_checks.command import Command
 
 CHECKS = {
     "burn": burn.run,
     "writers": writers.run,
     "resharding": resharding.run,
+    "editing": editing.run,
+    "resuming": resuming.run,
     "memory": memory.run,
     "gpt2": gpt2.run,
     "zip64": zip64.run,

@@ -23,9 +23,12 @@ class Command:
     def convert(self, source: Path, target: Path, *options: str) -> None:
         self._run("convert", source, target, *options)
 
-    def peak_mib(self, source: Path, target: Path) -> float:
-        """The most memory that a conversion holds at once."""
-        arguments = [sys.executable, "-S", "-c", PRINT_PEAK, self.binary, "convert", source, target]
+    def edit(self, path: Path, *options: str) -> None:
+        self._run("edit", path, *options)
+
+    def peak_mib(self, *words: str | Path) -> float:
+        """The most memory that a run with these arguments holds at once."""
+        arguments = [sys.executable, "-S", "-c", PRINT_PEAK, self.binary, *words]
         return int(subprocess.check_output(list(map(str, arguments)))) / 1024
 
     def fingerprints(self, path: Path) -> dict[str, Fingerprint]:

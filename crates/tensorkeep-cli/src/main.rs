@@ -3,6 +3,7 @@
 mod account;
 mod convert;
 mod diff;
+mod edit;
 mod failure;
 mod fit;
 mod input;
@@ -38,6 +39,8 @@ enum Command {
     Inspect(inspect::Args),
     /// Stream a checkpoint into another format
     Convert(Box<convert::Args>),
+    /// Change a checkpoint, and keep its format and nesting
+    Edit(Box<edit::Args>),
     /// Print the rules that give a checkpoint the names and shapes of another
     Fit(fit::Args),
     /// Compare the names, shapes, types and values of two checkpoints
@@ -71,5 +74,6 @@ fn run(cli: Cli) -> Outcome {
         Command::Salvage(args) => verify::salvage(&args),
         Command::Fit(args) => fit::run(&args),
         Command::Convert(args) => convert::run(&args),
+        Command::Edit(args) => edit::run(&args),
     }
 }

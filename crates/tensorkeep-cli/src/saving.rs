@@ -6,7 +6,7 @@ use std::{
 };
 
 use signal_hook::{consts::TERM_SIGNALS, flag};
-use tensorkeep::{Checkpoint, Error, Result, SaveOptions, Saved, text::Escaped};
+use tensorkeep::{Checkpoint, Error, Omission, Result, SaveOptions, Saved, text::Escaped};
 
 use crate::terminal::{self, Count};
 
@@ -28,7 +28,11 @@ pub(crate) fn save(options: SaveOptions, checkpoint: &Checkpoint, path: &Path) -
 
 /// Tells of all that a save changed or left behind.
 pub(crate) fn warn_of_losses(saved: &Saved) {
-    saved.omitted.iter().for_each(|omission| terminal::warning(format_args!("not carried over: {omission}")));
+    for omission in &saved.omitted {
+        let is_flattened = *omission == Omission::ValuesForPyTorch;
+        let cure = if is_flattened { "; `tensorkeep edit` keeps a .pt nested, so that it still resumes" } else { "" };
+        terminal::warning(format_args!("not carried over: {omission}{cure}"));
+    }
     if let Some(first) = saved.decoded.first() {
         let count = Count(saved.decoded.len(), "quantized or sparse tensor");
         terminal::warning(format_args!("decoded {count} to plain values, starting with `{}`", Escaped(first)));

@@ -4,6 +4,7 @@
 mod bucket;
 mod checks;
 mod convert;
+mod edit;
 mod encodings;
 mod fit;
 mod inspect;

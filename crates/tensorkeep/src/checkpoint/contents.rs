@@ -9,7 +9,7 @@ use hashbrown::{HashMap, hash_map::Entry};
 use crate::checkpoint::SideFiles;
 use crate::{
     base::{Convention, Error, ErrorKind, IndexMap, Result, nearest},
-    checkpoint::{Changes, Value, Warning},
+    checkpoint::{Changes, Structure, Value, Warning},
     tensor::{
         Tensor, TensorData, TensorReader,
         read::{self, Coverage},
@@ -55,6 +55,7 @@ pub(crate) struct Origin {
     /// The parts of the file that have checksums and are no tensors, as bytes.
     pub(crate) other_members: Vec<Tensor>,
     pub(crate) warnings: Vec<Warning>,
+    pub(crate) structure: Structure,
     #[cfg(feature = "std")]
     pub(crate) side_files: Option<Arc<SideFiles>>,
 }
@@ -243,6 +244,7 @@ impl Checkpoint {
     pub fn materialize(&self) -> Result<Self> {
         let mut copy = self.clone();
         copy.origin.other_members.clear();
+        copy.origin.structure = Structure::default();
         let mut tensors: Vec<_> = copy.tensors.iter_mut().collect();
         unnamed_tensors(&mut copy.values, &mut tensors);
         tensors.retain(|tensor| tensor.has_data());
@@ -281,7 +283,7 @@ impl Checkpoint {
     }
 }
 
-fn unnamed_tensors<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Tensor>) {
+pub(super) fn unnamed_tensors<'a>(value: &'a mut Value, found: &mut Vec<&'a mut Tensor>) {
     match value {
         Value::Tensor(tensor) => found.push(tensor),
         Value::List(items) => items.iter_mut().for_each(|item| unnamed_tensors(item, found)),

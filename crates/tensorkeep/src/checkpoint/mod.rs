@@ -4,6 +4,7 @@ mod changes;
 mod contents;
 #[cfg(feature = "std")]
 mod side_files;
+mod structure;
 mod ties;
 mod value;
 mod warning;
@@ -12,6 +13,7 @@ pub use changes::{Change, Changes};
 pub use contents::Checkpoint;
 #[cfg(feature = "std")]
 pub(crate) use side_files::SideFiles;
+pub(crate) use structure::{Original, Structure};
 pub(crate) use ties::dedupe;
 pub use value::Value;
 pub use warning::Warning;

@@ -55,6 +55,10 @@ impl Checkpoint {
             old.iter().zip(kept).filter(|(_, kept)| !kept).map(|(tensor, _)| tensor.name().into()).collect();
         result.convention = convention_after(self.convention, result.tensors());
         result.changes = changes.into();
+        result.origin.structure.entered.extend(rules.0.iter().map_while(|rule| match rule {
+            Rule::Subtree(path) => Some(path.trim_end_matches('.').into()),
+            _ => None,
+        }));
         Ok(result)
     }
 }

@@ -357,6 +357,11 @@ impl Tensor {
         self.identify(|storage| storage)
     }
 
+    /// Whether it is the same description, so that no rule has changed one of them.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.dtype == other.dtype && self.shape == other.shape && self.exact_identity() == other.exact_identity()
+    }
+
     fn identify(&self, original: fn(&Arc<Storage>) -> &Arc<Storage>) -> Option<Identity<'_>> {
         let (storage, offset, strides, steps) = match &self.unpacked().body {
             _ if self.element_count() == 0 => return None,

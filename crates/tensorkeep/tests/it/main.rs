@@ -34,6 +34,7 @@ mod saving;
 mod saving_folders;
 mod sound_files;
 mod stored_metadata;
+mod structure;
 mod support;
 mod training;
 mod values;

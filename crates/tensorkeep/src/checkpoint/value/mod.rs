@@ -1,6 +1,7 @@
 //! Everything in a checkpoint that is not a named tensor.
 
 mod de;
+mod edit;
 mod tree;
 
 pub use tree::Value;

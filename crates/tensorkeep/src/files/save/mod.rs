@@ -7,5 +7,6 @@ mod options;
 mod path;
 #[cfg(feature = "std")]
 mod store;
+mod structure;
 
 pub use options::SaveOptions;

@@ -29,6 +29,7 @@ pub struct SaveOptions {
     pub(crate) max_shard_size: Option<u64>,
     pub(crate) part: Option<(usize, usize)>,
     dedupe: bool,
+    pub(crate) keep_structure: bool,
     pub(crate) cancel: Arc<AtomicBool>,
     pub(crate) progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
@@ -41,6 +42,7 @@ impl Default for SaveOptions {
             max_shard_size: None,
             part: None,
             dedupe: false,
+            keep_structure: false,
             cancel: Arc::default(),
             progress: Arc::new(drop),
         }
@@ -86,6 +88,18 @@ impl SaveOptions {
         Self { dedupe, ..self }
     }
 
+    /// Sets whether the checkpoint is saved in the format and structure that it was opened from. It isn't by default.
+    ///
+    /// A PyTorch file or a pickle then keeps its nesting and its Python objects, which are written back as they came
+    /// and never run, so that a training checkpoint still resumes. A renamed tensor stays in its dict while its new
+    /// name is under that dict's path. In every format, what would be left behind is an error and no [`Omission`].
+    ///
+    /// [`Omission`]: crate::Omission
+    #[must_use]
+    pub fn keep_structure(self, keep_structure: bool) -> Self {
+        Self { keep_structure, ..self }
+    }
+
     /// Calls `report` on the saving thread after every few megabytes.
     #[must_use]
     pub fn progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
@@ -100,7 +114,7 @@ impl SaveOptions {
 
     /// The tensors to store. PyTorch's format has ties of its own.
     pub(crate) fn stored<'a>(&self, checkpoint: &'a Checkpoint, format: Format) -> Result<Cow<'a, Checkpoint>> {
-        match self.dedupe && format != Format::PyTorchZip {
+        match self.dedupe && !self.keep_structure && format != Format::PyTorchZip {
             true => dedupe(checkpoint).map(Cow::Owned),
             false => Ok(Cow::Borrowed(checkpoint)),
         }
@@ -114,7 +128,11 @@ impl SaveOptions {
             if self.cancel.load(Ordering::Relaxed) { Err(ErrorKind::Cancelled.into()) } else { Ok(()) }
         };
         let mut output = Output::new(sink.map(|sink| sink as _), &report);
-        format.write(checkpoint, &mut output)?;
+        if self.keep_structure {
+            super::structure::write(checkpoint, format, &mut output)?;
+        } else {
+            format.write(checkpoint, &mut output)?;
+        }
         Ok(output.saved)
     }
 }

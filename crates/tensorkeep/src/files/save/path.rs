@@ -38,7 +38,7 @@ impl SaveOptions {
     }
 
     fn save_to(&self, checkpoint: &Checkpoint, path: &Path, for_real: bool) -> Result<Saved> {
-        let save = || match self.format_at(path)? {
+        let save = || match self.format_at(checkpoint, path)? {
             Format::Sharded => self.save_shards(checkpoint, path, for_real),
             format if location::as_url(path).is_some() => {
                 self.save_object(checkpoint, format, &path.to_string_lossy(), for_real)
@@ -53,11 +53,14 @@ impl SaveOptions {
         save().map_err(|error| error.in_file(Some(&location::display_name(path))))
     }
 
-    fn format_at(&self, path: &Path) -> Result<Format> {
-        match (
-            self.format.or_else(|| Format::for_path(path)),
-            self.max_shard_size.or(self.part.map(|_| DEFAULT_SHARD_SIZE)),
-        ) {
+    fn format_at(&self, checkpoint: &Checkpoint, path: &Path) -> Result<Format> {
+        let asked = if self.keep_structure {
+            super::structure::own_format(checkpoint, path, self.format)?
+        } else {
+            self.format
+        };
+        match (asked.or_else(|| Format::for_path(path)), self.max_shard_size.or(self.part.map(|_| DEFAULT_SHARD_SIZE)))
+        {
             (Some(Format::Sharded), _) | (None, Some(_)) => Ok(Format::Sharded),
             (Some(format), None) => Ok(format),
             (Some(format), Some(_)) => Err(invalid!("shards go in a folder, but this names one {format} file")),

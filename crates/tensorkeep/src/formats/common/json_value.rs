@@ -16,7 +16,7 @@ use serde::{
 };
 
 use crate::{
-    base::{Budget, Error, NESTING_CEILING, Result},
+    base::{Budget, Error, Limits, NESTING_CEILING, Result, budget, invalid},
     checkpoint::Value,
 };
 
@@ -29,6 +29,13 @@ impl Value {
     /// A tensor is `null`. What else JSON lacks, such as bytes or NaN, is an object whose key starts with `$`.
     pub fn as_json(&self) -> impl Serialize + '_ {
         Json(self)
+    }
+
+    /// The value that [`as_json`](Self::as_json) gives this text for. Any plain JSON is one.
+    pub fn from_json(json: &str) -> Result<Self> {
+        let damaged = |error| invalid!("it is not JSON: {error}");
+        serde_json::from_str::<de::IgnoredAny>(json).map_err(damaged)?;
+        parse(json.as_bytes(), &budget!(Limits::default(), index_bytes), damaged)
     }
 }
 

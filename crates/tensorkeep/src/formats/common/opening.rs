@@ -94,6 +94,16 @@ impl Opening {
         }
     }
 
+    /// Lets a save keep the structure of `file`, which `checkpoint` has just been read from.
+    #[cfg(feature = "pytorch")]
+    pub(crate) fn remember(&self, mut checkpoint: Checkpoint, file: &Window) -> Result<Checkpoint> {
+        if !self.lenient {
+            self.index.spend(checkpoint.tensors().iter().map(cost::description).sum())?;
+            checkpoint.remember_original(file, self.limits, self.checksums);
+        }
+        Ok(checkpoint)
+    }
+
     /// Adds a tensor, within the limits.
     pub(crate) fn add(&self, checkpoint: &mut Checkpoint, tensor: Tensor) -> Result<()> {
         self.limits.check_tensors(checkpoint.tensors().len() as u64 + 1)?;

@@ -28,11 +28,7 @@ pub(super) const CARRIED_MEMBER: &str = "tensorkeep.json";
 pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoint> {
     let root = root_folder(archive)?;
     let record = |name: &str| archive.read(&[root, name].concat());
-    let big_endian = match record("byteorder")?.as_deref() {
-        None | Some(b"little") => false,
-        Some(b"big") => true,
-        Some(_) => return Err(malformed!("its `byteorder` record is neither `little` nor `big`")),
-    };
+    let big_endian = is_big_endian(archive, root)?;
     let read = |name: &str, format, classes: &ScriptClasses| {
         let mut input = Cursor::new(Window::memory(record(&format!("{name}.pkl"))?.unwrap_or_default()));
         let pickle = pickle::load(&mut input, &opening.index)?;
@@ -50,14 +46,9 @@ pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoin
 
     if archive.member(&format!("{root}constants.pkl"))?.is_none() {
         let mut checkpoint = read("data", Format::PyTorchZip, &ScriptClasses::new())?;
-        if let Some(json) = record(CARRIED_MEMBER)? {
-            opening.index.spend(cost::json(&json))?;
-            let metadata = serde_json::from_slice(&json)
-                .map_err(|error| malformed!("`{CARRIED_MEMBER}` can't be read: {error}"))?;
-            carried::unpack(&mut checkpoint, metadata, opening)?;
-        }
+        add_carried(&mut checkpoint, archive, root, opening)?;
         checkpoint.origin.other_members = other_members(archive, root, opening)?;
-        return Ok(checkpoint);
+        return opening.remember(checkpoint, &archive.file);
     }
     let classes = script::classes(archive, root, &opening.index)?;
     let mut checkpoint = read("data", Format::TorchScript, &classes)?;
@@ -69,7 +60,34 @@ pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoin
             constants.tensors().iter().map(|tensor| (tensor.name().into(), Value::Tensor(tensor.clone().into())));
         checkpoint.values.push_entry("CONSTANTS", Value::Map(entries.collect()));
     }
-    Ok(checkpoint)
+    opening.remember(checkpoint, &archive.file)
+}
+
+pub(super) fn is_big_endian(archive: &Archive, root: &str) -> Result<bool> {
+    match archive.read(&format!("{root}byteorder"))?.as_deref() {
+        None | Some(b"little") => Ok(false),
+        Some(b"big") => Ok(true),
+        Some(_) => Err(malformed!("its `byteorder` record is neither `little` nor `big`")),
+    }
+}
+
+/// Gives `checkpoint` what our own member carries. Returns whether the file has one.
+pub(super) fn add_carried(
+    checkpoint: &mut Checkpoint,
+    archive: &Archive,
+    root: &str,
+    opening: &Opening,
+) -> Result<bool> {
+    let Some(json) = archive.read(&format!("{root}{CARRIED_MEMBER}"))? else { return Ok(false) };
+    opening.index.spend(cost::json(&json))?;
+    let metadata =
+        serde_json::from_slice(&json).map_err(|error| malformed!("`{CARRIED_MEMBER}` can't be read: {error}"))?;
+    let pickled = std::mem::take(&mut checkpoint.values);
+    carried::unpack(checkpoint, metadata, opening)?;
+    if checkpoint.values.is_empty() && !pickled.is_empty() {
+        checkpoint.values = pickled;
+    }
+    Ok(true)
 }
 
 /// The members that are neither storages nor read at opening, for `verify`.
@@ -89,7 +107,7 @@ fn other_members(archive: &Archive, root: &str, opening: &Opening) -> Result<Vec
 }
 
 /// The folder that holds `data.pkl`, with its slash. It is named after the file as first saved.
-fn root_folder(archive: &Archive) -> Result<&str> {
+pub(super) fn root_folder(archive: &Archive) -> Result<&str> {
     let names = archive.names();
     let roots = names.clone().filter_map(|name| name.strip_suffix("data.pkl"));
     let mut roots: Vec<_> = roots.filter(|root| root.is_empty() || root.ends_with('/')).collect();

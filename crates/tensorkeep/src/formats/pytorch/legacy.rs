@@ -26,10 +26,17 @@ pub(super) fn is_magic_number(first: &Pickle) -> bool {
 
 /// The storages that follow the pickles, by key.
 #[derive(Default)]
-pub(super) struct Table(HashMap<Box<str>, Arc<Storage>>);
+pub(super) struct Table(pub(super) HashMap<Box<str>, Arc<Storage>>);
 
-/// Reads on from after the magic number. Returns the main pickle and its storages.
-pub(super) fn read(file: &Window, input: &mut Cursor, opening: &Opening) -> Result<(Pickle, Table)> {
+pub(super) struct Contents {
+    pub(super) main: Pickle,
+    /// Where the main pickle starts in the file.
+    pub(super) main_start: u64,
+    pub(super) table: Table,
+}
+
+/// Reads on from after the magic number.
+pub(super) fn read(file: &Window, input: &mut Cursor, opening: &Opening) -> Result<Contents> {
     let budget = &opening.index;
     let protocol = pickle::load(input, budget)?;
     if protocol.int(protocol.root) != Some(PROTOCOL) {
@@ -37,10 +44,11 @@ pub(super) fn read(file: &Window, input: &mut Cursor, opening: &Opening) -> Resu
     }
     // The writer's byte order is of no account: this container is always little-endian.
     let _system = pickle::load(input, budget)?;
+    let main_start = input.position();
     let main = pickle::load(input, budget)?;
     let keys = pickle::load(input, budget)?;
     let table = table(file, input.position(), &main, &keys, opening)?;
-    Ok((main, table))
+    Ok(Contents { main, main_start, table })
 }
 
 /// Each storage's length is the count before it in the file. The pickle supplies only the size of an element.
@@ -108,7 +116,7 @@ impl Storages for Table {
 pub(super) fn embedded_storage(file: &Window, opening: &Opening) -> Result<Tensor> {
     let mut input = Cursor::new(file.clone());
     if is_magic_number(&pickle::load(&mut input, &opening.index)?) {
-        let (main, mut table) = read(file, &mut input, opening)?;
+        let Contents { main, mut table, .. } = read(file, &mut input, opening)?;
         if let Node::Persistent(key) = main[main.root] {
             return table.resolve(&main, key);
         }

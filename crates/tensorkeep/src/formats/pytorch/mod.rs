@@ -7,14 +7,19 @@ mod encoded;
 mod leaves;
 mod legacy;
 mod members;
+mod pickler;
 mod quantized;
 mod script;
 mod sparse;
 mod storage;
 mod stream;
+mod structure;
 mod tar;
 mod tensors;
 mod walk;
 mod write;
 
-pub(crate) use self::{archive::read_zip, stream::read_stream, tar::read_tar, tensors::known_dtype, write::write_zip};
+pub(crate) use self::{
+    archive::read_zip, stream::read_stream, structure::write as write_structure, tar::read_tar, tensors::known_dtype,
+    write::write_zip,
+};

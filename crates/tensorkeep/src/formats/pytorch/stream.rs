@@ -14,13 +14,15 @@ use crate::{
 pub(crate) fn read_stream(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     let mut input = Cursor::new(file.clone());
     let first = pickle::load(&mut input, &opening.index)?;
-    let ((main, mut table), format) = if legacy::is_magic_number(&first) {
-        (legacy::read(file, &mut input, opening)?, Format::PyTorchLegacy)
+    let (main, mut table, format) = if legacy::is_magic_number(&first) {
+        let legacy::Contents { main, table, .. } = legacy::read(file, &mut input, opening)?;
+        (main, table, Format::PyTorchLegacy)
     } else {
         check_end(&mut input)?;
-        ((first, legacy::Table::default()), Format::Pickle)
+        (first, legacy::Table::default(), Format::Pickle)
     };
-    walk::checkpoint(&main, Container { storages: &mut table, format, stored: file.len(), classes: None }, opening)
+    let container = Container { storages: &mut table, format, stored: file.len(), classes: None };
+    opening.remember(walk::checkpoint(&main, container, opening)?, file)
 }
 
 /// Opening the first pickle alone would silently lose any that follow. A final newline or padding loses nothing.

@@ -31,7 +31,7 @@ pub(crate) fn read_tar(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     objects.read_tensors(&mut tensors, budget)?;
     let main = pickle::load(&mut main, budget)?;
     let container = Container { storages: &mut objects, format: Format::PyTorchTar, stored: file.len(), classes: None };
-    walk::checkpoint(&main, container, opening)
+    opening.remember(walk::checkpoint(&main, container, opening)?, file)
 }
 
 fn members(file: &Window) -> Result<[Window; 3]> {

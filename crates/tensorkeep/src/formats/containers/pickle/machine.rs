@@ -27,6 +27,15 @@ const PRESET_COST: u64 = 512;
 
 /// Reads one pickle and leaves the cursor after it. The memory that it takes is spent from `budget`.
 pub(crate) fn load(input: &mut Cursor, budget: &Budget) -> Result<Pickle> {
+    load_watched(input, budget, |_, _, _| Ok(()))
+}
+
+/// Like [`load`], and tells `watch` each opcode, where its argument ends, and the stack that it left.
+pub(super) fn load_watched(
+    input: &mut Cursor,
+    budget: &Budget,
+    mut watch: impl FnMut(u8, u64, &[Id]) -> Result<()>,
+) -> Result<Pickle> {
     budget.spend(PRESET_COST)?;
     let classes = ["builtins.list", "builtins.dict", "builtins.set"].map(|name| Node::Global(name.into()));
     let nodes =
@@ -46,6 +55,7 @@ pub(crate) fn load(input: &mut Cursor, budget: &Budget) -> Result<Pickle> {
             return Ok(Pickle { root: machine.pop()?, ..machine.pickle });
         }
         machine.step(opcode)?;
+        watch(opcode, machine.input.position(), &machine.stack)?;
     }
 }
 

@@ -2,9 +2,12 @@
 
 mod arena;
 mod builtins;
+mod emit;
 mod literal;
 mod machine;
+mod tree;
 
 pub(crate) use arena::{Id, Node, Object, Pickle};
 pub(crate) use builtins::Collection;
 pub(crate) use machine::load;
+pub(crate) use tree::{Member, Ref, Slot, Tree};

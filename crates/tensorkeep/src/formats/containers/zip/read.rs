@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub(crate) struct Archive {
-    file: Window,
+    pub(crate) file: Window,
     /// In the file's order.
     members: Vec<(Box<str>, Member)>,
     /// Places in `members`, by the hash of the name.

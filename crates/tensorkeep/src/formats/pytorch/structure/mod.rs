@@ -1,0 +1,72 @@
+//! Saving a checkpoint into the structure of the pickled file that it came from.
+//!
+//! The file's pickle is read again as a faithful tree. What differs between the checkpoint as opened and as it is now
+//! is changed in that tree, and all else is written back as it came. Before any of it is written, the new pickle is
+//! opened like any other, and must give exactly the checkpoint's tensors.
+
+mod calls;
+mod moves;
+mod outline;
+mod package;
+mod placing;
+mod values;
+
+use self::{calls::Calls, outline::Outline, package::Package};
+use crate::{
+    base::{Result, unsupported},
+    checkpoint::{Checkpoint, Original, Value},
+    formats::{Format, Opening, Output, containers::pickle::Tree},
+    tensor::{Storage, Tensor},
+};
+
+pub(crate) fn write(checkpoint: &Checkpoint, format: Format, output: &mut Output<'_>) -> Result<()> {
+    let Some(original) = checkpoint.origin.structure.original.as_deref() else {
+        return Err(unsupported!("the structure of the file is gone, as it is after `materialize` or `salvage`"));
+    };
+    if matches!(format, Format::PyTorchTar | Format::TorchScript) {
+        return copy_unchanged(checkpoint, original, format, output);
+    }
+    let opening = fresh_opening(original);
+    let package = Package::open(original, format, &opening).map_err(|error| checkpoint.blame(error))?;
+    let (tree, pickle) = Tree::load(&package.pickle, &opening.index).map_err(|error| checkpoint.blame(error))?;
+    let mut old = package.checkpoint(&pickle, &Calls::new(format, &pickle), &fresh_opening(original))?;
+    original.restore_unnamed(&mut old);
+
+    let mut outline = Outline::new(&pickle, tree, &opening.index)?;
+    if !package.carries_values() {
+        outline.update_values(&old.values, &checkpoint.values)?;
+    }
+    for path in &checkpoint.origin.structure.removed {
+        outline.remove_container(path, &checkpoint.values)?;
+    }
+    let mut olds = placing::locate(&mut outline, &original.named)?;
+    for path in &checkpoint.origin.structure.entered {
+        outline.enter(path)?;
+    }
+    olds.retain(|old| old.place.is_none_or(|place| outline.is_in_use(place)));
+    let mut calls = Calls::new(format, &pickle);
+    placing::place(&mut outline, &mut calls, &olds, checkpoint)?;
+
+    let opening = fresh_opening(original);
+    let emitted = outline.tree.emit(&opening.index)?;
+    package.write(checkpoint, &emitted, &calls, &opening, output)
+}
+
+/// Each pass over the file may spend what opening it could.
+fn fresh_opening(original: &Original) -> Opening {
+    Opening::new(original.limits, original.checksums, false)
+}
+
+/// A TAR can't describe today's tensors, and TorchScript's code depends on its weights. So these are only copied.
+fn copy_unchanged(checkpoint: &Checkpoint, original: &Original, format: Format, output: &mut Output<'_>) -> Result<()> {
+    let mut old = crate::formats::read(&original.file, &fresh_opening(original))?;
+    original.restore_unnamed(&mut old);
+    let is_kept = |(old, new): (&Tensor, &Tensor)| old.name() == new.name() && old.is_same_as(new);
+    let has_same_tensors = original.named.len() == checkpoint.tensors().len()
+        && original.named.iter().zip(checkpoint.tensors()).all(is_kept);
+    if !has_same_tensors || !Value::is_same_as(&old.values, &checkpoint.values) || old.metadata != checkpoint.metadata {
+        return Err(unsupported!("a {format} file can't be changed and stay one; convert it to another format"));
+    }
+    let whole = Tensor::bytes_of(Storage::stored(original.file.clone(), None))?;
+    output.write_framed(&[&whole], |_, _, _| Ok(()))
+}
