@@ -13,7 +13,7 @@ use crate::terminal::Count;
 pub(crate) fn summary(result: &Checkpoint) -> String {
     let changes = result.changes();
     let count = |word| changes.tensors.iter().filter(|change| fates(change).contains(&word)).count();
-    let counts = ["copied", "renamed", "cast", "reshaped"].map(|word| (count(word), word));
+    let counts = ["copied", "computed", "renamed", "cast", "reshaped"].map(|word| (count(word), word));
     let counts: Vec<_> =
         counts.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).collect();
     let counts = if counts.is_empty() { String::new() } else { format!(" ({})", counts.join(", ")) };
@@ -24,7 +24,11 @@ pub(crate) fn summary(result: &Checkpoint) -> String {
 pub(crate) fn write_plan(out: &mut impl Write, result: &Checkpoint) -> io::Result<()> {
     let changes = result.changes();
     let kept = changes.tensors.iter().zip(result.tensors()).map(|(change, tensor)| {
-        let from = if change.renamed() { change.sources.join(" + ") + " -> " } else { String::new() };
+        let from = if change.renamed() && !change.sources.is_empty() {
+            change.sources.join(" + ") + " -> "
+        } else {
+            String::new()
+        };
         (from + &change.name, format!(": {} {:?}, {}", tensor.dtype(), tensor.shape(), fates(change).join(", ")))
     });
     let dropped = changes.dropped.iter().map(|name| (name.clone(), String::from(": dropped")));
@@ -33,7 +37,9 @@ pub(crate) fn write_plan(out: &mut impl Write, result: &Checkpoint) -> io::Resul
 }
 
 fn fates(change: &Change) -> Vec<&'static str> {
-    let fates = [(change.renamed(), "renamed"), (change.cast, "cast"), (change.reshaped, "reshaped")];
+    let is_renamed = change.renamed() && !change.computed;
+    let fates =
+        [(change.computed, "computed"), (is_renamed, "renamed"), (change.cast, "cast"), (change.reshaped, "reshaped")];
     let fates: Vec<_> = fates.into_iter().filter_map(|(happened, word)| happened.then_some(word)).collect();
     if fates.is_empty() { vec!["copied"] } else { fates }
 }

@@ -40,6 +40,7 @@ pub(crate) fn with_flag(message: &dyn Display, remedy: Option<Remedy>) -> String
         Some(Remedy::Overwrite) => "to replace it, use `--force`".into(),
         Some(Remedy::Drop) => "leave it out, as `--drop` does".into(),
         Some(Remedy::Cast(from, to)) => format!("cast them to {to}, as `--cast {from}={to}` does"),
+        Some(Remedy::Dequantize) => "make float weights first, with `--dequantize`".into(),
         Some(Remedy::Shard) => "for a folder of shards, use `--max-shard-size`".into(),
         _ => return message.to_string(),
     };

@@ -1,6 +1,7 @@
 //! The `tensorkeep` command: a thin layer over the library's public API.
 
 mod account;
+mod average;
 mod convert;
 mod diff;
 mod edit;
@@ -41,6 +42,8 @@ enum Command {
     Convert(Box<convert::Args>),
     /// Change a checkpoint, and keep its format and nesting
     Edit(Box<edit::Args>),
+    /// Write the weighted mean of several checkpoints
+    Average(Box<average::Args>),
     /// Print the rules that give a checkpoint the names and shapes of another
     Fit(fit::Args),
     /// Compare the names, shapes, types and values of two checkpoints
@@ -73,6 +76,7 @@ fn run(cli: Cli) -> Outcome {
         Command::Verify(args) => verify::verify(&args),
         Command::Salvage(args) => verify::salvage(&args),
         Command::Fit(args) => fit::run(&args),
+        Command::Average(args) => average::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Edit(args) => edit::run(&args),
     }

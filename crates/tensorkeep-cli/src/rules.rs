@@ -18,6 +18,22 @@ pub(crate) struct RuleFlags {
     #[arg(long, value_name = "PREFIX")]
     strip_prefix: Vec<String>,
 
+    /// Turn quantized layers' codes and scales into float weights
+    #[arg(long)]
+    dequantize: bool,
+
+    /// Fold PyTorch's weight and spectral normalization into plain weights
+    #[arg(long)]
+    weight_norm: bool,
+
+    /// Merge a PEFT adapter's folder into the weights; several are merged in turn
+    #[arg(long, value_name = "ADAPTER")]
+    lora: Vec<PathBuf>,
+
+    /// Multiply what the adapters add: one number for all, or one for each
+    #[arg(long, value_name = "N", requires = "lora", value_delimiter = ',', allow_negative_numbers = true)]
+    lora_strength: Vec<f64>,
+
     /// Keep only the tensors that match one of these globs
     #[arg(long, value_name = "GLOB")]
     keep: Vec<String>,
@@ -55,6 +71,7 @@ impl RuleFlags {
     pub(crate) fn rules(&self) -> Result<Rules> {
         let mut rules = self.subtree.iter().fold(Rules::new(), Rules::subtree);
         rules = self.strip_prefix.iter().fold(rules, Rules::strip_prefix);
+        rules = rules.then(self.computing_rules()?);
         rules = match &self.keep[..] {
             [] => rules,
             [glob] => rules.keep(glob.as_str()),
@@ -69,6 +86,26 @@ impl RuleFlags {
         }
         let casts = self.cast.iter().cloned().map(|cast| if self.spare_norms { cast.spare_norms() } else { cast });
         Ok(casts.fold(rules, Rules::cast))
+    }
+
+    fn computing_rules(&self) -> Result<Rules> {
+        let mut rules = Rules::new();
+        if self.dequantize {
+            rules = rules.dequantize();
+        }
+        if self.weight_norm {
+            rules = rules.weight_norm();
+        }
+        let strengths = match self.lora_strength[..] {
+            [] => vec![1.0; self.lora.len()],
+            [for_all] => vec![for_all; self.lora.len()],
+            ref each if each.len() == self.lora.len() => each.to_vec(),
+            _ => return Err(Error::custom("give `--lora-strength` one number, or one for each `--lora`")),
+        };
+        for (adapter, strength) in self.lora.iter().zip(strengths) {
+            rules = rules.lora_at(&Checkpoint::open(adapter)?, strength);
+        }
+        Ok(rules)
     }
 }
 

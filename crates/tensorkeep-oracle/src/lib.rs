@@ -12,6 +12,7 @@ pages! {
     readme = "README.md",
     burn = "docs/burn.md",
     candle = "docs/candle.md",
+    computed = "docs/computed.md",
     modules = "docs/modules.md",
     rules = "docs/rules.md",
     training = "docs/training.md",

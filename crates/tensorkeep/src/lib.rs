@@ -96,6 +96,7 @@ pub use crate::{
     check::{Damage, Diff, Difference, Distance, Stats, TensorDiff, Tolerance, Verification},
     files::Salvaged,
     io::{FolderSource, MappedFile},
+    rules::QuantizedLayer,
     training::{Best, Checkpointer, Parts, Step, StepSaved},
 };
 

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Serialize, Serializer};
 use tensorkeep::{Checkpoint, Convention, Encoding, Stats, Value};
 
-use super::measure::Row;
+use super::{
+    measure::Row,
+    quantization::{self, Total},
+};
 use crate::warnings;
 
 #[derive(Serialize)]
@@ -14,6 +17,7 @@ pub(super) struct Listing<'a> {
     convention: Option<Convention>,
     tensors: Vec<Entry<'a>>,
     ties: Vec<Vec<&'a str>>,
+    quantization: Vec<Total>,
     #[serde(serialize_with = "as_json")]
     values: &'a Value,
     metadata: &'a BTreeMap<String, String>,
@@ -80,6 +84,7 @@ impl<'a> Listing<'a> {
             convention: checkpoint.convention(),
             tensors: entries.collect(),
             ties: checkpoint.ties(),
+            quantization: quantization::totals(checkpoint),
             values: checkpoint.values(),
             metadata: checkpoint.metadata(),
             python_classes: checkpoint.python_classes(),

@@ -12,7 +12,11 @@ use tensorkeep::{
     text::{Escaped, display_name},
 };
 
-use super::{measure::Row, tree, values};
+use super::{
+    measure::Row,
+    quantization::{self, Total},
+    tree, values,
+};
 use crate::terminal::{Count, DIM, HEADING};
 
 /// Lines of each section after the tensors, and characters of each line.
@@ -27,10 +31,16 @@ pub(super) fn write(out: &mut impl Write, path: &Path, checkpoint: &Checkpoint, 
 
     let ties = checkpoint.ties();
     write_totals(out, checkpoint, &ties)?;
+    section(out, "Stored quantized or sparse", quantization::totals(checkpoint).iter().map(scheme_line).collect())?;
     section(out, "Tied", ties.iter().map(|names| names.join(" = ")).collect())?;
     section(out, "Values", values::lines(checkpoint.values()))?;
     section(out, "Metadata", checkpoint.metadata().iter().map(|(key, text)| format!("{key}: {text}")).collect())?;
     section(out, "Python classes and functions named (never run)", checkpoint.python_classes().to_vec())
+}
+
+fn scheme_line(total: &Total) -> String {
+    let advice = if total.raw_parts { "; `convert --dequantize` makes floats of them" } else { "" };
+    format!("{}: {} in {}{advice}", total.scheme, Count(total.weights, "weight"), BinaryBytes(total.stored_bytes))
 }
 
 fn write_totals(out: &mut impl Write, checkpoint: &Checkpoint, ties: &[Vec<&str>]) -> io::Result<()> {

@@ -3,6 +3,7 @@
 mod json;
 mod listing;
 mod measure;
+mod quantization;
 mod tree;
 mod values;
 

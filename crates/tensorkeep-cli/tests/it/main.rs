@@ -3,6 +3,7 @@
 #[cfg(feature = "remote")]
 mod bucket;
 mod checks;
+mod computed;
 mod convert;
 mod edit;
 mod encodings;

@@ -22,6 +22,8 @@ pub enum Remedy {
     Cast(DType, DType),
     /// Save a folder of shards.
     Shard,
+    /// Turn codes and scales into float weights.
+    Dequantize,
 }
 
 impl fmt::Display for Remedy {
@@ -32,6 +34,7 @@ impl fmt::Display for Remedy {
             Self::Overwrite => f.write_str("to replace it, use `SaveOptions::overwrite(true)`"),
             Self::Drop => f.write_str("leave it out, as `Rules::drop` does"),
             Self::Cast(_, to) => write!(f, "cast them to {to}, as `Rules::cast` does"),
+            Self::Dequantize => f.write_str("make float weights first, with `Rules::dequantize`"),
             Self::Shard => f.write_str("for a folder of shards, use `SaveOptions::max_shard_size`"),
         }
     }

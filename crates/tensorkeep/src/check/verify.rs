@@ -81,9 +81,18 @@ fn has_checksum(tensor: &Tensor) -> bool {
             Content::Deferred(deferred) => deferred.tensor().is_ok_and(has_checksum),
             // A scale that lies in a zip's pickle is in memory, and was checked with the pickle.
             Content::Decoded(encoding) => encoding.parts().first().is_some_and(has_checksum),
+            Content::Computed(computation) => {
+                // A table of what codes stand for is made in memory, and comes from no file.
+                let stored: Vec<_> = computation.inputs.iter().filter(|input| !is_in_memory(input)).collect();
+                !stored.is_empty() && stored.into_iter().all(has_checksum)
+            }
             Content::Memory(_) => false,
         },
         Body::Tiles(tiles) => tiles.iter().all(|tile| has_checksum(&tile.tensor)),
         Body::Packed(_) | Body::Unreadable(_) => false,
     }
+}
+
+fn is_in_memory(tensor: &Tensor) -> bool {
+    matches!(&tensor.body, Body::View(view) if matches!(view.storage.content, Content::Memory(_)))
 }

@@ -26,11 +26,26 @@ pub struct Change {
     pub cast: bool,
     /// Whether it was transposed, permuted, reshaped, sliced, split or joined.
     pub reshaped: bool,
+    /// Whether a rule computed its values, as `dequantize`, `lora` and `weight_norm` do.
+    pub computed: bool,
 }
 
 impl Change {
     /// Whether it has another name than before.
     pub fn renamed(&self) -> bool {
-        self.sources != core::slice::from_ref(&self.name)
+        if self.computed {
+            !self.sources.contains(&self.name)
+        } else {
+            self.sources != core::slice::from_ref(&self.name)
+        }
     }
+}
+
+/// What a model's `config.json` says that rules have made untrue.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Outdated {
+    /// That it is quantized.
+    pub(crate) quantization: bool,
+    /// That its head is its table of tokens.
+    pub(crate) tied_head: bool,
 }

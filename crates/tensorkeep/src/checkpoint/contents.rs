@@ -9,7 +9,7 @@ use hashbrown::{HashMap, hash_map::Entry};
 use crate::checkpoint::SideFiles;
 use crate::{
     base::{Convention, Error, ErrorKind, IndexMap, Result, nearest},
-    checkpoint::{Changes, Structure, Value, Warning},
+    checkpoint::{Changes, Outdated, Structure, Value, Warning},
     tensor::{
         Tensor, TensorData, TensorReader,
         read::{self, Coverage},
@@ -56,6 +56,7 @@ pub(crate) struct Origin {
     pub(crate) other_members: Vec<Tensor>,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) structure: Structure,
+    pub(crate) outdated: Outdated,
     #[cfg(feature = "std")]
     pub(crate) side_files: Option<Arc<SideFiles>>,
 }
@@ -206,7 +207,6 @@ impl Checkpoint {
     }
 
     /// A JSON file beside the weights, such as `config.json`, if there is one.
-    #[allow(dead_code, reason = "no rule reads a configuration yet")]
     #[cfg_attr(not(feature = "std"), allow(unused_variables))]
     pub(crate) fn side_json(&self, path: &str) -> Result<Option<Arc<serde_json::Value>>> {
         #[cfg(feature = "std")]

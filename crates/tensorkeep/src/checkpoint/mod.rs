@@ -9,6 +9,7 @@ mod ties;
 mod value;
 mod warning;
 
+pub(crate) use changes::Outdated;
 pub use changes::{Change, Changes};
 pub use contents::Checkpoint;
 #[cfg(feature = "std")]

@@ -5,6 +5,8 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use serde::de::DeserializeOwned;
+
 use crate::{
     base::{Result, unsupported},
     io::{Folder, Window, stays_inside},
@@ -44,23 +46,31 @@ impl SideFiles {
         if let Some(known) = parsed().get(path) {
             return Ok(known.clone());
         }
-        let json = match self.open(path)? {
-            Some(file) => Some(Arc::new(read_json(&file).map_err(|error| error.in_file(file.name()))?)),
-            None => None,
-        };
+        let json = self.parse(path)?.map(Arc::new);
         Ok(parsed().entry(path.into()).or_insert(json).clone())
+    }
+
+    /// A small JSON file as a `T`, read anew.
+    pub(crate) fn parse<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        let Some(file) = self.open(path)? else { return Ok(None) };
+        read_json(&file).map(Some).map_err(|error| error.in_file(file.name()))
     }
 }
 
 /// A bad side file is no damage to the checkpoint, so its errors are not of that kind.
-fn read_json(file: &Window) -> Result<serde_json::Value> {
+fn read_json<T: DeserializeOwned>(file: &Window) -> Result<T> {
     if file.len() > LARGEST_JSON {
         return Err(unsupported!("it is too large for a configuration, at over {} MiB", LARGEST_JSON >> 20));
     }
     let bytes = file.to_vec()?;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    serde_json::from_slice(&with_null_for_non_finite(text))
-        .map_err(|error| unsupported!("it is not valid JSON: {error}"))
+    serde_json::from_slice(&with_null_for_non_finite(text)).map_err(|error| {
+        if error.is_data() {
+            unsupported!("it can't be used: {error}")
+        } else {
+            unsupported!("it is not valid JSON: {error}")
+        }
+    })
 }
 
 /// Python writes `NaN` and `Infinity`, which JSON lacks. Mamba's configurations have them.

@@ -1,5 +1,6 @@
 //! Reasons to doubt that a checkpoint is what its user takes it for.
 
+use alloc::string::String;
 use core::fmt;
 
 use crate::base::{Escaped, Remedy, RotaryOrder};
@@ -27,12 +28,31 @@ pub enum Warning {
         /// How many parts there are.
         count: u64,
     },
+    /// A quantized layer's codes were cast without their scales, and so are not its weights.
+    #[non_exhaustive]
+    CastCodes {
+        /// The name of the first such tensor.
+        first: String,
+        /// How many there are.
+        count: usize,
+    },
+    /// A quantized layer's scales were cast, which changes its weights.
+    #[non_exhaustive]
+    CastScales {
+        /// The name of the first such tensor.
+        first: String,
+        /// How many there are.
+        count: usize,
+    },
 }
 
 impl Warning {
     /// The setting or rule that cures it, if one does.
     pub fn remedy(&self) -> Option<Remedy> {
-        None
+        match self {
+            Self::CastCodes { .. } | Self::CastScales { .. } => Some(Remedy::Dequantize),
+            _ => None,
+        }
     }
 
     fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -55,6 +75,16 @@ impl Warning {
                 f,
                 "this is part {number} of {count} of a split GGUF, and lacks the tensors of the other parts; \
                  open the folder that holds them all, and no other model"
+            ),
+            Self::CastCodes { first, count } => write!(
+                f,
+                "quantized codes were cast without their scales, so the result is not the weights ({count} in all, \
+                 first `{first}`)"
+            ),
+            Self::CastScales { first, count } => write!(
+                f,
+                "a quantizer's scales were cast, which changes the weights that they stand for ({count} in all, \
+                 first `{first}`)"
             ),
         }
     }

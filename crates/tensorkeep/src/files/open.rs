@@ -1,21 +1,15 @@
 //! Opening a checkpoint of any format.
 
 #[cfg(feature = "std")]
-use std::{path::Path, sync::Arc};
+use std::path::Path;
 
+#[cfg(feature = "std")]
+use crate::io::{FolderSource, SuppliedFolder};
 use crate::{
     base::{Limits, Result},
     checkpoint::Checkpoint,
     formats::{self, Opening},
     io::{Source, Window},
-};
-#[cfg(feature = "std")]
-use crate::{
-    checkpoint::SideFiles,
-    io::{
-        Folder, FolderSource, SuppliedFolder,
-        location::{self, Found},
-    },
 };
 
 impl Checkpoint {
@@ -73,11 +67,7 @@ impl OpenOptions {
     /// Opens the checkpoint at `path`.
     #[cfg(feature = "std")]
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Checkpoint> {
-        let name = location::display_name(path.as_ref());
-        match location::find(path.as_ref()).map_err(|error| error.in_file(Some(&name)))? {
-            Found::File(file, folder) => Ok(finish_in(formats::read_in(&*folder, &file, &self.opening())?, folder)),
-            Found::Folder(folder) => self.read_folder(folder, Some(&name)),
-        }
+        formats::open(path.as_ref(), &self.opening())
     }
 
     /// Opens a checkpoint that is in memory.
@@ -94,7 +84,7 @@ impl OpenOptions {
     #[cfg(feature = "std")]
     pub fn open_folder(&self, folder: impl FolderSource) -> Result<Checkpoint> {
         let name = folder.name().map(String::from);
-        self.read_folder(Box::new(SuppliedFolder::new(folder)), name.as_deref())
+        formats::open_folder(Box::new(SuppliedFolder::new(folder)), name.as_deref(), &self.opening())
     }
 
     /// The start of one opening, with nothing spent.
@@ -115,19 +105,4 @@ impl OpenOptions {
         formats::warn_of_piece(&mut checkpoint);
         Ok(checkpoint)
     }
-
-    #[cfg(feature = "std")]
-    fn read_folder(&self, folder: Box<dyn Folder>, name: Option<&str>) -> Result<Checkpoint> {
-        let opening = self.opening();
-        let read = formats::folder::read(&*folder, &opening, &|file| formats::read(file, &opening));
-        Ok(finish_in(Checkpoint::opened_from(name, read)?, folder))
-    }
-}
-
-/// Gives what was opened the other files of its folder, and warns if it is only a piece.
-#[cfg(feature = "std")]
-fn finish_in(mut checkpoint: Checkpoint, folder: Box<dyn Folder>) -> Checkpoint {
-    checkpoint.origin.side_files.get_or_insert_with(|| Arc::new(SideFiles::new(folder)));
-    formats::warn_of_piece(&mut checkpoint);
-    checkpoint
 }

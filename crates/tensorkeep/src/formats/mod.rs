@@ -15,6 +15,8 @@ pub(crate) mod folder;
 mod gguf;
 #[cfg(feature = "archives")]
 mod numpy;
+#[cfg(feature = "std")]
+mod path;
 mod pieces;
 #[cfg(feature = "pytorch")]
 pub(crate) mod pytorch;
@@ -23,14 +25,16 @@ mod safetensors;
 mod signatures;
 
 pub(crate) use common::opening::{Opening, ROOT_TENSOR, ReadAny};
+#[cfg(feature = "std")]
+pub(crate) use common::ordered::Ordered;
 pub(crate) use common::output::{Edge, Output, check_dtypes};
 pub use common::output::{Omission, Progress, Saved};
 pub(crate) use detect::read;
-#[cfg(feature = "std")]
-pub(crate) use detect::read_in;
 use entry::{Code, Sign, formats};
 #[cfg(feature = "std")]
 use folder::Search;
+#[cfg(feature = "std")]
+pub(crate) use path::{open, open_folder};
 pub(crate) use pieces::warn_of_piece;
 
 // Where the signs of two entries fit one file, the later entry has it. So the more particular comes later.

@@ -9,6 +9,8 @@ use alloc::{
 };
 use core::{mem, ops::Range};
 
+#[cfg(feature = "std")]
+use super::computed::{self, Computing};
 use super::{
     builder::Rules,
     names::{Rewrite, renumbered},
@@ -17,7 +19,7 @@ use super::{
     rule::Rule,
 };
 use crate::{
-    base::{Convention, Error, ErrorKind, IndexMap, Result, invalid},
+    base::{Convention, DType, Error, ErrorKind, IndexMap, Result, invalid},
     checkpoint::{Change, Changes, Checkpoint},
     tensor::{Mark, Tensor},
 };
@@ -30,24 +32,29 @@ impl Checkpoint {
     pub fn apply(&self, rules: &Rules) -> Result<Self> {
         // Rotary rows are recognized by the file's own names, and so before any rule can change those.
         let tensors = if rules.is_empty() { self.tensors().to_vec() } else { self.tensors_with_rotary_rows() };
-        let item = |(index, tensor)| Item { tensor, sources: vec![index], reshaped: false };
+        let item = |(index, tensor)| Item { tensor, sources: vec![index], reshaped: false, computed_as: None };
         let mut items = Items(tensors.into_iter().enumerate().map(item).collect());
+        let mut result = self.emptied();
         let mut idle_rules = self.changes.idle_rules.clone();
         for rule in &rules.0 {
-            if !items.apply(rule).map_err(|error| in_rule(&error, rule, None))? {
+            let explain = |error| if rule.computes() { self.blame(error) } else { in_rule(&error, rule, None) };
+            if !items.apply(rule, &mut result).map_err(explain)? {
                 idle_rules.push(rule.to_string());
             }
         }
 
         let old = self.tensors();
-        let mut result = self.emptied();
         let mut changes = Changes { idle_rules, ..Changes::default() };
         let mut kept = vec![false; old.len()];
-        for Item { tensor, sources, reshaped } in items.0 {
+        for Item { tensor, sources, reshaped, computed_as } in items.0 {
             sources.iter().for_each(|&source| kept[source] = true);
-            let cast = sources.iter().any(|&source| old[source].dtype != tensor.dtype);
+            let cast = match computed_as {
+                Some(dtype) => dtype != tensor.dtype,
+                None => sources.iter().any(|&source| old[source].dtype != tensor.dtype),
+            };
             let sources = sources.iter().map(|&source| old[source].name().into()).collect();
-            let change = Change { name: tensor.name().into(), sources, cast, reshaped };
+            let change =
+                Change { name: tensor.name().into(), sources, cast, reshaped, computed: computed_as.is_some() };
             result.push(tensor).map_err(|_| clash(&changes.tensors, &change))?;
             changes.tensors.push(change);
         }
@@ -59,6 +66,8 @@ impl Checkpoint {
             Rule::Subtree(path) => Some(path.trim_end_matches('.').into()),
             _ => None,
         }));
+        #[cfg(feature = "std")]
+        computed::warn_of_casts(self, &mut result);
         Ok(result)
     }
 }
@@ -81,7 +90,7 @@ fn in_rule(error: &Error, rule: &Rule, line: Option<usize>) -> Error {
 
 /// Finds what is wrong with a rule whatever the tensors are, such as a bad pattern.
 pub(super) fn check(rule: &Rule, line: usize) -> Result<()> {
-    Items(Vec::new()).apply(rule).map(drop).map_err(|error| in_rule(&error, rule, Some(line)))
+    Items(Vec::new()).apply(rule, &mut Checkpoint::new()).map(drop).map_err(|error| in_rule(&error, rule, Some(line)))
 }
 
 fn clash(earlier: &[Change], later: &Change) -> Error {
@@ -92,18 +101,22 @@ fn clash(earlier: &[Change], later: &Change) -> Error {
 
 /// A tensor on its way through the rules.
 #[derive(Clone)]
-struct Item {
-    tensor: Tensor,
+pub(super) struct Item {
+    pub(super) tensor: Tensor,
     /// The places in the old checkpoint of the tensors that it was made from.
-    sources: Vec<usize>,
-    reshaped: bool,
+    pub(super) sources: Vec<usize>,
+    pub(super) reshaped: bool,
+    /// If a rule computed its values, the type that it gave them.
+    pub(super) computed_as: Option<DType>,
 }
 
 struct Items(Vec<Item>);
 
 /// Each method returns whether its rule matched anything.
 impl Items {
-    fn apply(&mut self, rule: &Rule) -> Result<bool> {
+    /// `result` is the checkpoint that is being made, as yet without its tensors.
+    #[cfg_attr(not(feature = "std"), expect(unused_variables))]
+    fn apply(&mut self, rule: &Rule, result: &mut Checkpoint) -> Result<bool> {
         match rule {
             Rule::Subtree(path) => {
                 let prefix = format!("{}.", path.trim_end_matches('.'));
@@ -156,6 +169,12 @@ impl Items {
                 rule.check()?;
                 self.rearrange(&rule.matching, |tensor| Some(rotary::reorder(tensor, rule.rotary())))
             }
+            #[cfg(feature = "std")]
+            Rule::Dequantize(stated) => Computing { items: &mut self.0, result }.dequantize(stated),
+            #[cfg(feature = "std")]
+            Rule::Lora(lora) => Computing { items: &mut self.0, result }.lora(lora),
+            #[cfg(feature = "std")]
+            Rule::WeightNorm {} => Computing { items: &mut self.0, result }.weight_norm(),
             Rule::Convention { matching, is } => {
                 let matcher = matching.compile()?;
                 let matched = self.0.iter_mut().filter(|item| matcher.matches(item.tensor.name()));
@@ -213,7 +232,7 @@ impl Items {
             let mut start = 0;
             for (name, size) in names.into_iter().zip(sizes) {
                 let tensor = Tensor { id: None, ..slice(whole, axis, start..start + size)?.named(name) };
-                self.0.push(Item { tensor, sources: item.sources.clone(), reshaped: true });
+                self.0.push(Item { tensor, sources: item.sources.clone(), reshaped: true, ..item });
                 start += size;
             }
             matched = true;
@@ -246,13 +265,16 @@ impl Items {
         }
         for (name, group) in &groups {
             let (mut tensors, mut sources) = (Vec::new(), Vec::new());
+            let mut computed_as = None;
             for (part, regex) in group.parts.iter().zip(from) {
                 let part =
                     part.as_ref().ok_or_else(|| invalid!("none of its parts matches `{regex}`").at_tensor(name))?;
                 tensors.push(part.tensor.clone());
                 sources.extend(&part.sources);
+                computed_as = computed_as.or(part.computed_as);
             }
-            self.0[group.place] = Item { tensor: join(&tensors, axis)?.named(name.as_str()), sources, reshaped: true };
+            self.0[group.place] =
+                Item { tensor: join(&tensors, axis)?.named(name.as_str()), sources, reshaped: true, computed_as };
         }
         Ok(!groups.is_empty())
     }

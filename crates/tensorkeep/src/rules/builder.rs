@@ -39,7 +39,7 @@ impl Rules {
         self.0.is_empty()
     }
 
-    fn with(mut self, rule: Rule) -> Self {
+    pub(super) fn with(mut self, rule: Rule) -> Self {
         self.0.push(rule);
         self
     }

@@ -25,10 +25,17 @@ struct File {
 }
 
 impl Rules {
-    /// Reads a rules file. An error gives the line.
+    /// Reads a rules file. An error gives the line. An adapter's relative path is taken from the file's folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let rules = fs::read_to_string(&path).map_err(Error::from).and_then(|text| Self::from_toml(&text));
-        rules.map_err(|error| error.in_file(Some(&path.as_ref().to_string_lossy())))
+        let path = path.as_ref();
+        let rules = fs::read_to_string(path).map_err(Error::from).and_then(|text| Self::from_toml(&text));
+        let mut rules = rules.map_err(|error| error.in_file(Some(&path.to_string_lossy())))?;
+        for rule in &mut rules.0 {
+            if let (Rule::Lora(lora), Some(folder)) = (rule, path.parent()) {
+                lora.find_adapter_from(folder);
+            }
+        }
+        Ok(rules)
     }
 
     /// Parses the text of a rules file. An error gives the line.

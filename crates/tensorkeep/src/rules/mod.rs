@@ -1,8 +1,10 @@
-//! From one checkpoint to another: select, rename, cast and rearrange, without reading anything.
+//! From one checkpoint to another: select, rename, cast, rearrange and compute, all lazily.
 
 mod apply;
 mod builder;
 mod cast;
+#[cfg(feature = "std")]
+mod computed;
 #[cfg(feature = "toml")]
 mod file;
 mod names;
@@ -12,6 +14,8 @@ mod rule;
 
 pub use builder::Rules;
 pub use cast::Cast;
+#[cfg(feature = "std")]
+pub use computed::QuantizedLayer;
 pub(crate) use pattern::Matcher;
 pub use pattern::Pattern;
 pub(crate) use rule::Rule;

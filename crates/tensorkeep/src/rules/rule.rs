@@ -5,6 +5,8 @@ use core::fmt;
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "std")]
+use super::computed::{Lora, Stated};
 use super::{
     cast::Cast,
     pattern::{Literal, Pattern},
@@ -62,6 +64,12 @@ pub(crate) enum Rule {
         to: String,
     },
     Rotary(RotaryRule),
+    #[cfg(feature = "std")]
+    Dequantize(Stated),
+    #[cfg(feature = "std")]
+    Lora(Lora),
+    #[cfg(feature = "std")]
+    WeightNorm {},
     Convention {
         matching: Pattern,
         is: Convention,
@@ -70,6 +78,16 @@ pub(crate) enum Rule {
         name: String,
         to: String,
     },
+}
+
+impl Rule {
+    /// Whether it makes new values. Its errors are then about the checkpoint, and not about the rule.
+    pub(super) fn computes(&self) -> bool {
+        #[cfg(feature = "std")]
+        return matches!(self, Self::Dequantize(_) | Self::Lora(_) | Self::WeightNorm {});
+        #[cfg(not(feature = "std"))]
+        false
+    }
 }
 
 /// As the call on `Rules` that makes it.
@@ -101,6 +119,12 @@ impl fmt::Display for Rule {
                 write!(f, "join([{}], {axis}, {to:?})", from.join(", "))
             }
             Self::Rotary(rule) => write!(f, "rotary({}, {})", rule.matching, rule.rotary()),
+            #[cfg(feature = "std")]
+            Self::Dequantize(stated) => stated.fmt(f),
+            #[cfg(feature = "std")]
+            Self::Lora(lora) => lora.fmt(f),
+            #[cfg(feature = "std")]
+            Self::WeightNorm {} => f.write_str("weight_norm()"),
             Self::Convention { matching, is } => write!(f, "convention({matching}, Convention::{is:?})"),
             Self::Tie { name, to } => write!(f, "tie({name:?}, {to:?})"),
         }

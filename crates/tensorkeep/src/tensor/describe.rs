@@ -104,8 +104,21 @@ pub(crate) enum Content {
     Values(Tensor),
     /// The row-major values that an encoding stands for.
     Decoded(Arc<Encoding>),
+    /// The row-major values that a formula makes from other tensors.
+    Computed(Arc<Computation>),
     /// The row-major values of a tensor that has an index of its own.
     Deferred(Arc<dyn Deferred>),
+}
+
+/// How the reader runs a formula. See `computed.rs`.
+pub(crate) struct Computation {
+    pub(crate) inputs: Vec<Tensor>,
+    /// For each input, whether it is read whole, once. The others are read in step with the result.
+    pub(super) is_held: Vec<bool>,
+    pub(super) decoder: Box<dyn Decoder>,
+    /// The fewest elements that are worth making at a time.
+    pub(super) least_block: usize,
+    pub(super) byte_len: u64,
 }
 
 /// A tensor whose index is read only when its values are.
@@ -164,6 +177,7 @@ impl Storage {
             Content::Memory(data) => data.as_bytes().len() as u64,
             Content::Values(tensor) => tensor.byte_len(),
             Content::Decoded(encoding) => encoding.decoded_len,
+            Content::Computed(computation) => computation.byte_len,
             Content::Deferred(deferred) => deferred.byte_len(),
         }
     }
@@ -306,6 +320,21 @@ impl Tensor {
         let strides = view.strides.iter().zip(&self.shape).filter(|&(&stride, &len)| len > 1 && stride > 0);
         !strides.is_sorted_by(|outer, inner| outer.0 >= inner.0)
             || matches!(&view.storage.content, Content::Values(inner) if inner.is_transposed())
+    }
+
+    /// Whether it is all that a formula makes, and not a slice of that.
+    pub(super) fn is_wholly_computed(&self) -> bool {
+        let view = match &self.body {
+            Body::View(view) => view,
+            Body::Tiles(tiles) => return tiles.iter().all(|tile| tile.tensor.is_wholly_computed()),
+            Body::Packed(_) | Body::Unreadable(_) => return false,
+        };
+        let views_all = self.element_count() as u64 * view.stored.width() as u64 == view.storage.len();
+        match &view.storage.content {
+            Content::Computed(_) => views_all,
+            Content::Values(inner) => views_all && inner.is_wholly_computed(),
+            _ => false,
+        }
     }
 
     /// Whether any of it comes from an encoding.

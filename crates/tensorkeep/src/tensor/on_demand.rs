@@ -1,8 +1,6 @@
 //! Values that are made whole at their first read, and let go after their last.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use super::data::TensorData;
+use super::{data::TensorData, lingering::Lingering};
 use crate::{
     base::{DType, Result, invalid, shape},
     io::Source,
@@ -13,29 +11,16 @@ pub(super) struct OnDemand<F> {
     dtype: DType,
     shape: Vec<usize>,
     byte_len: usize,
-    held: Mutex<Option<Held>>,
-}
-
-struct Held {
-    data: TensorData,
-    unread: usize,
+    values: Lingering<TensorData>,
 }
 
 impl<F: Fn() -> Result<TensorData>> OnDemand<F> {
     pub(super) fn new(produce: F, dtype: DType, shape: &[usize]) -> Result<Self> {
         let byte_len = shape::byte_len(dtype, shape)?;
-        Ok(Self { produce, dtype, shape: shape.into(), byte_len, held: Mutex::default() })
+        Ok(Self { produce, dtype, shape: shape.into(), byte_len, values: Lingering::new(byte_len) })
     }
 
-    fn held(&self) -> MutexGuard<'_, Option<Held>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// No lock is held while `produce` runs: if it uses the thread pool, this thread may be given another read of us.
-    fn values(&self) -> Result<TensorData> {
-        if let Some(held) = &*self.held() {
-            return Ok(held.data.clone());
-        }
+    fn produce_as_declared(&self) -> Result<TensorData> {
         let data = (self.produce)()?;
         if data.dtype() != self.dtype || data.shape() != self.shape {
             let (dtype, shape) = (self.dtype, &self.shape);
@@ -45,7 +30,7 @@ impl<F: Fn() -> Result<TensorData>> OnDemand<F> {
                 data.shape()
             ));
         }
-        Ok(self.held().get_or_insert(Held { data, unread: self.byte_len }).data.clone())
+        Ok(data)
     }
 }
 
@@ -55,11 +40,9 @@ impl<F: Fn() -> Result<TensorData> + Send + Sync + 'static> Source for OnDemand<
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        buffer.copy_from_slice(&self.values()?.as_bytes()[offset as usize..][..buffer.len()]);
-        self.held().take_if(|held| {
-            held.unread = held.unread.saturating_sub(buffer.len());
-            held.unread == 0
-        });
+        let values = self.values.get_or_make(|| self.produce_as_declared())?;
+        buffer.copy_from_slice(&values.as_bytes()[offset as usize..][..buffer.len()]);
+        self.values.count_read(buffer.len());
         Ok(())
     }
 

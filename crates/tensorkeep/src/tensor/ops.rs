@@ -11,6 +11,13 @@ impl Tensor {
         Self { name: name.into(), ..self }
     }
 
+    /// Takes over what is known of the tensor that these values stand in for.
+    pub(crate) fn describe_as(&mut self, original: &Self) {
+        self.id = original.id;
+        self.mark = original.mark;
+        self.rotary.clone_from(&original.rotary);
+    }
+
     /// Converts each element as it is read.
     pub(crate) fn then(mut self, step: Step) -> Self {
         if let Step::Cast(dtype) = step {

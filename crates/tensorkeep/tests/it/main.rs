@@ -9,8 +9,10 @@ mod by_values;
 mod casts;
 mod checks;
 mod conformance;
+mod dequantizing;
 mod distributed;
 mod encodings;
+mod extension;
 mod folders;
 #[cfg(feature = "gguf")]
 mod gguf;
@@ -20,6 +22,7 @@ mod inference;
 mod inverse;
 mod laziness;
 mod limits;
+mod merging;
 mod modules;
 #[cfg(feature = "numpy")]
 mod numpy;

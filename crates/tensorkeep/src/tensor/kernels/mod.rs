@@ -5,6 +5,8 @@ mod dispatch;
 mod elementwise;
 mod float8;
 mod number;
+#[cfg(feature = "std")]
+mod product;
 mod region;
 mod strided;
 #[cfg(all(feature = "std", target_arch = "x86_64"))]
@@ -13,4 +15,6 @@ mod x86;
 pub(crate) use cast::cast;
 pub(crate) use dispatch::vectorized;
 pub(crate) use elementwise::{add, conjugate, negate, swap_bytes};
+#[cfg(feature = "std")]
+pub(crate) use product::add_product;
 pub(crate) use region::Region;

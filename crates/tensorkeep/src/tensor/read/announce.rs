@@ -1,13 +1,13 @@
 //! Telling a slow source which ranges are about to be read, so that it can fetch them ahead and together.
 
 use alloc::vec::Vec;
-use core::cmp::Reverse;
+use core::{cmp::Reverse, ops::Range};
 
 use super::fill::BRIDGED_GAP;
 use crate::{
     base::shape,
     io::Window,
-    tensor::{Body, Content, Tensor},
+    tensor::{Body, Computation, Content, Tensor},
 };
 
 pub(super) fn announce(tensor: &Tensor) {
@@ -37,9 +37,34 @@ pub(super) fn announce(tensor: &Tensor) {
         }
         Content::Values(inner) => share(inner),
         Content::Decoded(encoding) if is_whole => encoding.parts().iter().for_each(announce),
+        Content::Computed(computation) => announce_inputs(computation, view.offset..view.offset + span),
         Content::Deferred(deferred) if is_whole => deferred.announce(),
         Content::Deferred(deferred) => deferred.tensor().into_iter().for_each(share),
         _ => {}
+    }
+}
+
+/// What a formula reads to make these bytes of its result.
+///
+/// A streamed input's rows are taken to be in step with the result. They are announced a band at a time, taking turns
+/// with the other inputs, since that is the order in which they are read.
+fn announce_inputs(computation: &Computation, bytes: Range<u64>) {
+    const BAND: u64 = 8 << 20;
+    let inputs = || computation.inputs.iter().zip(&computation.is_held);
+    inputs().filter(|(_, is_held)| **is_held).for_each(|(input, _)| announce(input));
+
+    for start in bytes.clone().step_by(BAND as usize) {
+        let end = bytes.end.min(start + BAND);
+        for (input, _) in inputs().filter(|(_, is_held)| !**is_held) {
+            let Some(&rows) = input.shape.first() else { continue };
+            let rows_before = |byte: u64| u128::from(byte) * rows as u128;
+            let whole = u128::from(computation.byte_len);
+            let first_row =
+                if start == bytes.start { rows_before(start) / whole } else { rows_before(start).div_ceil(whole) };
+            if let Ok(band) = input.slice(0, first_row as usize..rows_before(end).div_ceil(whole) as usize) {
+                announce(&band);
+            }
+        }
     }
 }
 

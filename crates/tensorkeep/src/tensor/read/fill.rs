@@ -109,11 +109,15 @@ impl Worker {
         let width = view.stored.width().max(dtype.width());
         let row = region.innermost_axis().map_or(1, |axis| region.shape()[axis + 1..].iter().product());
         let in_order = matches!(&view.storage.content, Content::Stored { window, .. } if window.is_sequential());
+        let least_block = match &view.storage.content {
+            Content::Computed(computation) => computation.least_block,
+            _ => 0,
+        };
         let pass = Pass {
             view,
             name,
             strides: shape::permuted(&view.strides, &order),
-            block_elements: row.saturating_mul(TRANSPOSED_ROWS).clamp(BLOCK / width, 2 * TASK / width),
+            block_elements: row.saturating_mul(TRANSPOSED_ROWS).max(least_block).clamp(BLOCK / width, 2 * TASK / width),
             task_elements: if in_order { usize::MAX } else { TASK / width },
         };
         self.divide(&pass, view.offset, region)
@@ -213,6 +217,10 @@ impl Worker {
                 let mut parts = PartReader { worker: self, parts: encoding.parts(), name: pass.name };
                 let first = offset / pass.view.stored.width() as u64;
                 encoding.decoder.iter().try_for_each(|decoder| decoder.decode(&mut parts, first, output))
+            }
+            Content::Computed(computation) => {
+                let mut parts = PartReader { worker: self, parts: &computation.inputs, name: pass.name };
+                computation.decoder.decode(&mut parts, offset / pass.view.stored.width() as u64, output)
             }
             Content::Deferred(deferred) => self.fill_range(deferred.tensor()?, pass.name, offset, output),
             Content::Memory(data) => {

@@ -22,7 +22,7 @@ impl Tensor {
     pub fn read(&self) -> Result<TensorData> {
         let mut reader = TensorReader::new();
         let data = reader.read(&[self])?.remove(0);
-        reader.tally.settle(Coverage::ViewedBytes)?;
+        reader.tally.settle(self.coverage_alone())?;
         Ok(data)
     }
 
@@ -32,7 +32,12 @@ impl Tensor {
     pub fn read_into(&self, output: &mut [u8]) -> Result<()> {
         let mut reader = TensorReader::new();
         reader.read_into(self, output)?;
-        reader.tally.settle(Coverage::ViewedBytes).map(drop)
+        reader.tally.settle(self.coverage_alone()).map(drop)
+    }
+
+    /// A formula may read its inputs in strips or more than once, which doesn't add up to their checksums.
+    fn coverage_alone(&self) -> Coverage {
+        if self.is_wholly_computed() { Coverage::WholeStorages } else { Coverage::ViewedBytes }
     }
 }
 

@@ -10,6 +10,8 @@ use crate::{
 };
 
 const GAP_READ: u64 = 256 << 10;
+/// How many storages can be read in turns, as a formula's inputs are, and still keep to one segment each.
+const INTERLEAVED: usize = 16;
 
 /// What to do about a storage with a checksum, of which only a part was read.
 #[derive(Clone, Copy, PartialEq)]
@@ -68,10 +70,13 @@ impl Tally {
     }
 
     fn push(&mut self, mut segment: Segment) -> Result<()> {
-        let runs_on = |last: &mut Segment| Arc::ptr_eq(&last.storage, &segment.storage) && last.end == segment.start;
-        if let Some(mut last) = self.segments.pop_if(runs_on) {
-            last.append(&segment);
-            segment = last;
+        let recent = self.segments.len().saturating_sub(INTERLEAVED);
+        let runs_on =
+            |earlier: &Segment| Arc::ptr_eq(&earlier.storage, &segment.storage) && earlier.end == segment.start;
+        if let Some(position) = self.segments[recent..].iter().rposition(runs_on) {
+            let mut earlier = self.segments.remove(recent + position);
+            earlier.append(&segment);
+            segment = earlier;
         }
         if segment.start == 0 && segment.end == segment.storage.len() {
             return segment.verify();

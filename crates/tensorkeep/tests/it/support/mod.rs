@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub(crate) mod computed;
 pub(crate) mod fixtures;
 pub(crate) mod folder;
 pub(crate) mod models;

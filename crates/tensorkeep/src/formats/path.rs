@@ -1,0 +1,33 @@
+//! From a path or URL to the checkpoint that is there, with the files beside it.
+
+use std::{path::Path, sync::Arc};
+
+use super::{Opening, detect, folder, warn_of_piece};
+use crate::{
+    base::Result,
+    checkpoint::{Checkpoint, SideFiles},
+    io::{
+        Folder,
+        location::{self, Found},
+    },
+};
+
+pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Checkpoint> {
+    let name = location::display_name(path);
+    match location::find(path).map_err(|error| error.in_file(Some(&name)))? {
+        Found::File(file, folder) => Ok(finish_in(detect::read_in(&*folder, &file, opening)?, folder)),
+        Found::Folder(folder) => open_folder(folder, Some(&name), opening),
+    }
+}
+
+pub(crate) fn open_folder(folder: Box<dyn Folder>, name: Option<&str>, opening: &Opening) -> Result<Checkpoint> {
+    let read = folder::read(&*folder, opening, &|file| detect::read(file, opening));
+    Ok(finish_in(Checkpoint::opened_from(name, read)?, folder))
+}
+
+/// Gives what was opened the other files of its folder, and warns if it is only a piece.
+fn finish_in(mut checkpoint: Checkpoint, folder: Box<dyn Folder>) -> Checkpoint {
+    checkpoint.origin.side_files.get_or_insert_with(|| Arc::new(SideFiles::new(folder)));
+    warn_of_piece(&mut checkpoint);
+    checkpoint
+}

@@ -1,0 +1,57 @@
+//! Writing the computing rules in Rust.
+
+use super::{lora::Lora, quantized::Stated};
+use crate::{
+    base::Result,
+    checkpoint::Checkpoint,
+    rules::{Rules, rule::Rule},
+};
+
+impl Rules {
+    /// Replaces each quantized layer's codes and scales by one float weight, in the type of the model's other weights.
+    ///
+    /// It reads FP8, compressed-tensors, NVFP4, MXFP4, GPTQ, AWQ, bitsandbytes and MLX, with the settings in the
+    /// `config.json` beside the checkpoint. An unknown scheme, a missing part, and a setting that is needed and missing
+    /// are errors. Applying it reads the few bytes in which some schemes keep a layer's shape.
+    ///
+    /// ```no_run
+    /// # use tensorkeep::{Checkpoint, Rules};
+    /// let model = Checkpoint::open("model-awq")?.apply(&Rules::new().dequantize())?;
+    /// model.save("model.safetensors")?;
+    /// # Ok::<(), tensorkeep::Error>(())
+    /// ```
+    pub fn dequantize(self) -> Self {
+        self.with(Rule::Dequantize(Stated::default()))
+    }
+
+    /// Like [`dequantize`](Self::dequantize), with settings of your own. Fails unless they are a JSON object.
+    ///
+    /// The keys are those of a `quantization_config`, which they replace, and `dtype` for the type of the weights.
+    pub fn dequantize_with(self, settings: &str) -> Result<Self> {
+        Ok(self.with(Rule::Dequantize(Stated::from_json(settings)?)))
+    }
+
+    /// Merges a PEFT LoRA or DoRA adapter, opened from its folder, into the weights. They keep their types.
+    ///
+    /// A quantized base is dequantized first. An adapter's tensor that finds no weight is an error.
+    ///
+    /// ```no_run
+    /// # use tensorkeep::{Checkpoint, Rules};
+    /// let adapter = Checkpoint::open("adapter")?;
+    /// Checkpoint::open("base")?.apply(&Rules::new().lora(&adapter))?.save("merged.safetensors")?;
+    /// # Ok::<(), tensorkeep::Error>(())
+    /// ```
+    pub fn lora(self, adapter: &Checkpoint) -> Self {
+        self.lora_at(adapter, 1.0)
+    }
+
+    /// Like [`lora`](Self::lora), with the adapter's products multiplied by `strength`.
+    pub fn lora_at(self, adapter: &Checkpoint, strength: f64) -> Self {
+        self.with(Rule::Lora(Lora::new(adapter, strength)))
+    }
+
+    /// Folds PyTorch's weight and spectral normalization, in either of their spellings, into plain weights.
+    pub fn weight_norm(self) -> Self {
+        self.with(Rule::WeightNorm {})
+    }
+}

@@ -1,0 +1,16 @@
+//! The rules that make new values: dequantizing, merging an adapter, folding a normalization, and averaging.
+//!
+//! They find the tensors that belong together, by names and settings, and leave the arithmetic to `tensor::formulas`.
+
+mod apply;
+mod average;
+mod builder;
+mod lora;
+mod quantized;
+mod tensors;
+mod weight_norm;
+
+pub(super) use apply::Computing;
+pub(super) use lora::Lora;
+pub use quantized::QuantizedLayer;
+pub(super) use quantized::{Stated, warn_of_casts};

@@ -1,0 +1,118 @@
+//! GPTQ and AWQ, which store a weight turned: with a row for each input.
+
+use std::ops::Range;
+
+use super::{layers::Layer, scaled::group_len, settings::Settings, tables::table};
+use crate::{
+    base::{Result, invalid, unsupported},
+    tensor::{
+        Input, Tensor,
+        formulas::{Packing, Scaling, unpack},
+    },
+};
+
+/// Turning the packed codes costs an eighth of turning their values, but they are held meanwhile. So a large weight is
+/// made in bands of rows, each from this many bytes of codes.
+const BAND_BYTES: u64 = 8 << 20;
+
+pub(super) fn gptq(layer: &Layer<'_>, settings: &Settings) -> Result<Tensor> {
+    if settings.are_missing() {
+        let question = "whether GPTQ stored its zeros less one (`gptq`) or as they are (`gptq_v2`)";
+        return Err(Settings::ask(question, r#"checkpoint_format = "gptq""#));
+    }
+    if settings.is("quant_method", "awq") {
+        return Err(unsupported!("its shapes are not those of AWQ's `gemm`, the one version that can be dequantized"));
+    }
+    let parts = Turned::new(layer)?;
+    let fits = |bits: &usize| (parts.outputs() * bits).div_ceil(32) == parts.zeros.shape()[0];
+    let bits = settings.sizes("bits").into_iter().filter(|&bits| bits <= 8).chain([2, 3, 4, 5, 6, 7, 8]).find(fits);
+    let bits = bits.ok_or_else(|| invalid!("its `qzeros` don't fit its {} outputs", parts.outputs()))?;
+    let inputs = match layer.part("g_idx") {
+        Some(group_of_input) => group_of_input.element_count(),
+        None => parts.codes.shape()[1] * 32 / bits,
+    };
+    if parts.codes.shape()[0] != parts.outputs() {
+        return Err(invalid!("it has {} outputs, and its `scales` {}", parts.codes.shape()[0], parts.outputs()));
+    }
+
+    // The first version stores one less than the zero, so that all ones stand for 0.
+    let is_second_version = settings.is("checkpoint_format", "gptq_v2") || settings.is("format", "gptq_v2");
+    let zero_of = |code: u8| ((u16::from(code) + u16::from(!is_second_version)) % (1 << bits)).into();
+    let zeros = parts.zeros(Packing::DownColumns, table(bits, zero_of)?)?;
+    parts.in_bands(layer, &zeros, inputs, settings, |rows| {
+        let codes = Input::Held(parts.codes.slice(0, rows.clone())?);
+        unpack(codes, Packing::AlongRows, table(bits, f32::from)?, &[rows.len(), inputs])
+    })
+}
+
+pub(super) fn awq(layer: &Layer<'_>, settings: &Settings) -> Result<Tensor> {
+    const PER_WORD: usize = 8;
+    if let Some(version) = settings.get("version").as_str().filter(|version| !version.eq_ignore_ascii_case("gemm")) {
+        return Err(unsupported!("AWQ's version `{version}` can't be dequantized here; only `gemm` can"));
+    }
+    let parts = Turned::new(layer)?;
+    let (words, inputs) = (parts.codes.shape()[0], parts.codes.shape()[1]);
+    if words * PER_WORD != parts.outputs() || settings.is("quant_method", "gptq") {
+        return Err(invalid!(
+            "{:?} doesn't fit its `scales`, which have {} outputs",
+            layer.codes.shape(),
+            parts.outputs()
+        ));
+    }
+    let zeros = parts.zeros(Packing::DownColumnsEvenFirst, table(4, f32::from)?)?;
+    parts.in_bands(layer, &zeros, inputs, settings, |rows| {
+        let codes = Input::Held(parts.codes.slice(0, rows.start / PER_WORD..rows.end / PER_WORD)?);
+        unpack(codes, Packing::DownColumnsEvenFirst, table(4, f32::from)?, &[rows.len(), inputs])
+    })
+}
+
+/// A layer's parts, each turned so that its outputs come first.
+struct Turned {
+    codes: Tensor,
+    zeros: Tensor,
+    scales: Tensor,
+}
+
+impl Turned {
+    fn new(layer: &Layer<'_>) -> Result<Self> {
+        let turn = |part: &Tensor| match part.shape() {
+            [rows, columns] if *rows > 0 && *columns > 0 => part.clone().permute(&[1, 0]),
+            shape => Err(invalid!("it is {shape:?}, but must be a matrix").at_tensor(part.name())),
+        };
+        Ok(Self { codes: turn(layer.codes)?, zeros: turn(layer.require("qzeros")?)?, scales: turn(layer.scales()?)? })
+    }
+
+    fn outputs(&self) -> usize {
+        self.scales.shape()[0]
+    }
+
+    fn zeros(&self, packing: Packing, table: Tensor) -> Result<Tensor> {
+        unpack(Input::Held(self.zeros.clone()), packing, table, self.scales.shape())
+    }
+
+    /// The weight, given the unpacked codes of any range of rows that starts at a multiple of 8.
+    fn in_bands(
+        &self,
+        layer: &Layer<'_>,
+        zeros: &Tensor,
+        inputs: usize,
+        settings: &Settings,
+        codes: impl Fn(Range<usize>) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let groups = self.scales.shape()[1];
+        let group_len = group_len(inputs, groups, settings)
+            .ok_or_else(|| invalid!("its {inputs} inputs don't make {groups} groups of the size in the settings"))?;
+        let band_count = self.codes.byte_len().div_ceil(BAND_BYTES) as usize;
+        let band_len = self.outputs().div_ceil(band_count).next_multiple_of(8);
+
+        let mut bands = Vec::new();
+        for start in (0..self.outputs()).step_by(band_len) {
+            let rows = start..self.outputs().min(start + band_len);
+            let scaling = Scaling::new(self.scales.slice(0, rows.clone())?, [1, group_len])
+                .zeros(Some(zeros.slice(0, rows.clone())?))
+                .group_of_column(layer.part("g_idx").cloned());
+            bands.push(scaling.apply(codes(rows)?)?);
+        }
+        Tensor::join(&bands, 0)
+    }
+}
