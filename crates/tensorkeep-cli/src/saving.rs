@@ -1,4 +1,4 @@
-//! Saving, with a progress bar, so that Ctrl-C leaves no temporary file.
+//! Saving, with a progress bar, so that Ctrl-C or a closed terminal leaves no temporary file.
 
 use std::{
     path::Path,
@@ -18,12 +18,28 @@ pub(crate) fn save(options: SaveOptions, checkpoint: &Checkpoint, path: &Path) -
             .and_then(|_| flag::register(signal, cancel.clone()))
             .map_err(Error::from)?;
     }
+    // A terminal that closes can send this one twice, so it never gets impatient.
+    #[cfg(unix)]
+    if !is_ignored(libc::SIGHUP) {
+        flag::register(libc::SIGHUP, cancel.clone()).map_err(Error::from)?;
+    }
     let bar = terminal::progress_bar(0);
     let options = options.cancel_on(cancel).progress(move |progress| {
         bar.set_length(progress.total);
         bar.set_position(progress.done);
     });
     options.save(checkpoint, path)
+}
+
+/// Whether our parent told us to ignore `signal`, as `nohup` does. A handler would undo that.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only fills in the current one.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 /// Tells of all that a save changed or left behind.
@@ -36,6 +52,11 @@ pub(crate) fn warn_of_losses(saved: &Saved) {
     if let Some(first) = saved.decoded.first() {
         let count = Count(saved.decoded.len(), "quantized or sparse tensor");
         terminal::warning(format_args!("decoded {count} to plain values, starting with `{}`", Escaped(first)));
+    }
+    for rank in &saved.foreign_parts {
+        terminal::warning(format_args!(
+            "part {rank} there is of another checkpoint, so there is no index; run it again"
+        ));
     }
     if saved.overflows > 0 {
         terminal::warning(format_args!("{} overflowed in the cast", Count(saved.overflows as usize, "finite value")));

@@ -56,8 +56,11 @@ fn a_cut_off_download_is_verified_as_damaged_and_salvaged() {
 
 #[cfg(unix)]
 #[test]
-fn ctrl_c_leaves_no_temporary_file() {
-    use std::process::{Command, Stdio};
+fn ctrl_c_or_a_hangup_leaves_no_temporary_file() {
+    use std::{
+        os::unix::process::CommandExt,
+        process::{Command, Stdio},
+    };
 
     // A sparse file: it takes no room, and far longer to convert than a signal takes to arrive.
     let (folder, len) = (Folder::new(), 16u64 << 30);
@@ -71,8 +74,17 @@ fn ctrl_c_leaves_no_temporary_file() {
         .set_len(8 + header.len() as u64 + len)
         .unwrap();
     let before = folder.files();
-    for arguments in [&["out.safetensors"][..], &["shards", "--max-shard-size", "1GB"]] {
+    let outputs = [&["out.safetensors"][..], &["shards", "--max-shard-size", "1GB"]];
+    for (signal, arguments) in ["INT", "HUP"].into_iter().flat_map(|signal| outputs.map(|output| (signal, output))) {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tensorkeep"));
+        // SAFETY: `signal` may be called between a fork and an exec. The tests themselves may run under `nohup`.
+        #[allow(unsafe_code)]
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            });
+        }
         let mut child = command
             .current_dir(folder.path(""))
             .args(["convert", "big.safetensors"])
@@ -83,8 +95,21 @@ fn ctrl_c_leaves_no_temporary_file() {
         while folder.files() == before {
             assert!(child.try_wait().unwrap().is_none());
         }
-        assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success());
+        assert!(Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap().success());
         assert!(String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap().contains("cancelled"));
         assert_eq!(folder.files(), before);
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_save_under_nohup_outlives_hangups() {
+    let folder = Folder::new();
+    // The `trap` does what `nohup` does.
+    let script = r#"trap "" HUP; "$0" convert spirals.pt out --max-shard-size 1 & pid=$!
+        (while kill -HUP $pid; do :; done) & wait $pid"#;
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_tensorkeep")]).current_dir(folder.path(""));
+    assert!(shell.output().unwrap().status.success());
+    folder.run("diff spirals.pt out").succeeds();
 }

@@ -212,8 +212,8 @@ pub enum ErrorKind {
     #[error("the request failed: {0}")]
     Network(String),
 
-    /// Another checkpointer is writing to the folder.
-    #[error("another checkpointer is writing here; stop that run, or give this one a folder of its own")]
+    /// Another save or checkpointer is writing to the folder.
+    #[error("another save or checkpointer is writing here; wait for it or stop it, or choose another folder")]
     Locked,
 
     /// A save was cancelled, and left nothing behind.

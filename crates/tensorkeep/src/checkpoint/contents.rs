@@ -19,7 +19,8 @@ use crate::{
 /// Named tensors in order, with the values and metadata that came with them.
 ///
 /// Opening one reads only its index. It then reads from the handle that it opened, so replacing or deleting the path
-/// changes nothing, and a write to the file in place gives an error.
+/// changes nothing, and a write to the file in place gives an error. So does replacing a shard of a folder that has more
+/// of them than the process can keep open.
 ///
 /// ```no_run
 /// use tensorkeep::Checkpoint;

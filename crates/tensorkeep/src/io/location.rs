@@ -76,7 +76,7 @@ fn file_or_folder(root: &dyn Folder, path: &str) -> Result<Found> {
 /// The folder at `place`, to write in.
 pub(crate) fn store(place: &Path) -> Result<Arc<dyn Store>> {
     match as_url(place) {
-        None => Ok(Arc::new(LocalStore(std::path::absolute(place)?))),
+        None => Ok(Arc::new(LocalStore::new(place)?)),
         Some(("hf" | "http" | "https", _)) => {
             Err(unsupported!("this place can only be read; write to a file or a bucket"))
         }

@@ -21,6 +21,4 @@ pub(crate) use source::{Inflated, Inflaters};
 #[cfg(all(test, feature = "std"))]
 pub(crate) use store::faults;
 #[cfg(feature = "std")]
-pub(crate) use store::{AtomicFile, LocalStore, Staging, Store};
-#[cfg(feature = "remote")]
-pub(crate) use store::{LOCK_NAME, NewFile};
+pub(crate) use store::{AtomicFile, LocalStore, Lock, NewFile, Staging, Store};

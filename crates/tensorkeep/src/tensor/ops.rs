@@ -168,6 +168,14 @@ impl Tensor {
         }
     }
 
+    /// The CRC that its file records for the storage that it views, if any.
+    #[cfg(feature = "std")]
+    pub(crate) fn recorded_crc(&self) -> Option<u32> {
+        let Body::View(view) = &self.unpacked().body else { return None };
+        let Content::Stored { crc, .. } = view.storage.content else { return None };
+        crc
+    }
+
     /// Marks this tensor as a stored copy of `original`.
     pub(crate) fn tie_to(&mut self, original: &Self) {
         let Body::View(original) = &original.unpacked().body else { return };

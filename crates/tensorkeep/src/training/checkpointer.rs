@@ -1,7 +1,6 @@
 //! The one writer of a training folder.
 
 use std::{
-    any::Any,
     fmt,
     path::Path,
     thread::{self, JoinHandle},
@@ -15,8 +14,10 @@ use super::{
 use crate::{
     base::{Error, Result},
     formats::folder::steps::Listed,
-    io::location,
+    io::{Lock, location},
 };
+
+const LOCK_NAME: &str = ".tensorkeep.lock";
 
 /// Saves a run's steps in a folder, and finds the one to resume from.
 ///
@@ -45,7 +46,7 @@ pub struct Checkpointer {
     shelf: Shelf,
     name: String,
     background: Option<JoinHandle<Result<StepSaved>>>,
-    _lock: Box<dyn Any + Send + Sync>,
+    _lock: Lock,
 }
 
 impl Checkpointer {
@@ -56,7 +57,7 @@ impl Checkpointer {
         let name = location::display_name(folder.as_ref());
         let open = || {
             let store = location::store(folder.as_ref())?;
-            Ok((store.lock()?, Shelf { store, keep_last: usize::MAX, best: None }))
+            Ok((store.lock(LOCK_NAME)?, Shelf { store, keep_last: usize::MAX, best: None }))
         };
         let (_lock, shelf) = open().map_err(|error: Error| error.in_file(Some(&name)))?;
         let _reported_by_the_next_save = shelf.clear_leftovers();

@@ -13,6 +13,7 @@ mod dequantizing;
 mod distributed;
 mod encodings;
 mod extension;
+mod file_systems;
 mod folders;
 #[cfg(feature = "gguf")]
 mod gguf;
@@ -27,6 +28,7 @@ mod modules;
 #[cfg(feature = "numpy")]
 mod numpy;
 mod records;
+mod replacing_folders;
 mod reports;
 mod rotary;
 #[cfg(feature = "gguf")]

@@ -36,8 +36,8 @@ fn assert_same(actual: &Checkpoint, expected: &Checkpoint) {
 
 #[test]
 fn stored_files_of_version_1_open() {
-    for name in ["tensorkeep/version_1.safetensors", "tensorkeep/version_1.bpk"] {
-        assert_same(&fixtures::open(name), &version_1());
+    for name in ["version_1.safetensors", "version_1.bpk", "shards_unsealed", "shards_sealed_version_1"] {
+        assert_same(&fixtures::open(&format!("tensorkeep/{name}")), &version_1());
     }
 }
 

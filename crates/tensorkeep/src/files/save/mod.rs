@@ -2,11 +2,13 @@
 
 #[cfg(all(test, feature = "std"))]
 pub(crate) mod fault_tests;
+#[cfg(feature = "std")]
+mod file;
+#[cfg(feature = "std")]
+mod folder;
 mod options;
 #[cfg(feature = "std")]
 mod path;
-#[cfg(feature = "std")]
-mod store;
 mod structure;
 
 pub use options::SaveOptions;

@@ -28,6 +28,9 @@ pub struct Saved {
     pub decoded: Vec<String>,
     /// How many finite values a cast put out of its type's range.
     pub overflows: u64,
+    /// The other [parts](crate::SaveOptions::part) in the folder that are of another checkpoint. It gets no index until
+    /// they are saved again.
+    pub foreign_parts: Vec<usize>,
     /// The length and CRC of the index at the start of the file.
     pub(crate) index: (u64, u32),
 }
@@ -39,6 +42,7 @@ impl Saved {
         self.overflows += part.overflows;
         self.omitted.extend(part.omitted);
         self.decoded.extend(part.decoded);
+        self.foreign_parts.extend(part.foreign_parts);
     }
 }
 

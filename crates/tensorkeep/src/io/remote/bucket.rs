@@ -1,9 +1,6 @@
 //! A prefix in S3, Google Cloud Storage or Azure, as a folder to read and a store to write.
 
-use std::{
-    any::Any,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
 use object_store::{
     ClientConfigKey, ListResult, ObjectStore, ObjectStoreExt,
@@ -17,7 +14,7 @@ use object_store::{
 use super::{client, lease::Lease, object::Address, runtime::run, upload::Upload, web::below};
 use crate::{
     base::{ErrorKind, Result, invalid},
-    io::{Folder, LOCK_NAME, NewFile, Store, Window},
+    io::{Folder, Lock, NewFile, Store, Window},
 };
 
 #[derive(Clone)]
@@ -105,6 +102,10 @@ impl Folder for Bucket {
     fn open(&self, path: &str) -> Result<Option<Window>> {
         below(&self.address, path)?.open()
     }
+
+    fn can_be_saved_to(&self) -> bool {
+        true
+    }
 }
 
 impl Store for Bucket {
@@ -133,8 +134,8 @@ impl Store for Bucket {
         Ok(())
     }
 
-    fn lock(&self) -> Result<Box<dyn Any + Send + Sync>> {
-        let (lease, guard) = Lease::take(below(&self.address, LOCK_NAME)?)?;
+    fn lock(&self, name: &str) -> Result<Lock> {
+        let (lease, guard) = Lease::take(below(&self.address, name)?)?;
         self.lease.get_or_init(|| lease);
         Ok(Box::new(guard))
     }

@@ -1,13 +1,15 @@
 //! A file, read through the handle that opened it.
 
+#[cfg(unix)]
+use std::os::unix::fs::MetadataExt;
 use std::{
-    fs::File,
+    fs::{File, Metadata},
     io,
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
-use super::contract::Source;
+use super::{contract::Source, handles::Permit};
 use crate::base::{Error, ErrorKind, Result, unsupported};
 
 pub(crate) struct FileSource {
@@ -17,9 +19,15 @@ pub(crate) struct FileSource {
 }
 
 enum Handle {
-    Held(File),
-    /// Opened anew for each read. Replacing the path is then an error, like any other change.
-    Released(PathBuf),
+    Held {
+        file: File,
+        _permit: Option<Permit>,
+    },
+    /// Opened anew for each read, and read only if the path still leads to the same file.
+    Released {
+        path: PathBuf,
+        identity: Identity,
+    },
 }
 
 /// What a write in place changes, and a rename or deletion of the path does not.
@@ -27,18 +35,52 @@ enum Handle {
 struct Stamp {
     len: u64,
     modified: Option<SystemTime>,
-    #[cfg(unix)]
-    inode: u64,
 }
 
 impl Stamp {
     fn of(file: &File) -> io::Result<Self> {
-        file.metadata().map(|metadata| Self {
-            len: metadata.len(),
-            modified: metadata.modified().ok(),
+        file.metadata().map(|metadata| Self { len: metadata.len(), modified: metadata.modified().ok() })
+    }
+}
+
+/// What tells a file from another that takes its path, even one that is given its size and its time of writing.
+#[derive(PartialEq)]
+struct Identity {
+    /// Its device and inode, which a later file can get once this one is deleted.
+    #[cfg(unix)]
+    number: (u64, u64),
+    born: Option<SystemTime>,
+}
+
+impl Identity {
+    fn of(file: &File) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        Ok(Self {
             #[cfg(unix)]
-            inode: std::os::unix::fs::MetadataExt::ino(&metadata),
+            number: (metadata.dev(), metadata.ino()),
+            born: metadata.created().ok().or_else(|| status_changed(&metadata)),
         })
+    }
+}
+
+/// No program can set this time. It is only second best, since a new name or mode moves it too.
+#[cfg(unix)]
+fn status_changed(metadata: &Metadata) -> Option<SystemTime> {
+    let since_epoch =
+        std::time::Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec().try_into().ok()?);
+    SystemTime::UNIX_EPOCH.checked_add(since_epoch)
+}
+
+#[cfg(not(unix))]
+fn status_changed(_: &Metadata) -> Option<SystemTime> {
+    None
+}
+
+fn reopen(path: &Path, identity: &Identity) -> Result<File> {
+    match File::open(path) {
+        Ok(file) if Identity::of(&file)? == *identity => Ok(file),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+        _ => Err(ErrorKind::Changed.into()),
     }
 }
 
@@ -56,12 +98,17 @@ impl FileSource {
     }
 
     pub(crate) fn held(file: File, name: String) -> Result<Self> {
-        Ok(Self { opened: Stamp::of(&file)?, handle: Handle::Held(file), name })
+        Ok(Self { opened: Stamp::of(&file)?, handle: Handle::Held { file, _permit: None }, name })
     }
 
-    /// Gives up the handle.
-    pub(super) fn released(self, path: PathBuf) -> Self {
-        Self { handle: Handle::Released(path), ..self }
+    /// Without a permit it gives up the handle, and finds the file again by its `path`.
+    pub(super) fn kept_open_if(self, permit: Option<Permit>, path: PathBuf) -> Result<Self> {
+        let handle = match self.handle {
+            Handle::Held { file, .. } if permit.is_some() => Handle::Held { file, _permit: permit },
+            Handle::Held { file, .. } => Handle::Released { path, identity: Identity::of(&file)? },
+            released => released,
+        };
+        Ok(Self { handle, ..self })
     }
 }
 
@@ -72,8 +119,8 @@ impl Source for FileSource {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let file = match &self.handle {
-            Handle::Held(file) => file,
-            Handle::Released(path) => &File::open(path)?,
+            Handle::Held { file, .. } => file,
+            Handle::Released { path, identity } => &reopen(path, identity)?,
         };
         let read = read_quickly(file, offset, buffer);
         // Checked afterwards, so that it also covers a write that raced with the read.
@@ -128,7 +175,29 @@ fn read_exact_at(mut file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
+    use std::{fs, io::Write};
+
+    use super::{File, FileSource, Source};
+    use crate::base::ErrorKind;
+
+    #[test]
+    fn a_file_that_is_not_held_is_never_mistaken_for_its_replacement() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, other) = (folder.path().join("shard"), folder.path().join("other"));
+        fs::write(&path, "old").unwrap();
+        let source = FileSource::open(&path).unwrap().kept_open_if(None, path.clone()).unwrap();
+        let mut bytes = [0; 3];
+        source.read_at(0, &mut bytes).unwrap();
+        assert_eq!(&bytes, b"old");
+
+        fs::write(&other, "new").unwrap();
+        File::options().write(true).open(&other).unwrap().set_modified(source.opened.modified.unwrap()).unwrap();
+        fs::rename(&other, &path).unwrap();
+        assert!(matches!(source.read_at(0, &mut bytes).unwrap_err().kind(), ErrorKind::Changed));
+        fs::remove_file(&path).unwrap();
+        assert!(matches!(source.read_at(0, &mut bytes).unwrap_err().kind(), ErrorKind::Changed));
+        assert_eq!(&bytes, b"old");
+    }
 
     #[test]
     fn a_read_is_right_wherever_its_buffer_lies() {

@@ -3,14 +3,10 @@
 use std::{
     io,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicUsize, Ordering},
 };
 
-use super::{file::FileSource, window::Window};
+use super::{file::FileSource, handles::Handles, window::Window};
 use crate::base::{Error, ErrorKind, Result, malformed};
-
-/// Files of one folder that stay open. The rest are opened for each read, so no number of shards runs out of handles.
-const HELD_FILES: usize = 32;
 
 pub(crate) trait Folder: Send + Sync {
     /// The names of the files directly inside.
@@ -23,6 +19,11 @@ pub(crate) trait Folder: Send + Sync {
 
     /// The file at a path that stays inside the folder, or `None` if there is none.
     fn open(&self, path: &str) -> Result<Option<Window>>;
+
+    /// Whether a save could replace its files while they are being opened.
+    fn can_be_saved_to(&self) -> bool {
+        false
+    }
 
     /// The file at a path that an index gave.
     fn require(&self, path: &str) -> Result<Window> {
@@ -41,13 +42,13 @@ pub(crate) fn stays_inside(path: &str) -> bool {
 
 pub(crate) struct LocalFolder {
     path: PathBuf,
-    held: AtomicUsize,
+    handles: Handles,
 }
 
 impl LocalFolder {
     /// The path is made absolute, so that a later change of directory doesn't lose the files that are not held.
     pub(crate) fn new(path: &Path) -> Result<Self> {
-        Ok(Self { path: std::path::absolute(path.join("."))?, held: AtomicUsize::new(0) })
+        Ok(Self { path: std::path::absolute(path.join("."))?, handles: Handles::default() })
     }
 
     fn names(&self, of_folders: bool) -> Result<Vec<String>> {
@@ -75,10 +76,13 @@ impl Folder for LocalFolder {
             |error: &Error| matches!(error.kind(), ErrorKind::Io(cause) if cause.kind() == io::ErrorKind::NotFound);
         let path = self.path.join(path);
         match FileSource::open(&path) {
-            Ok(file) if self.held.fetch_add(1, Ordering::Relaxed) < HELD_FILES => Ok(Some(Window::new(file))),
-            Ok(file) => Ok(Some(Window::new(file.released(path)))),
+            Ok(file) => Ok(Some(Window::new(file.kept_open_if(self.handles.take(), path)?))),
             Err(error) if is_absent(&error) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    fn can_be_saved_to(&self) -> bool {
+        true
     }
 }

@@ -7,6 +7,8 @@ mod cursor;
 mod file;
 #[cfg(feature = "std")]
 mod folder;
+#[cfg(feature = "std")]
+mod handles;
 #[cfg(feature = "archives")]
 mod inflate;
 #[cfg(feature = "std")]

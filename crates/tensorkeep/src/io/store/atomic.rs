@@ -1,85 +1,91 @@
 //! A file that appears whole or not at all.
 
 use std::{
-    fs::File,
-    io::{self, BufWriter, Write},
+    io,
     path::{Path, PathBuf},
 };
 
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::TempPath;
 
 use super::disk::{self, DiskFile, folder_of};
 use crate::{
-    base::{Error, ErrorKind, Result, invalid},
+    base::{ErrorKind, Result, invalid},
     io::Sink,
 };
 
 pub(super) const TEMPORARY_PREFIX: &str = ".tensorkeep-";
+pub(super) const TEMPORARY_SUFFIX: &str = ".tmp";
 
 /// Bytes on their way to `path`, in a temporary file beside it that is removed unless committed.
 pub(crate) struct AtomicFile {
-    file: BufWriter<DiskFile>,
+    file: DiskFile,
     temporary: TempPath,
     path: PathBuf,
     overwrite: bool,
 }
 
 impl AtomicFile {
-    /// Refuses a path that must not be replaced.
+    /// Refuses a path that can't or must not be written.
     pub(crate) fn check(path: &Path, overwrite: bool) -> Result<()> {
-        if !overwrite && path.symlink_metadata().is_ok() {
+        if !overwrite && is_taken(path) {
             return Err(ErrorKind::AlreadyExists.into());
         }
-        match path.metadata() {
-            Ok(replaced) if !replaced.is_file() => Err(invalid!("it exists, and is not a regular file")),
-            _ => Ok(()),
+        if path.exists() && !path.is_file() {
+            return Err(invalid!("it exists, and is not a regular file"));
         }
+        Ok(disk::check_writable(folder_of(path))?)
     }
 
+    /// Call [`check`](Self::check) first, for a refusal that comes early and names its cause.
     pub(crate) fn create(path: &Path, overwrite: bool) -> Result<Self> {
-        Self::check(path, overwrite)?;
-        // Created like any other file, so that the umask decides its permissions.
-        let create = |path: &Path| disk::change(|| File::create_new(path));
-        let temporary: NamedTempFile =
-            tempfile::Builder::new().prefix(TEMPORARY_PREFIX).suffix(".tmp").make_in(folder_of(path), create)?;
-        let (file, temporary) = temporary.into_parts();
-        if let Ok(replaced) = path.metadata() {
-            file.set_permissions(replaced.permissions())?;
-        }
-        Ok(Self {
-            file: BufWriter::with_capacity(256 << 10, DiskFile::new(file)),
-            temporary,
-            path: path.into(),
-            overwrite,
-        })
-    }
-
-    /// Replaces the file at `path` with `bytes`.
-    pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-        let mut file = Self::create(path, true)?;
-        file.append(bytes)?;
-        file.commit()
+        let (file, temporary) = tempfile::Builder::new()
+            .prefix(TEMPORARY_PREFIX)
+            .suffix(TEMPORARY_SUFFIX)
+            .make_in(folder_of(path), |temporary| DiskFile::create(temporary, path))
+            .map_err(|error| disk::blame_folder(folder_of(path), &error))?
+            .into_parts();
+        Ok(Self { file, temporary, path: path.into(), overwrite })
     }
 
     /// Syncs the data, renames the file into place, and syncs the new name.
     pub(crate) fn commit(self) -> Result<()> {
-        self.file.into_inner().map_err(io::Error::from)?.sync()?;
-        let rename = if self.overwrite { TempPath::persist } else { TempPath::persist_noclobber };
-        disk::change(|| Ok(rename(self.temporary, &self.path)?)).map_err(|error| match error.kind() {
-            io::ErrorKind::AlreadyExists => ErrorKind::AlreadyExists.into(),
-            _ => Error::from(error),
-        })?;
+        // This also closes the file, since some bucket mounts can't rename an open one.
+        self.file.finish()?;
+        if self.overwrite {
+            rename_over(self.temporary, &self.path)?;
+        } else {
+            rename_if_free(self.temporary, &self.path)?;
+        }
         Ok(disk::sync_folder(folder_of(&self.path))?)
     }
 }
 
+fn is_taken(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// The standard library's rename, unlike `TempPath::persist`, replaces a file that is open on Windows too.
+fn rename_over(mut temporary: TempPath, path: &Path) -> io::Result<()> {
+    disk::rename(&temporary, path)?;
+    temporary.disable_cleanup(true);
+    Ok(())
+}
+
+fn rename_if_free(temporary: TempPath, path: &Path) -> Result<()> {
+    let Err(failure) = disk::change(|| Ok(temporary.persist_noclobber(path)))? else { return Ok(()) };
+    if is_taken(path) {
+        return Err(ErrorKind::AlreadyExists.into());
+    }
+    // Without `RENAME_NOREPLACE` or hard links, looking first is the best that can be done.
+    Ok(rename_over(failure.path, path)?)
+}
+
 impl Sink for AtomicFile {
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        Ok(self.file.write_all(bytes)?)
+        self.file.append(bytes)
     }
 
     fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.flush()?;
-        Ok(self.file.get_mut().write_at_start(bytes)?)
+        self.file.rewrite_start(bytes)
     }
 }

@@ -2,31 +2,57 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Seek, SeekFrom, Write},
+    io::{self, BufWriter, Seek, Write},
     path::Path,
 };
 
+use super::access;
 #[cfg(test)]
 use super::faults::point;
+use crate::{base::Result, io::Sink};
 
 #[cfg(not(test))]
 fn point() -> io::Result<()> {
     Ok(())
 }
 
-/// A file being written.
-pub(super) struct DiskFile {
+/// A new file being written.
+pub(crate) struct DiskFile(BufWriter<Unbuffered>);
+
+impl DiskFile {
+    /// Creates `path` with the mode and the owner of `replaced`, if that exists.
+    pub(super) fn create(path: &Path, replaced: &Path) -> io::Result<Self> {
+        let file = change(|| access::create_like(path, replaced))?;
+        Ok(Self(BufWriter::with_capacity(256 << 10, Unbuffered { file, written: 0, started: 0 })))
+    }
+
+    /// Syncs the file through the handle that wrote it, as Windows requires, and closes it.
+    pub(crate) fn finish(self) -> io::Result<()> {
+        let Unbuffered { file, .. } = self.0.into_inner()?;
+        change(|| file.sync_all())
+    }
+}
+
+impl Sink for DiskFile {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.0.write_all(bytes)?)
+    }
+
+    fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.flush()?;
+        self.0.get_mut().file.rewind()?;
+        self.append(bytes)
+    }
+}
+
+struct Unbuffered {
     file: File,
     written: u64,
     /// How much the disk has been told to start on.
     started: u64,
 }
 
-impl DiskFile {
-    pub(super) fn new(file: File) -> Self {
-        Self { file, written: 0, started: 0 }
-    }
-
+impl Unbuffered {
     /// Lets the disk work while more is being made, instead of leaving it all to the final sync.
     fn start_writing_back(&mut self) {
         const BATCH: u64 = 8 << 20;
@@ -42,20 +68,11 @@ impl DiskFile {
             self.started = self.written;
         }
     }
-
-    pub(super) fn write_at_start(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.seek(SeekFrom::Start(0))?;
-        self.write_all(bytes)
-    }
-
-    pub(super) fn sync(&self) -> io::Result<()> {
-        point().and_then(|()| self.file.sync_all())
-    }
 }
 
-impl Write for DiskFile {
+impl Write for Unbuffered {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let len = point().and_then(|()| self.file.write(bytes))?;
+        let len = change(|| self.file.write(bytes))?;
         self.written += len as u64;
         self.start_writing_back();
         Ok(len)
@@ -66,15 +83,22 @@ impl Write for DiskFile {
     }
 }
 
-/// Runs a call that creates, renames, links or removes.
+/// Runs a call that changes the disk.
 pub(super) fn change<T>(call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    point().and_then(|()| call())
+    point()?;
+    call()
+}
+
+pub(super) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    change(|| fs::rename(from, to))
 }
 
 /// Removes a file, which need not exist.
-pub(crate) fn remove_file(path: &Path) -> io::Result<()> {
-    change(|| fs::remove_file(path))
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+pub(super) fn remove_file(path: &Path) -> io::Result<()> {
+    match change(|| fs::remove_file(path)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
 }
 
 /// Makes a folder, and any above it, so that they last.
@@ -87,14 +111,46 @@ pub(super) fn create_folder(folder: &Path) -> io::Result<()> {
     sync_folder(folder_of(folder))
 }
 
-/// Only Unix can open a folder to sync it, and not on every file system.
+/// Only Unix can open a folder to sync it, and not on every file system, nor one that may be written but not read.
 pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+
     if !cfg!(unix) {
         return Ok(());
     }
-    match DiskFile::new(File::open(folder)?).sync() {
-        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
+    match change(|| File::open(folder)?.sync_all()) {
+        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => Ok(()),
         synced => synced,
+    }
+}
+
+/// Refuses a folder that files can't be made in, as far as the system tells without making one.
+pub(super) fn check_writable(folder: &Path) -> io::Result<()> {
+    if !folder.metadata().map_err(|error| blame_folder(folder, &error))?.is_dir() {
+        return Err(blame_folder(folder, &io::ErrorKind::NotADirectory.into()));
+    }
+    #[cfg(unix)]
+    {
+        use rustix::{
+            fs::{Access, AtFlags, CWD, accessat},
+            io::Errno,
+        };
+        let allowed = accessat(CWD, folder, Access::WRITE_OK | Access::EXEC_OK, AtFlags::EACCESS);
+        if let Err(refusal @ (Errno::ACCESS | Errno::ROFS)) = allowed {
+            return Err(blame_folder(folder, &refusal.into()));
+        }
+    }
+    Ok(())
+}
+
+/// For an error in making something in `folder`. Its own text may name a temporary file, which means nothing to a user.
+pub(super) fn blame_folder(folder: &Path, error: &io::Error) -> io::Error {
+    let (kind, name) = (error.kind(), folder.display());
+    match kind {
+        io::ErrorKind::NotFound if !folder.exists() => {
+            io::Error::new(kind, format!("the folder `{name}` doesn't exist; make it first"))
+        }
+        _ => io::Error::new(kind, format!("can't write in the folder `{name}`: {kind}")),
     }
 }
 

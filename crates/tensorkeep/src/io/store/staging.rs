@@ -1,81 +1,63 @@
-//! Several files that appear in a folder together, beside files that are not ours.
+//! A hidden folder in which new files wait until all of them are whole.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
 use tempfile::TempDir;
 
 use super::{
-    atomic::{AtomicFile, TEMPORARY_PREFIX},
-    disk::{change, folder_of, sync_folder},
+    atomic::TEMPORARY_PREFIX,
+    disk::{self, DiskFile, folder_of},
 };
-use crate::base::{Result, invalid};
+use crate::base::Result;
 
-/// A temporary folder for new files. An index, written last, is what makes them the checkpoint.
-pub(crate) struct Staging {
-    temporary: TempDir,
-    folder: PathBuf,
-    /// Whether `folder` exists, and has the temporary one inside it and not beside it.
-    inside: bool,
-}
+/// How a staging folder's name starts if it lies inside its target. One that lies beside its target starts otherwise,
+/// so that a save to the folder above doesn't take it for its own.
+const INSIDE_PREFIX: &str = ".tensorkeep-staged-";
+
+/// It is removed when dropped, with whatever is still in it.
+pub(crate) struct Staging(TempDir);
 
 impl Staging {
-    pub(crate) fn check(folder: &Path) -> Result<()> {
-        if folder.exists() && !folder.is_dir() {
-            return Err(invalid!("it exists, and is not a folder"));
-        }
-        Ok(())
+    /// For a `target` that doesn't exist yet.
+    pub(crate) fn beside(target: &Path) -> Result<Self> {
+        Self::make(TEMPORARY_PREFIX, folder_of(target))
     }
 
-    pub(crate) fn create(folder: &Path) -> Result<Self> {
-        let inside = folder.exists();
-        let temporary = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempdir_in(if inside {
-            folder
-        } else {
-            folder_of(folder)
-        })?;
-        Ok(Self { temporary, folder: folder.into(), inside })
+    /// For a `target` whose lock the caller holds. Any other staging folder in it is a killed writer's, and is removed.
+    pub(crate) fn inside(target: &Path) -> Result<Self> {
+        for entry in target.read_dir()? {
+            let entry = entry?;
+            if entry.file_name().to_str().is_some_and(|name| name.starts_with(INSIDE_PREFIX)) {
+                let _harmless_if_it_stays = fs::remove_dir_all(entry.path());
+            }
+        }
+        Self::make(INSIDE_PREFIX, target)
     }
 
-    pub(crate) fn file(&self, name: &str) -> Result<AtomicFile> {
-        AtomicFile::create(&self.temporary.path().join(name), false)
+    fn make(prefix: &str, parent: &Path) -> Result<Self> {
+        let made = tempfile::Builder::new().prefix(prefix).tempdir_in(parent);
+        Ok(Self(made.map_err(|error| disk::blame_folder(parent, &error))?))
     }
 
-    /// Moves `files` into the folder. `index` gives the index for when their paths have a prefix.
-    ///
-    /// At every moment the folder's index names one whole checkpoint, the old or the new.
-    pub(crate) fn commit(
-        mut self,
-        files: &[&str],
-        index_name: &str,
-        index: impl Fn(&str) -> Result<Vec<u8>>,
-    ) -> Result<()> {
-        let (staged, index_path) = (self.temporary.path().to_owned(), self.folder.join(index_name));
-        if !self.inside {
-            AtomicFile::write(&staged.join(index_name), &index("")?)?;
-            change(|| fs::rename(&staged, &self.folder))?;
-            self.temporary.disable_cleanup(true);
-            return Ok(sync_folder(folder_of(&self.folder))?);
+    /// Starts the file `name`, with the mode and the owner of `replaced` if that exists.
+    pub(crate) fn create(&self, name: &str, replaced: &Path) -> Result<DiskFile> {
+        Ok(DiskFile::create(&self.0.path().join(name), replaced)?)
+    }
+
+    /// Moves the finished file `name` to `path`, in place of any file there.
+    pub(crate) fn move_file(&self, name: &str, path: &Path) -> Result<()> {
+        Ok(disk::rename(&self.0.path().join(name), path)?)
+    }
+
+    /// Renames the whole folder to `target`. It returns `false`, and changes nothing, if another writer has made
+    /// `target` meanwhile, or if folders can't be renamed, as on most bucket mounts.
+    pub(crate) fn rename_to(&mut self, target: &Path) -> Result<bool> {
+        disk::sync_folder(self.0.path())?;
+        if disk::rename(self.0.path(), target).is_err() {
+            return Ok(false);
         }
-        // New files are about to take the names of old ones, so first switch to them where they are.
-        if index_path.exists() {
-            let prefix = format!("{}/", staged.file_name().unwrap_or_default().display());
-            self.temporary.disable_cleanup(true);
-            let switched = AtomicFile::write(&index_path, &index(&prefix)?);
-            let is_in_use = || fs::read(&index_path).map_or(true, |now| index(&prefix).is_ok_and(|ours| now == ours));
-            switched.inspect_err(|_| self.temporary.disable_cleanup(is_in_use()))?;
-        }
-        for name in files {
-            let (file, link) = (staged.join(name), staged.join("link"));
-            change(|| fs::hard_link(&file, &link))
-                .or_else(|_| fs::copy(&file, &link).and_then(|_| fs::File::open(&link)?.sync_all()))?;
-            change(|| fs::rename(&link, self.folder.join(name)))?;
-        }
-        sync_folder(&self.folder)?;
-        AtomicFile::write(&index_path, &index("")?)?;
-        self.temporary.disable_cleanup(false);
-        Ok(())
+        self.0.disable_cleanup(true);
+        disk::sync_folder(folder_of(target))?;
+        Ok(true)
     }
 }

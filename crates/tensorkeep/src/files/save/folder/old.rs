@@ -1,0 +1,113 @@
+//! What a folder holds before a save, and which of that the save may use or remove.
+
+use std::collections::BTreeSet;
+
+use super::weights::Weights;
+use crate::{
+    base::{ErrorKind, Result, invalid},
+    files::{OpenOptions, SaveOptions},
+    formats::{
+        Opening,
+        folder::sharded::{self, Index},
+    },
+    io::{Folder, Store, stays_inside},
+};
+
+#[derive(Default)]
+pub(super) struct OldFolder {
+    files: BTreeSet<String>,
+    /// The shards that its index names, in order. An index that is damaged names none.
+    shards: Vec<String>,
+    /// Whether we wrote its index.
+    is_ours: bool,
+}
+
+impl OldFolder {
+    pub(super) fn read(store: &dyn Store, weights: &Weights) -> Result<Self> {
+        let folder = store.reader()?;
+        let mut old = Self { files: folder.list()?.into_iter().collect(), ..Self::default() };
+        if let Some(index) = read_index(&*folder, weights)? {
+            old.shards = index.shards().filter(|name| stays_inside(name)).map(String::from).collect();
+            old.is_ours = index.is_ours();
+        }
+        Ok(old)
+    }
+
+    /// Refuses a folder that the weights must not go in.
+    pub(super) fn check(&self, options: &SaveOptions, weights: &Weights) -> Result<()> {
+        let single_file = weights.names.single_file();
+        if self.files.contains(&single_file) {
+            return Err(invalid!("it holds `{single_file}`, which `transformers` would load instead; move that away"));
+        }
+        // A part expects to find the shards of the others, or its own from an earlier try.
+        if options.overwrite || options.part.is_some() {
+            return Ok(());
+        }
+        let mut new_files = weights.usual_names().into_iter().chain([weights.names.index()]);
+        if new_files.any(|name| self.files.contains(&name)) {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        Ok(())
+    }
+
+    /// Names for the new shards that the old index doesn't use: the usual ones, if it leaves them free.
+    pub(super) fn free_names(&self, weights: &Weights) -> Result<Vec<String>> {
+        let in_use: BTreeSet<&String> = self.shards.iter().collect();
+        let spare = weights.names.spare_shards(weights.shards.files.len());
+        let mut choices = [weights.usual_names()].into_iter().chain(spare);
+        let free = choices.find(|names| !names.iter().any(|name| in_use.contains(name)));
+        free.ok_or_else(|| invalid!("its index uses every name that new shards could have; choose a new folder"))
+    }
+
+    /// The old file whose mode and owner new shard `number` takes, even if there are now more shards.
+    pub(super) fn counterpart<'a>(&'a self, number: usize, usual_name: &'a str) -> &'a str {
+        if self.files.contains(usual_name) {
+            return usual_name;
+        }
+        self.shards.get(number).or(self.shards.last()).map_or(usual_name, String::as_str)
+    }
+
+    /// The files to remove once an index names `new_names` instead.
+    ///
+    /// Another writer's shards stay, unless a new one would have taken their name anyway.
+    pub(super) fn stale_files(&self, folder: &dyn Folder, weights: &Weights, new_names: &[String]) -> BTreeSet<&str> {
+        let usual: BTreeSet<String> = weights.usual_names().into_iter().collect();
+        let is_replaced = |name: &&String| name.ends_with(".safetensors") && (self.is_ours || usual.contains(*name));
+        let mut stale: BTreeSet<&str> = self.shards.iter().filter(is_replaced).map(String::as_str).collect();
+
+        let new: BTreeSet<&str> = new_names.iter().map(String::as_str).collect();
+        for name in self.unnamed_shards(weights) {
+            if !new.contains(name) && was_written_by_us(folder, name) {
+                stale.insert(name);
+            }
+        }
+        stale
+    }
+
+    /// The files that look like shards and that no index names, as a killed save leaves them.
+    fn unnamed_shards(&self, weights: &Weights) -> Vec<&str> {
+        let index = weights.names.index();
+        if self.files.iter().any(|name| name.contains(".index.") && *name != index) {
+            // That one may name them.
+            return Vec::new();
+        }
+        let named: BTreeSet<&String> = self.shards.iter().collect();
+        let unnamed = self.files.iter().filter(|name| weights.names.is_shard(name) && !named.contains(name));
+        unnamed.map(String::as_str).collect()
+    }
+}
+
+/// `None` if the folder has no index, or a damaged one.
+pub(super) fn read_index(folder: &dyn Folder, weights: &Weights) -> Result<Option<Index>> {
+    let Some(file) = folder.open(&weights.names.index())? else { return Ok(None) };
+    match Index::read(&file, &Opening::default()) {
+        Ok(index) => Ok(Some(index)),
+        Err(error) if error.is_damage() => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+fn was_written_by_us(folder: &dyn Folder, name: &str) -> bool {
+    let shard = folder.require(name).and_then(|file| OpenOptions::new().open_window(&file));
+    shard.is_ok_and(|shard| sharded::has_checksums(&shard))
+}
