@@ -12,6 +12,8 @@ mod inspect;
 mod rules;
 mod saving;
 mod terminal;
+#[cfg(feature = "remote")]
+mod tls;
 mod verify;
 mod warnings;
 
@@ -57,6 +59,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    #[cfg(feature = "remote")]
+    tls::install_provider();
     run(Cli::parse()).unwrap_or_else(Failure::report)
 }
 

@@ -28,7 +28,7 @@
 //!
 //! # Features
 //!
-//! All but `ndarray` and `remote` are on by default.
+//! All but `ndarray` and the remote ones are on by default.
 //!
 //! - `std`: files, threads and memory maps. Without it the crate is `no_std` with `alloc`, and still has modules,
 //!   records and rules, and safetensors and burnpack as bytes.
@@ -38,6 +38,7 @@
 //! - `archives`: gzip around any format. The formats that come in zip files turn it on.
 //! - `toml`: rules files.
 //! - `remote`: the Hugging Face Hub, HTTP and object storage, wherever a path is taken.
+//! - `remote-base`: the same without the slow build of `aws-lc-rs`. Your program must install a provider for `rustls`.
 //! - `ndarray`: `ndarray` arrays as parameters.
 #![cfg_attr(not(feature = "std"), no_std)]
 // Helpers that only some formats use are checked in the build that has every format.

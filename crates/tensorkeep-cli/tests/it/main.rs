@@ -8,9 +8,13 @@ mod convert;
 mod edit;
 mod encodings;
 mod fit;
+#[cfg(feature = "remote")]
+mod hub;
 mod inspect;
 #[cfg(feature = "remote")]
 mod remote;
+#[cfg(feature = "remote")]
+mod remote_faults;
 #[cfg(feature = "remote")]
 mod server;
 mod shards;

@@ -1,15 +1,16 @@
-//! HTTP and the Hub, against a server of our own.
+//! What a read over HTTP fetches, against a server of our own.
 
-use std::fs;
+use std::{fs, io::Write, time::Duration};
 
-use tensorkeep::{Checkpoint, ErrorKind, Format, Rules, TensorData};
+use flate2::{Compression, write::GzEncoder};
+use tensorkeep::{Checkpoint, Format, Rules, TensorData};
 
 use crate::{
-    server::{Fault, Server},
+    server::Server,
     support::{Folder, repository},
 };
 
-fn matrices(count: usize, rows: usize, columns: usize) -> Checkpoint {
+pub(crate) fn matrices(count: usize, rows: usize, columns: usize) -> Checkpoint {
     let mut checkpoint = Checkpoint::new();
     for index in 0..count {
         let values = (0..rows * columns).map(|n| (n + index) as f32).collect();
@@ -18,7 +19,7 @@ fn matrices(count: usize, rows: usize, columns: usize) -> Checkpoint {
     checkpoint
 }
 
-fn sample() -> Vec<u8> {
+pub(crate) fn sample() -> Vec<u8> {
     fs::read(repository("samples/spirals.pt")).unwrap()
 }
 
@@ -52,61 +53,6 @@ fn a_rank_fetches_only_its_own_bytes() {
 }
 
 #[test]
-fn passing_faults_are_retried_even_inside_a_tokio_runtime() {
-    let (server, local) = (Server::start(), matrices(3, 300, 300));
-    let url = server.put("model", local.to_bytes(Format::Safetensors).unwrap());
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
-        for fault in [Fault::Reset, Fault::ShortBody, Fault::Status(429), Fault::Status(500), Fault::Status(503)] {
-            server.state().faults.extend([fault.clone(), fault.clone()]);
-            let remote = Checkpoint::open(&url).unwrap();
-            server.state().faults.extend([fault.clone(), fault]);
-            assert_eq!(remote.read_all().unwrap(), local.read_all().unwrap());
-            assert!(server.state().faults.is_empty());
-        }
-    });
-}
-
-#[test]
-fn silence_times_out_and_is_retried() {
-    let server = Server::start();
-    server.state().faults.push_back(Fault::Silence);
-    Folder::new().run_with(&format!("verify {}", server.put("m", sample())), &[("TENSORKEEP_TIMEOUT", "1")]).succeeds();
-    assert_eq!(server.traffic().0, 2);
-}
-
-#[test]
-fn ignored_ranges_and_changed_objects_are_never_misread() {
-    let (server, local) = (Server::start(), matrices(3, 300, 300));
-    let bytes = local.to_bytes(Format::Safetensors).unwrap();
-    let url = server.put("model", bytes.clone());
-    let opened_before = Checkpoint::open(&url).unwrap();
-    server.state().always = Some(Fault::IgnoreRange);
-    assert_eq!(Checkpoint::open(&url).unwrap().read_all().unwrap(), local.read_all().unwrap());
-    assert!(matches!(opened_before.read_all().unwrap_err().kind(), ErrorKind::Network(_)));
-
-    server.state().always = None;
-    server.put("model", bytes);
-    assert!(matches!(opened_before.read_all().unwrap_err().kind(), ErrorKind::Changed));
-    assert!(matches!(Checkpoint::open(server.put("empty", Vec::new())).unwrap_err().kind(), ErrorKind::Empty));
-}
-
-#[test]
-fn refusals_say_what_to_do_and_print_no_secret() {
-    let (server, folder) = (Server::start(), Folder::new());
-    let line = format!("inspect {}?signature=SECRET", server.put("m", sample()).replace("//", "//user:SECRET@"));
-    assert!(!folder.run(&line).succeeds().stdout.contains("SECRET"));
-    assert!(server.state().log.iter().all(|request| request.target == "/m?signature=SECRET"));
-    for (status, words) in
-        [(401, "denied (401); use a signed link"), (403, "denied (403)"), (404, "check the place"), (400, "status 400")]
-    {
-        server.state().always = Some(Fault::Status(status));
-        let run = folder.run(&line);
-        run.fails_with(words);
-        assert!(!run.stderr.contains("SECRET"), "{}", run.stderr);
-    }
-}
-
-#[test]
 fn folders_open_over_http() {
     let (server, folder) = (Server::start(), Folder::new());
     folder.run("convert spirals.pt shards --max-shard-size 1KB").succeeds();
@@ -124,44 +70,68 @@ fn folders_open_over_http() {
     folder.run(&format!("diff spirals.pt {}/shards/model.safetensors.index.json", server.url)).succeeds();
 }
 
-#[test]
-fn the_hubs_token_reaches_the_hub_alone() {
-    let (hub, cdn, folder) = (Server::start(), Server::start(), Folder::new());
-    cdn.put("o/r/resolve/v1/sub/w.pt", sample());
-    hub.state().always = Some(Fault::Redirect(cdn.url.clone()));
-    fs::write(folder.path("token"), "SAVED\n").unwrap();
-    for (variable, sent) in [("", "Bearer SAVED"), ("GIVEN", "Bearer GIVEN")] {
-        folder
-            .run_with(
-                "diff spirals.pt hf://o/r@v1/sub/w.pt",
-                &[("HF_ENDPOINT", &hub.url), ("HF_HOME", "."), ("HF_TOKEN", variable)],
-            )
-            .succeeds();
-        assert!(hub.state().log.drain(..).all(|request| request.authorization.as_deref() == Some(sent)));
-        assert!(cdn.state().log.drain(..).all(|request| request.authorization.is_none()));
+/// A pickle of a dict of NumPy arrays of bytes, opcode by opcode.
+fn pickled_arrays(count: usize, len: u32) -> Vec<u8> {
+    let mut pickle = b"\x80\x03}(".to_vec();
+    for index in 0..count {
+        pickle.extend(format!("Vt{index}\ncnumpy.core.multiarray\n_reconstruct\n(cnumpy\nndarray\n").bytes());
+        pickle.extend(b"K\x00\x85C\x01btR(K\x01J");
+        pickle.extend(len.to_le_bytes());
+        pickle
+            .extend(b"\x85cnumpy\ndtype\n(Vu1\n\x89\x88tR(K\x03V|\nNNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb\x89B");
+        pickle.extend(len.to_le_bytes());
+        pickle.resize(pickle.len() + len as usize, index as u8);
+        pickle.extend(b"tb");
     }
-    hub.state().always = Some(Fault::Status(401));
-    folder.run_with("inspect hf://o/r", &[("HF_ENDPOINT", &hub.url)]).fails_with("set `HF_TOKEN`");
-    folder.run_with("inspect hf://o/r/../../x", &[("HF_ENDPOINT", &hub.url)]).fails_with("hf://owner/repo");
+    [&pickle[..], b"u."].concat()
 }
 
 #[test]
-fn the_hubs_cache_serves_the_commit_that_it_holds() {
-    let (hub, folder) = (Server::start(), Folder::new());
-    let cache = folder.path(".cache/huggingface/hub/models--o--r");
-    ["refs", "snapshots/old"].iter().for_each(|name| fs::create_dir_all(cache.join(name)).unwrap());
-    fs::write(cache.join("refs/main"), "old").unwrap();
-    fs::write(cache.join("snapshots/old/pytorch_model.bin"), sample()).unwrap();
-    let (online, offline) = ([("HF_ENDPOINT", &*hub.url)], [("HF_ENDPOINT", &*hub.url), ("HF_HUB_OFFLINE", "1")]);
+fn a_pickle_and_a_gzip_open_in_a_few_requests() {
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::none());
+    gzip.write_all(&matrices(200, 20, 250).to_bytes(Format::Safetensors).unwrap()).unwrap();
+    let server = Server::start();
+    for (file, most) in [(pickled_arrays(200, 100_000), 20), (gzip.finish().unwrap(), 3)] {
+        assert_eq!(Checkpoint::open(server.put("model", file)).unwrap().tensors().len(), 200);
+        let requests = server.traffic().0;
+        assert!(requests <= most, "{requests} requests");
+    }
+}
 
-    folder.run_with("diff spirals.pt hf://o/r", &offline).succeeds();
-    folder.run_with("inspect hf://o/other", &offline).fails_with("HF_HUB_OFFLINE");
-    assert_eq!(hub.traffic().0, 0);
-    hub.put("api/models/o/r/revision/main", br#"{"sha": "old"}"#.into());
-    folder.run_with("diff spirals.pt hf://o/r", &online).succeeds();
-    assert!(hub.traffic().1 < 100);
+#[test]
+fn the_headers_in_an_npz_are_fetched_together_and_without_the_arrays() {
+    let server = Server::start();
+    let url = server.put("model", matrices(100, 100, 250).to_bytes(Format::Npz).unwrap());
+    server.state().delay = Duration::from_millis(200);
+    assert_eq!(Checkpoint::open(url).unwrap().tensors().len(), 100);
+    assert!(server.state().most_at_once >= 8);
+    assert!(server.traffic().1 < 1 << 20);
+}
 
-    hub.put("api/models/o/r/revision/main", br#"{"sha": "new"}"#.into());
-    hub.put("o/r/resolve/new/model.safetensors", matrices(1, 1, 1).to_bytes(Format::Safetensors).unwrap());
-    assert_eq!(folder.run_with("inspect hf://o/r --json", &online).json()["tensors"][0]["name"], "t0");
+#[test]
+#[cfg(unix)]
+#[allow(unsafe_code, reason = "the standard library has no fork")]
+fn a_forked_process_reads_what_its_parent_opened_and_opens_more() {
+    let (server, local) = (Server::start(), matrices(20, 100, 250));
+    let url = server.put("model", local.to_bytes(Format::Safetensors).unwrap());
+    let remote = Checkpoint::open(&url).unwrap();
+    let reads = |from: &Checkpoint, name| {
+        from.tensor(name).and_then(|tensor| tensor.read()).ok() == Some(local.tensor(name).unwrap().read().unwrap())
+    };
+    assert!(reads(&remote, "t1"));
+
+    // SAFETY: the child leaves by `_exit`, so it runs nothing of the test harness, and an alarm ends it if it hangs.
+    let status = unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(60);
+            let is_right = reads(&remote, "t10") && Checkpoint::open(&url).is_ok_and(|again| reads(&again, "t11"));
+            libc::_exit(i32::from(!is_right));
+        }
+        let mut status = -1;
+        libc::waitpid(child, &mut status, 0);
+        status
+    };
+    assert_eq!(status, 0);
+    assert!(reads(&remote, "t12"));
 }

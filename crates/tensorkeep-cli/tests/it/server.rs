@@ -1,5 +1,8 @@
 //! An HTTP server on loopback that serves ranges of files from memory, logs its requests and injects faults.
 
+#[path = "../../src/tls.rs"]
+mod tls;
+
 use std::{
     collections::{HashMap, VecDeque},
     io::{self, BufRead, BufReader, Write},
@@ -13,10 +16,17 @@ use std::{
 #[derive(Clone, Debug)]
 pub(crate) enum Fault {
     Status(u16),
+    /// A status, header lines that each end with CRLF, and a body.
+    Reply(u16, &'static str, &'static str),
     Reset,
     ShortBody,
     Silence,
+    /// Silence for longer than any test lasts.
+    Stall,
+    /// The same, unless the request is for the start of a file.
+    StallAfterStart,
     IgnoreRange,
+    IgnoreRangeAndEndEarly,
     Redirect(String),
 }
 
@@ -24,6 +34,8 @@ pub(crate) enum Fault {
 pub(crate) struct Request {
     pub(crate) target: String,
     pub(crate) authorization: Option<String>,
+    /// Its first line and all its headers.
+    pub(crate) head: String,
     pub(crate) bytes: usize,
 }
 
@@ -35,8 +47,15 @@ pub(crate) struct State {
     /// One for each of the next requests.
     pub(crate) faults: VecDeque<Fault>,
     pub(crate) always: Option<Fault>,
+    /// Paths that redirect, and where to.
+    pub(crate) redirects: HashMap<String, String>,
+    /// Header lines for every reply.
+    pub(crate) headers: &'static str,
     pub(crate) delay: Duration,
     pub(crate) log: Vec<Request>,
+    waiting: usize,
+    /// The most requests that have waited out the delay together.
+    pub(crate) most_at_once: usize,
 }
 
 pub(crate) struct Server {
@@ -46,6 +65,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start() -> Self {
+        tls::install_provider();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), state: Arc::default() };
         let state = server.state.clone();
@@ -71,6 +91,11 @@ impl Server {
         format!("{}/{path}", self.url)
     }
 
+    /// What was asked for since the last call.
+    pub(crate) fn targets(&self) -> Vec<String> {
+        self.state().log.drain(..).map(|request| request.target).collect()
+    }
+
     /// The requests and the bytes served since the last call.
     pub(crate) fn traffic(&self) -> (usize, usize) {
         let log = std::mem::take(&mut self.state().log);
@@ -79,25 +104,29 @@ impl Server {
 }
 
 /// Answers one request, and returns whether the connection stays open.
-fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<bool> {
+fn serve(mut stream: &TcpStream, shared: &Mutex<State>) -> io::Result<bool> {
     stream.set_nodelay(true)?;
     let lines: Vec<String> =
         BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let Some(target) = lines.first().and_then(|line| line.split(' ').nth(1)) else { return Ok(false) };
     let header = |name: &str| lines.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
 
-    let mut state = state.lock().unwrap();
+    let mut state = shared.lock().unwrap();
     let (fault, delay) = (state.faults.pop_front().or(state.always.clone()), state.delay);
     let file = state.files.get(target.split('?').next().unwrap()).cloned();
     let (content, version) = file.clone().unwrap_or_default();
     let range = header("range").and_then(|range| range.strip_prefix("bytes=")?.split_once('-'));
     let range =
         range.map(|(first, last)| first.parse().unwrap()..content.len().min(last.parse::<usize>().unwrap() + 1));
+    let is_for_start = range.as_ref().is_none_or(|range| range.start == 0);
+    let redirect = state.redirects.get(target);
     let (status, extra, body) = match (&fault, range) {
+        (Some(Fault::Reply(status, headers, body)), _) => (*status, headers.to_string(), body.as_bytes()),
         (Some(Fault::Status(status)), _) => (*status, String::new(), &[][..]),
         (Some(Fault::Redirect(to)), _) => (302, format!("location: {to}{target}\r\n"), &[][..]),
+        _ if let Some(to) = redirect => (302, format!("location: {to}\r\n"), &[][..]),
         _ if file.is_none() => (404, String::new(), &[][..]),
-        (Some(Fault::IgnoreRange), _) | (_, None) => (200, String::new(), &content[..]),
+        (Some(Fault::IgnoreRange | Fault::IgnoreRangeAndEndEarly), _) | (_, None) => (200, String::new(), &content[..]),
         (_, Some(range)) if range.is_empty() => (416, String::new(), &[][..]),
         (_, Some(range)) => (
             206,
@@ -108,16 +137,26 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<bool> {
     state.log.push(Request {
         target: target.into(),
         authorization: header("authorization").map(String::from),
+        head: lines.join("\n"),
         bytes: body.len(),
     });
+    let extra = extra + state.headers;
+    state.waiting += 1;
+    state.most_at_once = state.most_at_once.max(state.waiting);
     drop(state);
 
-    thread::sleep(if matches!(fault, Some(Fault::Silence)) { Duration::from_secs(3) } else { delay });
+    thread::sleep(match fault {
+        Some(Fault::Silence) => Duration::from_secs(3),
+        Some(Fault::StallAfterStart) if is_for_start => delay,
+        Some(Fault::Stall | Fault::StallAfterStart) => Duration::from_secs(3600),
+        _ => delay,
+    });
+    shared.lock().unwrap().waiting -= 1;
     if matches!(fault, Some(Fault::Reset | Fault::Silence)) {
         return Ok(false);
     }
     let head = format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\netag: \"{version}\"\r\n{extra}\r\n", body.len());
-    let is_short = matches!(fault, Some(Fault::ShortBody));
+    let is_short = matches!(fault, Some(Fault::ShortBody | Fault::IgnoreRangeAndEndEarly));
     stream.write_all(head.as_bytes())?;
     stream.write_all(&body[..if is_short { body.len() / 2 } else { body.len() }])?;
     Ok(!is_short)

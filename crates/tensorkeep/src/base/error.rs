@@ -25,6 +25,8 @@ struct Details {
     file: Option<String>,
     tensor: Option<String>,
     remedy: Option<Remedy>,
+    /// A server's own word for what went wrong, such as `NoSuchBucket`.
+    server_code: Option<String>,
     source: Option<Arc<dyn core::error::Error + Send + Sync>>,
 }
 
@@ -315,6 +317,16 @@ impl Error {
         self
     }
 
+    #[cfg(feature = "remote-base")]
+    pub(crate) fn with_server_code(mut self, code: Option<&str>) -> Self {
+        self.0.server_code = code.map(String::from);
+        self
+    }
+
+    pub(crate) fn server_code(&self) -> Option<&str> {
+        self.0.server_code.as_deref()
+    }
+
     /// Names the file, unless a step nearer the fault already has.
     pub(crate) fn in_file(mut self, file: Option<&str>) -> Self {
         self.0.file = self.0.file.take().or_else(|| file.map(String::from));
@@ -336,7 +348,7 @@ impl Error {
 
 impl From<ErrorKind> for Error {
     fn from(kind: ErrorKind) -> Self {
-        Self(Box::new(Details { kind, file: None, tensor: None, remedy: None, source: None }))
+        Self(Box::new(Details { kind, file: None, tensor: None, remedy: None, server_code: None, source: None }))
     }
 }
 
@@ -364,6 +376,9 @@ impl Display for Error {
             write!(f, "tensor `{}`: ", Escaped(tensor))?;
         }
         write!(f, "{}", Escaped(self.kind()))?;
+        if let Some(code) = self.server_code() {
+            write!(f, " (the server says {code})")?;
+        }
         match self.remedy() {
             Some(remedy) if !f.alternate() => write!(f, "; {remedy}"),
             _ => Ok(()),

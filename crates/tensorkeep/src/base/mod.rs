@@ -1,5 +1,7 @@
 //! Plain values and small tools that every other folder uses.
 
+#[cfg(feature = "std")]
+pub(crate) mod cancel;
 mod convention;
 mod dtype;
 mod error;

@@ -20,6 +20,15 @@ pub enum Warning {
         /// The order that the model or the target expects, if it shows.
         model: Option<RotaryOrder>,
     },
+    /// The Hub did not say which commit a branch is at, so the one in its cache was opened.
+    #[non_exhaustive]
+    CachedCommit {
+        /// The commit that was opened.
+        commit: alloc::string::String,
+        /// What came of asking the Hub.
+        reason: alloc::string::String,
+    },
+
     /// The file is one part of a GGUF that was split into several.
     #[non_exhaustive]
     SplitPart {
@@ -71,6 +80,11 @@ impl Warning {
                     order(model)
                 )
             }
+            Self::CachedCommit { commit, reason } => write!(
+                f,
+                "this is the cached commit {commit}, and there may be a newer one, since the Hub could not be \
+                 asked ({reason}); to choose this one, name it after `@`"
+            ),
             Self::SplitPart { number, count } => write!(
                 f,
                 "this is part {number} of {count} of a split GGUF, and lacks the tensors of the other parts; \

@@ -5,9 +5,9 @@ use std::{path::Path, sync::Arc};
 use super::{Opening, detect, folder, warn_of_piece};
 use crate::{
     base::Result,
-    checkpoint::{Checkpoint, SideFiles},
+    checkpoint::{Checkpoint, SideFiles, Warning},
     io::{
-        Folder,
+        Folder, UnconfirmedCommit,
         location::{self, Found},
     },
 };
@@ -27,6 +27,9 @@ pub(crate) fn open_folder(folder: Box<dyn Folder>, name: Option<&str>, opening: 
 
 /// Gives what was opened the other files of its folder, and warns if it is only a piece.
 fn finish_in(mut checkpoint: Checkpoint, folder: Box<dyn Folder>) -> Checkpoint {
+    if let Some(UnconfirmedCommit { commit, reason }) = folder.unconfirmed_commit() {
+        checkpoint.warn(Warning::CachedCommit { commit, reason });
+    }
     checkpoint.origin.side_files.get_or_insert_with(|| Arc::new(SideFiles::new(folder)));
     warn_of_piece(&mut checkpoint);
     checkpoint

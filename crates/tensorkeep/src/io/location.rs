@@ -2,8 +2,8 @@
 
 use std::{path::Path, sync::Arc};
 
-#[cfg(feature = "remote")]
-use crate::io::remote::{Bucket, Repository, WebFolder};
+#[cfg(feature = "remote-base")]
+use crate::io::remote::{Bucket, HubPlace, WebFolder};
 use crate::{
     base::{Result, unsupported},
     io::{FileSource, Folder, LocalFolder, LocalStore, Store, Window},
@@ -41,27 +41,25 @@ pub(crate) fn find(place: &Path) -> Result<Found> {
             Window::new(FileSource::open(place)?),
             Box::new(LocalFolder::new(place.parent().unwrap_or(place))?),
         )),
-        #[cfg(feature = "remote")]
+        #[cfg(feature = "remote-base")]
         Some((scheme @ ("http" | "https"), rest)) => {
             let url = format!("{scheme}://{rest}");
-            let (parent, is_folder) = WebFolder::parent_of(&url)?;
-            let parent = Box::new(WebFolder::new(&parent)?);
-            match is_folder {
-                true => Ok(Found::Folder(parent)),
-                false => Ok(Found::File(WebFolder::new(&url)?.open("")?.ok_or(crate::ErrorKind::NotFound)?, parent)),
+            match HubPlace::of_page(&url) {
+                Some(place) => place.find(),
+                None => WebFolder::find(&url),
             }
         }
-        #[cfg(feature = "remote")]
-        Some(("hf", rest)) => Repository::open(rest).and_then(|(root, path)| file_or_folder(&root, path)),
-        #[cfg(feature = "remote")]
+        #[cfg(feature = "remote-base")]
+        Some(("hf", rest)) => HubPlace::parse(rest)?.find(),
+        #[cfg(feature = "remote-base")]
         Some((scheme, rest)) => Bucket::open(scheme, rest).and_then(|(root, key)| file_or_folder(&root, key)),
-        #[cfg(not(feature = "remote"))]
+        #[cfg(not(feature = "remote-base"))]
         Some(_) => Err(needs_feature()),
     }
 }
 
-/// Remote places don't say which they are.
-#[cfg(feature = "remote")]
+/// A key in a bucket doesn't say which it is.
+#[cfg(feature = "remote-base")]
 fn file_or_folder(root: &dyn Folder, path: &str) -> Result<Found> {
     if let Some(file) = Some(path).filter(|path| !path.is_empty()).and_then(|path| root.open(path).transpose()) {
         return Ok(Found::File(file?, root.child(path.rsplit_once('/').unwrap_or_default().0)?));
@@ -80,14 +78,14 @@ pub(crate) fn store(place: &Path) -> Result<Arc<dyn Store>> {
         Some(("hf" | "http" | "https", _)) => {
             Err(unsupported!("this place can only be read; write to a file or a bucket"))
         }
-        #[cfg(feature = "remote")]
+        #[cfg(feature = "remote-base")]
         Some((scheme, rest)) => Ok(Arc::new(Bucket::open(scheme, rest).and_then(|(root, key)| root.below(key))?)),
-        #[cfg(not(feature = "remote"))]
+        #[cfg(not(feature = "remote-base"))]
         Some(_) => Err(needs_feature()),
     }
 }
 
-#[cfg(not(feature = "remote"))]
+#[cfg(not(feature = "remote-base"))]
 fn needs_feature() -> crate::Error {
     unsupported!("a remote place needs tensorkeep's Cargo feature `remote`")
 }

@@ -2,18 +2,20 @@
 
 #[cfg(feature = "std")]
 pub(crate) mod location;
-#[cfg(feature = "remote")]
+#[cfg(feature = "remote-base")]
 mod remote;
+mod rereading;
 mod sink;
 mod source;
 #[cfg(feature = "std")]
 mod store;
 
+pub(crate) use rereading::Rereading;
 pub(crate) use sink::Sink;
 pub use source::Source;
 pub(crate) use source::Window;
 #[cfg(feature = "std")]
-pub(crate) use source::{Cursor, FileSource, Folder, LocalFolder, SuppliedFolder, stays_inside};
+pub(crate) use source::{Cursor, FileSource, Folder, LocalFolder, SuppliedFolder, UnconfirmedCommit, stays_inside};
 #[cfg(feature = "std")]
 pub use source::{FolderSource, MappedFile};
 #[cfg(feature = "archives")]

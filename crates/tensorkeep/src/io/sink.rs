@@ -6,6 +6,9 @@ use crate::base::{ErrorKind, Result};
 
 /// Where bytes go.
 pub(crate) trait Sink {
+    /// Says, before anything is appended, about how many bytes will be.
+    fn expect(&mut self, _bytes: u64) {}
+
     fn append(&mut self, bytes: &[u8]) -> Result<()>;
 
     /// Replaces the bytes of the first `append`, with as many. Nothing is appended afterwards.

@@ -121,12 +121,20 @@ impl SaveOptions {
     }
 
     /// Writes one file. Without a sink it only checks and counts.
-    pub(crate) fn write(&self, checkpoint: &Checkpoint, format: Format, sink: Option<&mut dyn Sink>) -> Result<Saved> {
+    pub(crate) fn write(
+        &self,
+        checkpoint: &Checkpoint,
+        format: Format,
+        mut sink: Option<&mut dyn Sink>,
+    ) -> Result<Saved> {
         let checkpoint = &*self.stored(checkpoint, format)?;
         let report = |progress| {
             (self.progress)(progress);
             if self.cancel.load(Ordering::Relaxed) { Err(ErrorKind::Cancelled.into()) } else { Ok(()) }
         };
+        if let Some(sink) = &mut sink {
+            sink.expect(checkpoint.tensors().iter().map(|tensor| tensor.byte_len()).fold(0, u64::saturating_add));
+        }
         let mut output = Output::new(sink.map(|sink| sink as _), &report);
         if self.keep_structure {
             super::structure::write(checkpoint, format, &mut output)?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{file, folder};
 use crate::{
-    base::{Remedy, Result, invalid, unsupported},
+    base::{Remedy, Result, cancel, invalid, unsupported},
     checkpoint::Checkpoint,
     files::SaveOptions,
     formats::{Format, Saved},
@@ -31,7 +31,7 @@ impl Checkpoint {
 impl SaveOptions {
     /// Like [`Checkpoint::save`], with these options.
     pub fn save(&self, checkpoint: &Checkpoint, path: impl AsRef<Path>) -> Result<Saved> {
-        self.save_to(checkpoint, path.as_ref(), Run::Real)
+        cancel::under(Some(self.cancel.clone()), || self.save_to(checkpoint, path.as_ref(), Run::Real))
     }
 
     /// Makes every check that [`save`](Self::save) makes before it reads a tensor, and writes nothing.

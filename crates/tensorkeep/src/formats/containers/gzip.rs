@@ -12,6 +12,7 @@ use crate::{
 
 /// The file has no name, so it is gone once the last tensor that views it is.
 pub(crate) fn unpack(packed: &Window, opening: &Opening) -> Result<Window> {
+    packed.will_read(0, packed.len());
     let (mut input, mut file) = (Cursor::new(packed.clone()), tempfile::tempfile()?);
     let mut block = vec![0; 256 << 10];
     // A file can be several streams, end to end.

@@ -67,7 +67,7 @@ pub(crate) struct Listing<'a> {
 
 impl<'a> Listing<'a> {
     pub(crate) fn new(folder: &'a dyn Folder, opening: &'a Opening, read_any: ReadAny<'a>) -> Result<Self> {
-        let mut names = folder.list()?;
+        let mut names = folder.candidates()?;
         names.sort();
         Ok(Self { folder, names, opening, read_any })
     }

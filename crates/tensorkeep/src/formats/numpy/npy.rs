@@ -41,6 +41,7 @@ fn is_litter(member: &str) -> bool {
 
 pub(crate) fn read_npz(archive: &Archive, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
     let mut reader = Reader::new(opening, read_any, Format::Npz);
+    archive.will_read_starts();
     for (number, member) in archive.names().enumerate().filter(|(_, member)| !is_litter(member)) {
         let (file, crc) = archive.member_at(number)?;
         let name = member.strip_suffix(EXTENSION).unwrap_or(member);

@@ -1,9 +1,12 @@
 //! A prefix in S3, Google Cloud Storage or Azure, as a folder to read and a store to write.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use object_store::{
-    ClientConfigKey, ListResult, ObjectStore, ObjectStoreExt,
+    BackoffConfig, ClientConfigKey, ListResult, ObjectStore, ObjectStoreExt, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey},
     azure::{AzureConfigKey, MicrosoftAzureBuilder},
     gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
@@ -11,7 +14,16 @@ use object_store::{
     path::Path,
 };
 
-use super::{client, lease::Lease, object::Address, runtime::run, upload::Upload, web::below};
+use super::{
+    address::Address,
+    connector::Connector,
+    failure::{Failure, RETRIES, backoff},
+    lease::Lease,
+    object,
+    runtime::{query, run},
+    settings,
+    upload::Upload,
+};
 use crate::{
     base::{ErrorKind, Result, invalid},
     io::{Folder, Lock, NewFile, Store, Window},
@@ -32,16 +44,15 @@ impl Bucket {
         if bucket.is_empty() || !bucket.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.".contains(&c)) {
             return Err(invalid!("a place in a bucket is {scheme}://bucket/key"));
         }
-        let (url, timeout) = (format!("{scheme}://{bucket}"), format!("{}s", client::timeout().as_secs()));
+        let url = format!("{scheme}://{bucket}");
         macro_rules! connect {
             ($builder:ty, $key:ident, $credentials:literal) => {{
-                let builder = <$builder>::from_env().with_url(&url).with_retry(client::retries());
-                // An endpoint that is given as http:// is meant so. Sending a part looks like silence, so a whole request
-                // gets a deadline instead.
-                let builder = builder.with_config($key::Client(ClientConfigKey::AllowHttp), "true");
-                let builder = builder.with_config($key::Client(ClientConfigKey::ConnectTimeout), &timeout);
-                let builder = builder.with_config($key::Client(ClientConfigKey::Timeout), format!("{}s", 4 * client::timeout().as_secs()));
-                let store = Arc::new(builder.build().map_err(|error| client::translate(error, $credentials))?);
+                let mut builder = <$builder>::from_env().with_url(&url).with_retry(retries());
+                for (key, value) in client_settings() {
+                    builder = builder.with_config($key::Client(key), value);
+                }
+                let built = builder.with_http_connector(Connector).build();
+                let store = Arc::new(built.map_err(|error| Failure::of_bucket(&error, $credentials))?);
                 (store.clone() as Arc<dyn ObjectStore>, store as Arc<dyn MultipartStore>, $credentials)
             }};
         }
@@ -67,23 +78,36 @@ impl Bucket {
     }
 
     pub(crate) fn below(&self, path: &str) -> Result<Self> {
-        Ok(Self { address: below(&self.address, path)?, ..self.clone() })
+        Ok(Self { address: self.address.below(path)?, ..self.clone() })
     }
 
     fn listing(&self) -> Result<Arc<ListResult>> {
-        let Address { store, path, credentials, .. } = self.address.clone();
-        run(async move {
-            store
-                .list_with_delimiter(Some(&path))
-                .await
-                .map(Arc::new)
-                .map_err(|error| client::translate(error, credentials))
+        let address = self.address.clone();
+        query(async move {
+            let listing = address.store.list_with_delimiter(Some(&address.path)).await;
+            listing.map(Arc::new).map_err(|error| address.translate(error))
         })
     }
 
     fn check_lease(&self) -> Result<()> {
         if self.lease.get().is_some_and(|lease| lease.is_lost()) { Err(ErrorKind::Locked.into()) } else { Ok(()) }
     }
+}
+
+fn client_settings() -> [(ClientConfigKey, String); 3] {
+    let seconds = settings::timeout().as_secs();
+    [
+        // An endpoint that is given as http:// is meant so.
+        (ClientConfigKey::AllowHttp, "true".into()),
+        (ClientConfigKey::ConnectTimeout, format!("{seconds}s")),
+        // Sending a part looks like silence, so a whole request gets a deadline instead.
+        (ClientConfigKey::Timeout, format!("{}s", 4 * seconds)),
+    ]
+}
+
+fn retries() -> RetryConfig {
+    let backoff = BackoffConfig { init_backoff: backoff(0), max_backoff: Duration::from_secs(10), base: 3.0 };
+    RetryConfig { backoff, max_retries: RETRIES as usize, ..RetryConfig::default() }
 }
 
 impl Folder for Bucket {
@@ -100,7 +124,9 @@ impl Folder for Bucket {
     }
 
     fn open(&self, path: &str) -> Result<Option<Window>> {
-        below(&self.address, path)?.open()
+        let address = self.address.below(path)?;
+        let name = address.name.clone();
+        object::open(address, name)
     }
 
     fn can_be_saved_to(&self) -> bool {
@@ -115,16 +141,16 @@ impl Store for Bucket {
 
     fn create(&self, path: &str) -> Result<Box<dyn NewFile>> {
         self.check_lease()?;
-        Ok(Box::new(Upload::new(below(&self.address, path)?, self.multipart.clone())))
+        Ok(Box::new(Upload::new(self.address.below(path)?, self.multipart.clone())))
     }
 
     fn remove(&self, path: &str) -> Result<()> {
         self.check_lease()?;
-        let Address { store, path, credentials, .. } = below(&self.address, path)?;
+        let address = self.address.below(path)?;
         run(async move {
-            match store.delete(&path).await {
+            match address.store.delete(&address.path).await {
                 Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-                Err(error) => Err(client::translate(error, credentials)),
+                Err(error) => Err(address.translate(error)),
             }
         })
     }
@@ -135,7 +161,7 @@ impl Store for Bucket {
     }
 
     fn lock(&self, name: &str) -> Result<Lock> {
-        let (lease, guard) = Lease::take(below(&self.address, name)?)?;
+        let (lease, guard) = Lease::take(self.address.below(name)?)?;
         self.lease.get_or_init(|| lease);
         Ok(Box::new(guard))
     }

@@ -11,88 +11,145 @@ use std::{
     time::Duration,
 };
 
-use object_store::{Error::*, ObjectStoreExt, PutMode, UpdateVersion};
-use tokio::time::sleep;
+use object_store::{
+    Error::{AlreadyExists, NotFound, Precondition},
+    ObjectMeta, ObjectStoreExt, PutMode, UpdateVersion,
+};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
 use super::{
-    client,
-    object::Address,
+    address::Address,
     runtime::{Task, run},
 };
 use crate::base::{ErrorKind, ParamId, Result};
 
-const TICK: Duration = Duration::from_millis(100);
-const TICKS_TO_RENEW: u32 = 30;
-const TICKS_TO_EXPIRE: u32 = 150;
+const RENEWAL: Duration = Duration::from_secs(3);
+/// A lock that doesn't change for this long has no living holder.
+const EXPIRY_SECONDS: u32 = 15;
+/// A lock that can't be removed in this time is left to expire.
+const RELEASE_GRACE: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
 pub(super) struct Lease {
+    lock: Address,
+    /// Starts all that this holder writes to the lock.
+    signature: String,
     is_lost: AtomicBool,
-    is_released: AtomicBool,
+    released: Notify,
 }
 
 /// Releases the lock when dropped.
-pub(super) struct Guard(Arc<Lease>, Task<()>);
+pub(super) struct Guard {
+    lease: Arc<Lease>,
+    holding: Task<()>,
+}
 
 impl Lease {
     pub(super) fn take(lock: Address) -> Result<(Arc<Self>, Guard)> {
-        let (lease, credentials) = (Arc::<Self>::default(), lock.credentials);
-        let first = lock.clone();
+        let signature = format!("{} ", ParamId::random());
+        let lease = Arc::new(Self { lock, signature, is_lost: false.into(), released: Notify::new() });
+        let taker = lease.clone();
         let version = run(async move {
-            acquire(&first).await.map_err(|error| match error {
+            taker.acquire().await.map_err(|error| match error {
                 AlreadyExists { .. } | Precondition { .. } => ErrorKind::Locked.into(),
-                error => client::translate(error, credentials),
+                error => taker.lock.translate(error),
             })
         })?;
-        Ok((lease.clone(), Guard(lease.clone(), Task::spawn(lease.hold(lock, version)))))
+        let holding = Task::spawn(lease.clone().hold(version));
+        Ok((lease.clone(), Guard { lease, holding }))
     }
 
     pub(super) fn is_lost(&self) -> bool {
         self.is_lost.load(SeqCst)
     }
 
-    async fn hold(self: Arc<Self>, lock: Address, mut version: UpdateVersion) -> Result<()> {
-        for tick in (1..=TICKS_TO_RENEW).cycle().take_while(|_| !self.is_released.load(SeqCst) && !self.is_lost()) {
-            sleep(TICK).await;
-            if tick == TICKS_TO_RENEW {
-                match write(&lock, PutMode::Update(version.clone())).await {
-                    Ok(next) => version = next,
-                    Err(error) => self.is_lost.store(matches!(error, Precondition { .. } | NotFound { .. }), SeqCst),
+    async fn acquire(&self) -> object_store::Result<UpdateVersion> {
+        let taken = match self.write(PutMode::Create).await {
+            Err(taken @ (AlreadyExists { .. } | Precondition { .. })) => taken,
+            created => return created,
+        };
+        let mut first_seen = None;
+        for _ in 0..EXPIRY_SECONDS {
+            let seen = match self.lock.store.head(&self.lock.path).await {
+                Err(NotFound { .. }) => return self.write(PutMode::Create).await,
+                seen => version_of(&seen?),
+            };
+            if *first_seen.get_or_insert_with(|| seen.clone()) != seen {
+                return Err(taken);
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+        self.write(PutMode::Update(first_seen.expect("the lock was looked at"))).await
+    }
+
+    async fn hold(self: Arc<Self>, mut version: UpdateVersion) -> Result<()> {
+        while timeout(RENEWAL, self.released.notified()).await.is_err() {
+            match self.write(PutMode::Update(version.clone())).await {
+                Ok(next) => version = next,
+                Err(Precondition { .. } | NotFound { .. }) => {
+                    self.is_lost.store(true, SeqCst);
+                    return Ok(());
                 }
+                // The store is out of reach. The next renewal tells whether anyone took over meanwhile.
+                Err(_) => {}
             }
         }
-        if !self.is_lost() {
-            let _it_expires_anyway = lock.store.delete(&lock.path).await;
-        }
-        Ok(())
+        self.lock.store.delete(&self.lock.path).await.map_err(|error| self.lock.translate(error))
+    }
+
+    /// Writes the lock on a condition, and returns its new version.
+    async fn write(&self, mode: PutMode) -> object_store::Result<UpdateVersion> {
+        let Address { store, path, .. } = &self.lock;
+        // The random end gives each write an ETag of its own.
+        let content = format!("{}{}", self.signature, ParamId::random());
+        let refusal = match store.put_opts(path, content.into(), mode.into()).await {
+            Err(refusal @ (AlreadyExists { .. } | Precondition { .. })) => refusal,
+            written => return Ok(written?.into()),
+        };
+        // A write whose reply was lost fails its own condition when it is retried. The content tells whose it is.
+        let current = match store.get(path).await {
+            Err(NotFound { .. }) => return Err(refusal),
+            current => current?,
+        };
+        let version = version_of(&current.meta);
+        if current.bytes().await?.starts_with(self.signature.as_bytes()) { Ok(version) } else { Err(refusal) }
     }
 }
 
-async fn acquire(lock: &Address) -> object_store::Result<UpdateVersion> {
-    let taken = match write(lock, PutMode::Create).await {
-        Err(taken @ (AlreadyExists { .. } | Precondition { .. })) => taken,
-        created => return created,
-    };
-    let seen = lock.store.head(&lock.path).await?;
-    for _ in 0..TICKS_TO_EXPIRE / 10 {
-        sleep(10 * TICK).await;
-        match lock.store.head(&lock.path).await {
-            Err(NotFound { .. }) => return write(lock, PutMode::Create).await,
-            Ok(now) if now.e_tag != seen.e_tag => return Err(taken),
-            unchanged => drop(unchanged?),
-        }
-    }
-    write(lock, PutMode::Update(UpdateVersion { e_tag: seen.e_tag, version: seen.version })).await
-}
-
-/// Random content gives each write an ETag of its own.
-async fn write(lock: &Address, mode: PutMode) -> object_store::Result<UpdateVersion> {
-    lock.store.put_opts(&lock.path, ParamId::random().to_string().into(), mode.into()).await.map(UpdateVersion::from)
+fn version_of(meta: &ObjectMeta) -> UpdateVersion {
+    UpdateVersion { e_tag: meta.e_tag.clone(), version: meta.version.clone() }
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.0.is_released.store(true, SeqCst);
-        let _released = self.1.wait();
+        self.lease.released.notify_one();
+        self.holding.wait_at_most(RELEASE_GRACE);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use object_store::memory::InMemory;
+
+    use super::*;
+
+    #[test]
+    fn a_renewal_whose_reply_was_lost_keeps_the_lock_and_another_writers_ends_it() {
+        let lock =
+            Address { store: Arc::new(InMemory::new()), path: "lock".into(), name: String::new(), credentials: "" };
+        let lease = Lease { lock, signature: "ours ".into(), is_lost: false.into(), released: Notify::new() };
+        run(async move {
+            let first = lease.write(PutMode::Create).await.unwrap();
+            let _lost_reply = lease.write(PutMode::Update(first.clone())).await.unwrap();
+            let retried = lease.write(PutMode::Update(first)).await.unwrap();
+            let renewed = lease.write(PutMode::Update(retried)).await.unwrap();
+
+            lease.lock.store.put(&lease.lock.path, "theirs".into()).await.unwrap();
+            assert!(matches!(lease.write(PutMode::Update(renewed)).await, Err(Precondition { .. })));
+            Ok(())
+        })
+        .unwrap();
     }
 }

@@ -1,81 +1,98 @@
-//! Files on a web server.
+//! A folder on a web server.
 
 use std::sync::Arc;
 
-use object_store::{
-    ClientOptions,
-    http::HttpBuilder,
-    path::{Path, PathPart},
-};
 use url::Url;
 
-use super::{client, object::Address};
+use super::{failure::redact, object, site::Site};
 use crate::{
-    base::{Result, invalid},
-    io::{Folder, Window},
+    base::{ErrorKind, Result, invalid},
+    io::{Folder, Window, location::Found},
 };
 
 const CREDENTIALS: &str = "use a signed link, or one that needs no sign-in";
 
-/// A server can't be asked what a folder holds, so these are tried in turn, in the order that `transformers` has.
-const USUAL_NAMES: [&str; 8] = [
+/// What transformers, diffusers, PEFT, PyTorch and we call a folder's checkpoint, the preferred names first.
+pub(super) const USUAL_NAMES: [&str; 12] = [
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
     "diffusion_pytorch_model.safetensors",
+    "diffusion_pytorch_model.safetensors.index.json",
     "adapter_model.safetensors",
     ".metadata",
     "tensorkeep-step.json",
+    "diffusion_pytorch_model.bin",
+    "diffusion_pytorch_model.bin.index.json",
+    "adapter_model.bin",
 ];
 
-/// A folder on a server, or with an empty path, the one file at that URL.
-#[derive(Clone)]
-pub(crate) struct WebFolder(Address);
+pub(crate) struct WebFolder {
+    site: Arc<Site>,
+    /// Its query, such as a signature, goes with every request.
+    url: Url,
+    /// What errors call it.
+    name: String,
+}
 
 impl WebFolder {
-    /// The URL's query, such as a signature, goes with every request.
-    pub(crate) fn new(url: &str) -> Result<Self> {
-        Self::with(url, client::options(), CREDENTIALS)
+    pub(super) fn new(site: Arc<Site>, url: Url, name: String) -> Self {
+        Self { site, url, name }
     }
 
-    pub(super) fn with(url: &str, options: ClientOptions, credentials: &'static str) -> Result<Self> {
-        let mut url = Url::parse(url).map_err(|error| invalid!("this is not a valid URL: {error}"))?;
-        url.path_segments_mut().iter_mut().for_each(|segments| _ = segments.pop_if_empty());
-        let store = HttpBuilder::new()
-            .with_url(url.as_str())
-            .with_client_options(options)
-            .with_retry(client::retries())
-            .build();
-        let store = Arc::new(store.map_err(|error| client::translate(error, credentials))?);
-        Ok(Self(Address { store, path: Path::default(), name: client::redact(url.as_str()), credentials }))
+    /// The file at `url`, or the folder if it ends with `/`.
+    pub(crate) fn find(url: &str) -> Result<Found> {
+        let url = parse_url(url)?;
+        let site = Site::new(&url, None, CREDENTIALS);
+        let mut parent = url.clone();
+        parent.path_segments_mut().expect("a web URL has a path").pop();
+        let name = redact(parent.as_str()).trim_end_matches('/').into();
+        let folder = Self::new(site.clone(), parent, name);
+        if url.path().ends_with('/') {
+            return Ok(Found::Folder(Box::new(folder)));
+        }
+        let name = redact(url.as_str());
+        let file = object::open(site.file(url), name)?.ok_or(ErrorKind::NotFound)?;
+        Ok(Found::File(file, Box::new(folder)))
     }
 
-    /// The URL of the folder that `url` is in, and whether `url` is itself a folder.
-    pub(crate) fn parent_of(url: &str) -> Result<(String, bool)> {
-        let mut url = Url::parse(url).map_err(|error| invalid!("this is not a valid URL: {error}"))?;
-        let is_folder = url.path().ends_with('/');
-        url.path_segments_mut().iter_mut().for_each(|segments| _ = segments.pop());
-        Ok((url.into(), is_folder))
-    }
-
-    pub(super) fn named(self, name: String) -> Self {
-        Self(Address { name, ..self.0 })
+    pub(super) fn below(&self, path: &str) -> Result<Self> {
+        let parts = path.split('/').filter(|part| !part.is_empty() && *part != ".");
+        if parts.clone().any(|part| part == "..") {
+            return Err(invalid!("`{path}` is not a valid path"));
+        }
+        let name = if path.is_empty() { self.name.clone() } else { format!("{}/{path}", self.name) };
+        Ok(Self::new(self.site.clone(), extended(&self.url, parts), name))
     }
 }
 
-/// The address of `path` below another. Its parts stay text: the client encodes each.
-pub(super) fn below(address: &Address, path: &str) -> Result<Address> {
-    let parts = path.split('/').filter(|part| !part.is_empty() && *part != ".").map(PathPart::parse);
-    let parts = parts.collect::<Result<Vec<_>, _>>().map_err(|_| invalid!("`{path}` is not a valid path"))?;
-    let name = if path.is_empty() { address.name.clone() } else { format!("{}/{path}", address.name) };
-    Ok(Address { path: address.path.parts().chain(parts).collect(), name, ..address.clone() })
+/// An `http` or `https` URL, without the parts that are never sent.
+pub(super) fn parse_url(text: &str) -> Result<Url> {
+    let mut url = Url::parse(text).map_err(|error| invalid!("this is not a valid URL: {error}"))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(invalid!("`{}` is not an http:// or https:// URL", redact(text)));
+    }
+    url.set_fragment(None);
+    url.set_password(None).and(url.set_username("")).expect("a web URL has a host");
+    Ok(url)
 }
 
-/// The first of the usual names that `folder` has.
+/// The URL with more parts to its path. Each stays text, even if it holds `/`, `?` or `%`.
+pub(super) fn extended<'a>(url: &Url, parts: impl IntoIterator<Item = &'a str>) -> Url {
+    let mut url = url.clone();
+    url.path_segments_mut().expect("a web URL has a path").pop_if_empty().extend(parts);
+    url
+}
+
+/// The first of the usual names that `folder` has, for a folder that can't be asked what it holds.
 pub(super) fn probe(folder: &dyn Folder) -> Result<Vec<String>> {
-    let present = USUAL_NAMES.into_iter().find_map(|name| folder.open(name).map(|file| file.map(|_| name)).transpose());
-    present.map(|name| name.map(String::from)).into_iter().collect()
+    for name in USUAL_NAMES {
+        if folder.open(name)?.is_some() {
+            return Ok(vec![name.into()]);
+        }
+    }
+    Ok(Vec::new())
 }
 
 impl Folder for WebFolder {
@@ -88,10 +105,11 @@ impl Folder for WebFolder {
     }
 
     fn child(&self, name: &str) -> Result<Box<dyn Folder>> {
-        Ok(Box::new(Self(below(&self.0, name)?)))
+        Ok(Box::new(self.below(name)?))
     }
 
     fn open(&self, path: &str) -> Result<Option<Window>> {
-        below(&self.0, path)?.open()
+        let Self { site, url, name } = self.below(path)?;
+        object::open(site.file(url), name)
     }
 }

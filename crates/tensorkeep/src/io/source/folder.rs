@@ -12,6 +12,11 @@ pub(crate) trait Folder: Send + Sync {
     /// The names of the files directly inside.
     fn list(&self) -> Result<Vec<String>>;
 
+    /// Those of them among which the folder's checkpoint is looked for.
+    fn candidates(&self) -> Result<Vec<String>> {
+        self.list()
+    }
+
     /// The names of the folders directly inside.
     fn subfolders(&self) -> Result<Vec<String>>;
 
@@ -31,8 +36,26 @@ pub(crate) trait Folder: Send + Sync {
         if !stays_inside(path) {
             return Err(malformed!("its index points outside its folder, at `{path}`"));
         }
-        self.open(path)?.ok_or_else(|| ErrorKind::MissingFile { name: path.into() }.into())
+        self.open_required(path)?.ok_or_else(|| ErrorKind::MissingFile { name: path.into() }.into())
     }
+
+    /// Like [`open`](Self::open), for a file that can't be done without, and so is worth a longer search.
+    fn open_required(&self, path: &str) -> Result<Option<Window>> {
+        self.open(path)
+    }
+
+    /// The cached commit that this folder is of, if the Hub could not say whether a branch is still at it.
+    fn unconfirmed_commit(&self) -> Option<UnconfirmedCommit> {
+        None
+    }
+}
+
+#[derive(Clone)]
+#[cfg_attr(not(feature = "remote-base"), allow(dead_code, reason = "only the Hub has commits"))]
+pub(crate) struct UnconfirmedCommit {
+    pub(crate) commit: String,
+    /// What came of asking the Hub.
+    pub(crate) reason: String,
 }
 
 /// Whether a relative path stays below its folder on every system.

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     base::{Error, Result, memory, parallel},
+    io::Rereading,
     tensor::Tensor,
 };
 
@@ -39,7 +40,12 @@ pub(crate) fn stream<E: From<Error>>(
     let mut tally = Tally::default();
     let (mut ready, mut next) = (Batch::default(), Batch::default());
     let mut position = (0, 0);
+    let mut _rereading = None;
     loop {
+        if let (index, 0) = position {
+            let takes_passes = |tensor: &&&Tensor| tensor.byte_len() > TRANSPOSED_BATCH && tensor.is_transposed();
+            _rereading = tensors.get(index).filter(takes_passes).map(|_| Rereading::begin());
+        }
         let mut filled = Ok(Tally::default());
         let fill = || filled = next.fill(tensors, &mut position);
         parallel::overlap(|| ready.chunks().try_for_each(&mut consume), fill)?;

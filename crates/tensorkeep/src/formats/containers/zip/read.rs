@@ -71,6 +71,18 @@ impl Archive {
         ))
     }
 
+    /// Says that the first few hundred bytes of every member are about to be read.
+    #[cfg(feature = "numpy")]
+    pub(crate) fn will_read_starts(&self) {
+        /// Enough for the local header, and for a deflate stream's tables.
+        const START: u64 = 4096;
+        for (_, member) in &self.members {
+            if !self.file.will_read(member.header, START.min(member.limit - member.header)) {
+                return;
+            }
+        }
+    }
+
     /// The whole of a member that is part of the index, checked.
     pub(crate) fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let Some((window, crc)) = self.member(name)? else { return Ok(None) };
