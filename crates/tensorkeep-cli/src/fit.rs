@@ -8,14 +8,16 @@ use std::{
 };
 
 use serde::Deserialize;
+use serde_json::json;
 use tensorkeep::{
-    Checkpoint, Convention, DType, Error, ErrorKind, Result, Tensor,
+    Checkpoint, Convention, DType, Error, ErrorKind, Proposal, Result, Rules, Tensor,
     text::{Escaped, fold},
 };
 
 use crate::{
     failure::Outcome,
     input::Reading,
+    rules::{self, RuleFlags},
     terminal::{self, Count},
     warnings,
 };
@@ -33,8 +35,16 @@ pub(crate) struct Args {
     #[arg(long)]
     by_values: bool,
 
+    /// Print the rules, the doubts with their answers, and what is unmatched, as JSON
+    #[arg(long)]
+    json: bool,
+
     #[command(flatten)]
     reading: Reading,
+
+    // They answer doubts, and come first in the output.
+    #[command(flatten)]
+    rules: RuleFlags,
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
@@ -42,20 +52,66 @@ pub(crate) fn run(args: &Args) -> Outcome {
         Err(error) if matches!(error.kind(), ErrorKind::NotACheckpoint { .. }) => from_listing(&args.target, error),
         opened => opened,
     };
-    let (input, target) = (args.reading.open(&args.input)?, target?);
-    let proposal = if args.by_values { input.fit_by_values(&target)? } else { input.fit(&target) };
-    terminal::unless_closed(terminal::print_escaped(&proposal.rules.to_toml()?))?;
-
+    let answers = args.rules.rules()?;
+    let (input, target) = (rules::apply(&args.reading.open(&args.input)?, &answers)?, target?);
+    let mut proposal = if args.by_values { input.fit_by_values(&target)? } else { input.fit(&target) };
     warnings::print(&proposal.warnings);
-    proposal.doubts.iter().for_each(|doubt| terminal::warning(format_args!("doubt: {doubt}")));
-    if proposal.unmatched.is_empty() && proposal.doubts.is_empty() {
-        return Ok(ExitCode::SUCCESS);
+    proposal.rules = answers.then(proposal.rules);
+
+    let fits = proposal.unmatched.is_empty() && proposal.doubts.is_empty();
+    if args.json {
+        terminal::unless_closed(terminal::print_json(&as_json(&proposal, fits)?))?;
+    } else {
+        terminal::unless_closed(terminal::print_escaped(&proposal.rules.to_toml()?))?;
+        explain(&proposal)?;
     }
-    terminal::warning(format_args!("{} of the target unmatched:", Count(proposal.unmatched.len(), "tensor")));
-    fold(proposal.unmatched.iter().map(|name| (name, "")))
-        .iter()
-        .for_each(|line| terminal::say(format_args!("  {}", Escaped(&line.text))));
-    Ok(ExitCode::FAILURE)
+    Ok(if fits { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Says what the rules leave open.
+fn explain(proposal: &Proposal) -> Result<()> {
+    for doubt in &proposal.doubts {
+        terminal::warning(format_args!("doubt: {}", Escaped(&doubt.question)));
+        for answer in &doubt.answers {
+            terminal::say(format_args!("  {}:", Escaped(&answer.meaning)));
+            for line in rule_lines(&answer.rules)? {
+                terminal::say(Escaped(line));
+            }
+        }
+    }
+    if !proposal.unmatched.is_empty() {
+        terminal::warning(format_args!("{} of the target unmatched:", Count(proposal.unmatched.len(), "tensor")));
+        for line in fold(proposal.unmatched.iter().map(|name| (name, ""))) {
+            terminal::say(format_args!("  {}", Escaped(&line.text)));
+        }
+    }
+    if proposal.doubts.iter().any(|doubt| !doubt.answers.is_empty()) {
+        terminal::say("Put the lines of your answers in a rules file, and run `fit` again with `--rules FILE`.");
+    }
+    Ok(())
+}
+
+/// The lines that the rules have in a rules file, which are its indented ones.
+fn rule_lines(rules: &Rules) -> Result<Vec<String>> {
+    Ok(rules.to_toml()?.lines().filter(|line| line.starts_with(' ')).map(String::from).collect())
+}
+
+/// Each set of rules is the text of a rules file.
+fn as_json(proposal: &Proposal, fits: bool) -> Result<serde_json::Value> {
+    let mut doubts = Vec::new();
+    for doubt in &proposal.doubts {
+        let mut answers = Vec::new();
+        for answer in &doubt.answers {
+            answers.push(json!({ "meaning": answer.meaning, "rules": answer.rules.to_toml()? }));
+        }
+        doubts.push(json!({
+            "question": doubt.question,
+            "wanted": doubt.wanted,
+            "candidates": doubt.candidates,
+            "answers": answers,
+        }));
+    }
+    Ok(json!({ "fits": fits, "rules": proposal.rules.to_toml()?, "doubts": doubts, "unmatched": proposal.unmatched }))
 }
 
 /// What `fit` needs of the output of `inspect --json`.

@@ -47,7 +47,7 @@ enum Command {
     /// Write the weighted mean of several checkpoints
     Average(Box<average::Args>),
     /// Print the rules that give a checkpoint the names and shapes of another
-    Fit(fit::Args),
+    Fit(Box<fit::Args>),
     /// Compare the names, shapes, types and values of two checkpoints
     Diff(diff::Args),
     /// Read every byte against every checksum

@@ -85,7 +85,7 @@ pub use crate::{
     io::Source,
     load::{
         LayerKind,
-        infer::{Doubt, Proposal},
+        infer::{Answer, Doubt, Proposal},
         module::{Module, ModuleMapper, ModuleRecord, ModuleVisitor, Param, Parameter, Place, Walk},
         plan::{DTypePolicy, Mismatch, ParamGroup, RecordError, Report},
     },

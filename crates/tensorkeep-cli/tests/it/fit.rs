@@ -42,3 +42,22 @@ fn values_tell_apart_what_names_and_shapes_do_not() {
     fs::write(folder.path("target.json"), folder.run("inspect target.bpk --json").stdout).unwrap();
     folder.run("fit in.bpk target.json --by-values").fails_with("no values");
 }
+
+#[test]
+fn an_answer_from_the_json_settles_its_doubt() {
+    let folder = Folder::new();
+    folder.save("in.bpk", &[("net.left", &[1.0]), ("net.right", &[2.0]), ("net.old", &[1.0, 2.0])]);
+    folder.save("target.bpk", &[("x", &[2.0]), ("y", &[1.0]), ("new", &[1.0, 2.0])]);
+    let asked = folder.run("fit in.bpk target.bpk --json");
+    assert_eq!(asked.code, 1);
+    let asked: serde_json::Value = serde_json::from_str(&asked.stdout).unwrap();
+    assert_eq!(asked["unmatched"], serde_json::json!(["x", "y"]));
+    let answer = &asked["doubts"][0]["answers"][1];
+    assert_eq!(answer["meaning"], "`net.right` is `x`");
+
+    fs::write(folder.path("answers.toml"), answer["rules"].as_str().unwrap()).unwrap();
+    let rules = folder.run("fit in.bpk target.bpk --rules answers.toml").succeeds().stdout;
+    fs::write(folder.path("rules.toml"), rules).unwrap();
+    folder.run("convert in.bpk out.bpk --rules rules.toml").succeeds();
+    folder.run("diff out.bpk target.bpk").succeeds();
+}

@@ -6,6 +6,7 @@ pub(crate) mod infer;
 mod inverse;
 mod layer;
 pub(crate) mod module;
+mod names;
 pub(crate) mod plan;
 mod rotary;
 mod script;

@@ -92,11 +92,13 @@ fn a_fused_tensor_is_split_in_the_order_that_its_name_gives() {
 #[test]
 fn oblong_matrices_are_transposed_and_square_ones_only_on_evidence() {
     assert_proposes("h.#.weight 2x4, norm.weight 2", "h.#.weight 4x2, norm.weight 2", r#".transpose("h.*")"#);
-    let (mut from, mut to) = (model("a.weight 2x4, b 2x2+"), model("a.weight 4x2, b 2x2+"));
-    let proposal = from.fit(&to);
+    assert_proposes("a.weight 2x4, b 2x2+", "a.weight 4x2, b 2x2+", r#".transpose("*.weight")"#);
+    let proposal = model("a.weight 2x4, c.weight 2x3, b 2x2+").fit(&model("a.weight 4x2, c.weight 2x3, b 2x2+"));
     assert_eq!(proposal.unmatched, ["b.weight"]);
     assert!(proposal.doubts[0].to_string().contains("`b.weight` is square"));
 
+    let (mut from, mut to) = (model("a 2x2+, b 2x2+"), model("a 2x2+, b 2x2+"));
+    assert!(from.fit(&to).rules.is_empty());
     from.set_convention(Convention::PyTorch);
     to.set_convention(Convention::Burn);
     assert_eq!(calls(&from.fit(&to).rules), r#".transpose("*.weight").convention("*", Convention::Burn)"#);
@@ -140,6 +142,96 @@ fn a_failed_load_prints_the_proposal_and_can_apply_it() {
     assert_eq!(state(&fresh), state(&trained));
 }
 
+#[test]
+fn what_stands_apart_is_dropped() {
+    let body = "embed.weight 9x2, h.#.fc 4x2+";
+    for (extra, glob) in [
+        ("classifier 3x2+", "classifier.*"),
+        ("fc 1x2+", "fc.*"),
+        ("pooler.dense 2x2+", "pooler.*"),
+        ("decoder.#.fc 4x2+, decoder.norm 2+", "decoder.*"),
+        ("optimizer.#.exp_avg 4x2", "optimizer.*"),
+        ("h.#.attn.bias 1x1x4x4", "*.attn.bias"),
+    ] {
+        assert_proposes(&format!("{body}, {extra}"), body, &format!(".drop({glob:?})"));
+    }
+}
+
+#[test]
+fn a_leftover_among_the_layers_that_load_is_a_doubt() {
+    let body = "embed.weight 9x2, h.#.fc.weight 4x2, out1 5x2+";
+    for extra in [
+        "h.#.fc.bias 4",
+        "h.#.fc.weight_scale 1",
+        "h.#.fc.lora_A.weight 1x2",
+        "h.#.q_norm.weight 2",
+        "h.3.fc.weight 4x2",
+        "out2 5x5+",
+        "pos_embed 7x2",
+        "norm 2+",
+    ] {
+        let (from, to) = (model(&format!("{body}, {extra}")), model(body));
+        let Proposal { rules, doubts, unmatched, .. } = from.fit(&to);
+        assert!(rules.is_empty() && unmatched.is_empty() && doubts.len() == 1, "{extra}: {rules} {doubts:?}");
+        assert_eq!(names(&from.apply(&doubts[0].answers[0].rules).unwrap()), names(&to));
+    }
+}
+
+fn names(checkpoint: &Checkpoint) -> Vec<&str> {
+    checkpoint.tensors().iter().map(|tensor| tensor.name()).collect()
+}
+
+#[test]
+fn allow_unused_answers_for_leftovers() {
+    let file = model("net.0 2x3+, net.0.weight_scale 1");
+    let mut fresh = vec![Linear::lazy()];
+    let record = || ModuleRecord::from(&file).infer_rules(true);
+    let message = fresh.load_from(record()).unwrap_err().to_string();
+    assert!(message.contains("no place for `net.0.weight_scale`"), "{message}");
+    assert_eq!(fresh.load_from(record().allow_unused(true)).unwrap().unused, ["0.weight_scale"]);
+}
+
+#[test]
+fn fewer_layers_and_experts_take_few_rules() {
+    let mixture = |prefix: &str, layers: usize, experts: usize| {
+        let names = (0..layers)
+            .flat_map(|layer| (0..experts).map(move |expert| format!("{prefix}.{layer}.experts.{expert}.up 4x2+")));
+        model(&names.collect::<Vec<_>>().join(","))
+    };
+    let answer = |layers, experts| {
+        let proposal = mixture("h", 4, 4).fit(&mixture("blocks", layers, experts));
+        assert_eq!(calls(&proposal.rules), r#".rename(r"^h\.", "blocks.")"#);
+        calls(&proposal.doubts[0].answers[0].rules)
+    };
+    assert_eq!(answer(3, 4), r#".drop("h.3.*")"#);
+    assert_eq!(answer(4, 2), r#".drop("*.experts.{2,3}.up.weight").drop("*.experts.{2,3}.up.bias")"#);
+}
+
+#[test]
+fn a_fused_tensor_that_may_be_interleaved_has_an_answer_for_each_reading() {
+    let fused = model("attn.query_key_value.weight 192x64");
+    let apart = model("attn.q.weight 64x64, attn.k.weight 64x64, attn.v.weight 64x64");
+    let proposal = fused.fit(&apart);
+    assert!(proposal.rules.is_empty());
+    let answers = &proposal.doubts[0].answers;
+    let by_head = answers.iter().find(|answer| answer.meaning.ends_with("interleaved in 2 heads")).unwrap();
+    let split = fused.apply(&by_head.rules).unwrap();
+    let key = split.tensor("attn.k.weight").unwrap().read().unwrap();
+    let row_of = |row: usize| key.as_slice::<f32>().unwrap()[row * 64] / 64.0;
+    assert_eq!([row_of(0), row_of(31), row_of(32)], [32.0, 63.0, 128.0]);
+
+    let back = split.fit(&fused);
+    let by_head = back.doubts[0].answers.iter().find(|answer| answer.meaning.ends_with("in 2 heads")).unwrap();
+    assert_eq!(split.apply(&by_head.rules).unwrap().read_all().unwrap(), fused.read_all().unwrap());
+}
+
+#[test]
+fn a_very_long_name_matches_only_as_it_stands() {
+    let long = format!("{}x 2", "a.".repeat(40_000));
+    assert!(model(&long).fit(&model(&long)).unmatched.is_empty());
+    assert_eq!(model(&long).fit(&model(&format!("b.{long}"))).unmatched.len(), 1);
+}
+
 /// Each part of a block has two names: related ones, or ones that say nothing about each other.
 const NAMES: [(&str, &str); 8] = [
     ("attn.q_proj", "attention.query"),
@@ -157,14 +249,17 @@ type Part = (Vec<usize>, bool, bool, bool);
 
 fn random_pair(parts: &[Part], layers: usize, step: usize, prefix: &str, decoy: bool) -> (Checkpoint, Checkpoint) {
     let (mut from, mut to) = (Checkpoint::new(), Checkpoint::new());
+    // Only its siblings can show that a square matrix is turned, so beside one, the matrices turn all or none.
+    let has_square = parts.iter().any(|(shape, ..)| matches!(shape[..], [rows, columns] if rows == columns));
+    let is_telling = |(shape, _, renamed, _): &&Part| shape.first() != shape.last() && !renamed;
+    let all_turn = parts.iter().find(is_telling).is_some_and(|&(.., turned)| turned);
     for (layer, ((shape, bias, renamed, turned), (old, new))) in
         (0..layers).flat_map(|layer| parts.iter().zip(NAMES).map(move |part| (layer, part)))
     {
         for (leaf, shape) in [("weight", &shape[..]), ("bias", &shape[..1])].into_iter().take(1 + usize::from(*bias)) {
             let alone = checkpoint(&[("x", ramp(shape, 100.0 * from.tensors().len() as f32))]);
-            // Only oblong matrices are turned: with a square one turned alone, no evidence would be left at all.
-            let turn =
-                if *turned && shape.first() != shape.last() { Rules::new().transpose("x") } else { Rules::new() };
+            let is_turned = if has_square { all_turn } else { *turned };
+            let turn = if is_turned { Rules::new().transpose("x") } else { Rules::new() };
             let name = format!("{prefix}h.{}.{}.{leaf}", layer * step, if *renamed { old } else { new });
             from.insert(&name, alone.apply(&turn).unwrap().tensors()[0].read().unwrap()).unwrap();
             to.insert(&format!("blocks.{layer}.{new}.{leaf}"), alone.tensors()[0].clone()).unwrap();

@@ -25,6 +25,7 @@ mod laziness;
 mod limits;
 mod merging;
 mod modules;
+mod namings;
 #[cfg(feature = "numpy")]
 mod numpy;
 mod records;

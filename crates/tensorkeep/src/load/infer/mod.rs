@@ -1,20 +1,24 @@
-//! Working out the rules that make a checkpoint fit a model, from names, order, shapes and layer kinds alone.
+//! Working out the rules that make a checkpoint fit a model, from names, shapes and layer kinds alone.
 //!
-//! `frame` finds what is common to all names: a prefix, and gaps in indexes. `pairing` pairs what is left, layer by
-//! layer, and `splits` cuts fused tensors for it. `renames` and `globs` then find the fewest rules that give exactly
-//! those pairs.
+//! `propose` runs the steps. `frame` takes off what is common to all names. `meaning` reads each side as layers with
+//! roles, and `pairing` decides which is which. `links` goes from layers to tensors, `turning` finds the matrices to
+//! transpose, `ties` the parameters that share a tensor, and `leftovers` what may be dropped. `writing` makes rules of
+//! all that, and `choices` makes questions of what `pairing` left open.
 
+mod choices;
 mod frame;
-mod globs;
-mod names;
+mod leftovers;
+mod links;
+mod meaning;
 mod pairing;
 mod proposal;
 mod propose;
-mod renames;
-mod splits;
+mod sides;
+mod ties;
+mod turning;
 mod wanted;
+mod writing;
 
-pub(crate) use globs::cover;
-pub use proposal::{Doubt, Proposal};
-pub(crate) use propose::{propose, settle_orientations};
-pub(crate) use renames::rename;
+pub use proposal::{Answer, Doubt, Proposal};
+pub(crate) use propose::propose;
+pub(crate) use sides::Target;

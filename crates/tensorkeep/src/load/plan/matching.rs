@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use super::{
     lookup::Lookup,
     options::{DTypePolicy, Habits, LoadOptions, ParamGroup},
-    orientation::{self, Verdict},
+    orientation::Verdict,
     report::{Mismatch, RecordError, Report},
 };
 use crate::{
@@ -24,8 +24,8 @@ use crate::{
 pub(super) struct Matching {
     /// For each parameter, the tensor that it takes, with any slice, transposition and cast pending.
     pub(super) tensors: Vec<Option<Tensor>>,
-    /// The tensors whose orientation is not settled, each with the convention that its shape shows.
-    pub(super) unsettled: Vec<(String, Option<Convention>)>,
+    /// The tensors whose orientation is not settled.
+    pub(super) unsettled: Vec<String>,
     pub(super) rotary: rotary::Findings,
     pub(super) report: Report,
 }
@@ -111,7 +111,7 @@ fn dtype_policy(checkpoint: &Checkpoint, options: &LoadOptions, habits: Habits) 
 struct Fitter {
     verdict: Verdict,
     policy: DTypePolicy,
-    unsettled: Vec<(String, Option<Convention>)>,
+    unsettled: Vec<String>,
     report: Report,
 }
 
@@ -123,7 +123,7 @@ impl Fitter {
             return None;
         };
         let Some(oriented) = self.oriented(slot, tensor) else {
-            self.unsettled.push((tensor.name().into(), orientation::by_shape(slot, tensor)));
+            self.unsettled.push(tensor.name().into());
             self.report.unsettled.push(slot.path.clone());
             return None;
         };

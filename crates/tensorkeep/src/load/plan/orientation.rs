@@ -163,7 +163,7 @@ impl Evidence {
 }
 
 /// The convention under which `tensor` fits, if its shape allows only one.
-pub(super) fn by_shape(slot: &Slot, tensor: &Tensor) -> Option<Convention> {
+fn by_shape(slot: &Slot, tensor: &Tensor) -> Option<Convention> {
     slot.orientation?;
     let fits_as_pytorch = *tensor.shape == *slot.shape_in(Orientation::OutIn);
     let fits_as_burn = *tensor.shape == *slot.shape_in(Orientation::InOut);

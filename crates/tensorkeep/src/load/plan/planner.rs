@@ -13,7 +13,7 @@ use crate::{
     checkpoint::Checkpoint,
     load::{
         Slot,
-        infer::{self, Proposal},
+        infer::{self, Target},
     },
     tensor::{Tensor, TensorData, TensorReader},
 };
@@ -43,11 +43,17 @@ impl Plan {
             return Ok(Self { tensors, report, reader: TensorReader::new() });
         }
 
-        let mut proposal: Proposal = infer::propose(checkpoint, slots, None, habits.drops_bookkeeping);
+        let target = Target {
+            slots,
+            convention: None,
+            ignores_bookkeeping: habits.drops_bookkeeping,
+            allows_unused: options.allow_unused,
+        };
+        // Matching fails only on a bad group, and there is no group here.
+        let unsettled = |renamed: &Checkpoint| by_name(renamed).map(|matching| matching.unsettled).unwrap_or_default();
+        let mut proposal = infer::propose(checkpoint, &target, &unsettled);
         let renamed = checkpoint.apply(&proposal.rules)?;
-        let Matching { unsettled, rotary, .. } = by_name(&renamed)?;
-        proposal.rules = proposal.rules.then(rotary.cure(&renamed)?);
-        infer::settle_orientations(&mut proposal, &renamed, &unsettled);
+        proposal.rules = proposal.rules.then(by_name(&renamed)?.rotary.cure(&renamed)?);
         if options.infer_rules && proposal.doubts.is_empty() {
             let Matching { tensors, mut report, .. } = by_name(&checkpoint.apply(&proposal.rules)?)?;
             report.inferred = proposal.rules;

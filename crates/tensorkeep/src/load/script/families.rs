@@ -5,7 +5,7 @@ use core::hash::Hash;
 
 use regex::Regex;
 
-use crate::base::{IndexMap, parse_index};
+use crate::base::{IndexMap, Result, invalid, parse_index};
 
 /// Tensors that become others: by their names, or by regexes for whole names and their replacements.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -16,11 +16,12 @@ pub(super) struct Move<S> {
     pub(super) setting: S,
 }
 
-/// Moves by regex that do just what `moves` do by name, among the names in `all`.
+/// Moves by regex that do just what `moves` do by name, among the names in `all`. Fails if it takes over `most`.
 pub(super) fn families<'a, S: Clone + Hash + Eq>(
     moves: Vec<Move<S>>,
     all: impl Iterator<Item = &'a str> + Clone,
-) -> Vec<Move<S>> {
+    most: usize,
+) -> Result<Vec<Move<S>>> {
     let mut members_of: IndexMap<Move<S>, Vec<Move<S>>> = IndexMap::default();
     for one in moves {
         members_of.entry(one.as_regexes(&one.shared_indexes())).or_default().push(one);
@@ -36,8 +37,11 @@ pub(super) fn families<'a, S: Clone + Hash + Eq>(
         } else {
             found.extend(members.iter().map(|member| member.as_regexes(&[])));
         }
+        if found.len() > most {
+            return Err(invalid!("the names share no pattern"));
+        }
     }
-    found
+    Ok(found)
 }
 
 impl<S: Clone> Move<S> {

@@ -1,9 +1,11 @@
 //! Writing rules for changes that are known tensor by tensor.
 //!
-//! Inference asks when names are too irregular for a few rules. Here the changes are certain, so the rules always come
-//! out exact: one for all the repeated layers where that works, and otherwise one a tensor.
+//! The rules always come out exact: one for all the repeated layers where that works, and otherwise one a tensor.
 
 mod families;
+mod gaps;
+mod globs;
+mod renames;
 
 use alloc::{format, string::String, vec::Vec};
 use core::{hash::Hash, mem};
@@ -11,10 +13,10 @@ use core::{hash::Hash, mem};
 use hashbrown::{HashMap, HashSet};
 
 use self::families::{Move, families};
+pub(super) use self::globs::cover;
 use crate::{
     base::{Convention, IndexMap, Result},
     checkpoint::Checkpoint,
-    load::infer,
     rules::{Pattern, Rules},
     tensor::Tensor,
 };
@@ -28,6 +30,8 @@ pub(super) struct Script {
     pub(super) checkpoint: Checkpoint,
     /// The names that [`free_name`](Self::free_name) has given out.
     promised: HashSet<String>,
+    /// How many rules of a tensor each it may write in one step, before it fails.
+    most_rules: usize,
 }
 
 /// A tensor, and the tensors that lie end to end in it.
@@ -40,7 +44,12 @@ pub(super) struct Fusion {
 
 impl Script {
     pub(super) fn new(checkpoint: Checkpoint) -> Self {
-        Self { rules: Rules::new(), checkpoint, promised: HashSet::new() }
+        Self { rules: Rules::new(), checkpoint, promised: HashSet::new(), most_rules: usize::MAX }
+    }
+
+    /// One that fails on names too irregular for a list of rules that a person could check.
+    pub(super) fn short(checkpoint: Checkpoint) -> Self {
+        Self { most_rules: 256, ..Self::new(checkpoint) }
     }
 
     pub(super) fn push(&mut self, rules: Rules) -> Result<()> {
@@ -77,10 +86,22 @@ impl Script {
         let mut rules = Rules::new();
         for (setting, names) in &names_by_setting {
             let names: Vec<&str> = names.iter().map(N::as_ref).collect();
-            for pattern in apart(infer::cover(&names, self.names()), &names)? {
+            for pattern in cover(&names, self.names()) {
                 rules = rule(rules, pattern, setting);
             }
         }
+        self.push(rules)
+    }
+
+    /// Gives the named matrices a rule that does nothing to other tensors, so that its patterns may match those.
+    pub(super) fn each_matrix<'a>(
+        &mut self,
+        names: impl IntoIterator<Item = &'a str>,
+        rule: impl Fn(Rules, Pattern) -> Rules,
+    ) -> Result<()> {
+        let names: Vec<&str> = names.into_iter().collect();
+        let matrices = self.checkpoint.tensors().iter().filter(|tensor| tensor.shape.len() == 2);
+        let rules = cover(&names, matrices.map(Tensor::name)).into_iter().fold(Rules::new(), rule);
         self.push(rules)
     }
 
@@ -107,21 +128,33 @@ impl Script {
 
     /// Gives each tensor that `goals` has a name for that name. Tensors may take each other's.
     pub(super) fn rename(&mut self, goals: &HashMap<&str, &str>) -> Result<()> {
-        let mut names: Vec<String> = self.names().map(String::from).collect();
-        let goals: Vec<String> = self.names().map(|name| goals.get(name).copied().unwrap_or(name).into()).collect();
-        self.push(infer::rename(Rules::new(), &mut names, &goals))?;
+        let before = self.checkpoint.clone();
+        let goal = |name| Some(goals.get(name).copied().unwrap_or(name));
+        let goals: Vec<Option<&str>> = before.tensors().iter().map(Tensor::name).map(goal).collect();
+        self.rename_in_order(&goals, &HashSet::new())
+    }
+
+    /// Gives the tensors the names in `goals`, in their order.
+    ///
+    /// One without a goal may follow its neighbours, where that makes the rules shorter, but to no `reserved` name.
+    pub(super) fn rename_in_order(&mut self, goals: &[Option<&str>], reserved: &HashSet<&str>) -> Result<()> {
+        self.push(gaps::renumberings(&self.checkpoint, goals))?;
+        let (rules, names) = renames::rename(self.names().map(String::from).collect(), goals, reserved);
+        self.push(rules)?;
 
         // What is left has no short rule, or goes round in a circle. If so it all waits under a prefix.
-        let left = || names.iter().zip(&goals).filter(|(name, goal)| name != goal);
+        let left =
+            || names.iter().zip(goals).filter_map(|(name, goal)| Some((name, goal.filter(|goal| goal != name)?)));
         let must_wait = left().any(|(_, goal)| self.checkpoint.contains(goal));
         let mut prefix = String::from(if must_wait { WAITING } else { "" });
-        while must_wait && names.iter().chain(&goals).any(|name| name.starts_with(&prefix)) {
+        let all = || self.names().chain(goals.iter().flatten().copied());
+        while must_wait && all().any(|name| name.starts_with(&prefix)) {
             prefix += WAITING;
         }
         let moves =
-            left().map(|(name, goal)| Move { from: [name.clone()].into(), to: [goal.clone()].into(), setting: () });
+            left().map(|(name, goal)| Move { from: [name.clone()].into(), to: [goal.into()].into(), setting: () });
         let mut rules = Rules::new();
-        for family in families(moves.collect(), self.names()) {
+        for family in families(moves.collect(), self.names(), self.most_rules)? {
             rules = rules.rename(&family.from[0], format!("{prefix}{}", family.to[0]));
         }
         self.push(if must_wait { rules.strip_prefix(prefix) } else { rules })
@@ -135,7 +168,7 @@ impl Script {
         };
         let mut rules = Rules::new();
         for Move { from, to, setting: (axis, sizes) } in
-            families(fusions.into_iter().map(to_move).collect(), self.names())
+            families(fusions.into_iter().map(to_move).collect(), self.names(), self.most_rules)?
         {
             rules = if sizes.iter().all(|&size| size == sizes[0]) {
                 rules.split(&from[0], axis, to)
@@ -154,7 +187,9 @@ impl Script {
             setting: axis,
         };
         let mut rules = Rules::new();
-        for Move { from, to, setting: axis } in families(fusions.into_iter().map(to_move).collect(), self.names()) {
+        for Move { from, to, setting: axis } in
+            families(fusions.into_iter().map(to_move).collect(), self.names(), self.most_rules)?
+        {
             rules = rules.join(from, axis, &to[0]);
         }
         self.push(rules)
@@ -170,14 +205,4 @@ impl Script {
         }
         Ok(self)
     }
-}
-
-/// `patterns`, unless two of them match one name, which would turn or reorder its tensor twice. Then a pattern a name.
-fn apart(patterns: Vec<Pattern>, names: &[&str]) -> Result<Vec<Pattern>> {
-    let matchers = patterns.iter().map(Pattern::compile).collect::<Result<Vec<_>>>()?;
-    let is_matched_once = |name: &&str| matchers.iter().filter(|matcher| matcher.matches(name)).count() == 1;
-    if names.iter().all(is_matched_once) {
-        return Ok(patterns);
-    }
-    Ok(names.iter().map(|&name| Pattern::exact(name)).collect())
 }

@@ -1,0 +1,88 @@
+//! Fusions: the layers that one side would have if it fused its projections as the other side does.
+//!
+//! A fusion is paired like any layer. Paired with a real fused layer, it gives a split or a join.
+
+use alloc::{vec, vec::Vec};
+
+use hashbrown::{HashMap, HashSet};
+
+use super::{
+    layers::{Layer, Signature},
+    roles::{Projection, Role},
+};
+
+/// Adds to `layers` each fusion of siblings that has the shape of one of `others`.
+pub(crate) fn add_fusions(layers: &mut Vec<Layer<'_>>, others: &[Layer<'_>]) {
+    use Projection::{Gate, Key, Query, Up, Value};
+
+    let real_others = || others.iter().filter(|other| !other.is_fusion());
+    let signatures: HashSet<&Signature<'_>> = real_others().map(|other| &other.signature).collect();
+    // The usual orders are there even if no name spells them, so that a doubt can offer them.
+    let mut orders = vec![vec![Query, Key, Value], vec![Gate, Up], vec![Up, Gate]];
+    for other in real_others() {
+        if let Some(Role::Fused(order)) = &other.role
+            && !orders.contains(order)
+        {
+            orders.push(order.clone());
+        }
+    }
+
+    let projection = |layer: &Layer<'_>| if let Some(Role::Projection(own)) = layer.role { Some(own) } else { None };
+    let mut siblings: HashMap<(&str, Projection), Vec<usize>> = HashMap::new();
+    for (number, layer) in layers.iter().enumerate() {
+        if let Some(projection) = projection(layer) {
+            siblings.entry((layer.parent(), projection)).or_default().push(number);
+        }
+    }
+
+    let mut fusions = Vec::new();
+    for layer in layers.iter() {
+        for order in orders.iter().filter(|order| projection(layer) == Some(order[0])) {
+            let only = |&part: &Projection| match siblings.get(&(layer.parent(), part))?[..] {
+                [number] => Some(number),
+                _ => None,
+            };
+            let Some(parts) = order.iter().map(only).collect::<Option<Vec<usize>>>() else { continue };
+            let shapes: Vec<&[usize]> = parts.iter().map(|&part| layers[part].shape()).collect();
+            // Matrices may be `[out, in]` or `[in, out]`.
+            let axes = if layer.shape().len() == 2 { 0..2 } else { 0..1 };
+            let mut fused_shapes = axes.filter_map(|axis| joined(&shapes, axis));
+            if let Some(shape) = fused_shapes.find(|shape| signatures.contains(&layer.signature.with_shape(shape))) {
+                fusions.push(fusion(layers, parts, order, shape));
+            }
+        }
+    }
+    layers.extend(fusions);
+}
+
+fn fusion<'a>(layers: &[Layer<'a>], parts: Vec<usize>, order: &[Projection], shape: Vec<usize>) -> Layer<'a> {
+    let mut fusion = layers[parts[0]].clone();
+    fusion.signature = fusion.signature.with_shape(&shape);
+    fusion.members[0].shape = shape;
+    let mut others = fusion.members.split_off(1);
+    others.retain(|member| member.leaf == "bias");
+    for mut bias in others {
+        let biases: Option<Vec<&[usize]>> =
+            parts.iter().map(|&part| Some(&layers[part].member("bias")?.shape[..])).collect();
+        if let Some(shape) = biases.and_then(|biases| joined(&biases, 0)) {
+            bias.shape = shape;
+            fusion.members.push(bias);
+        }
+    }
+    Layer { role: Some(Role::Fused(order.to_vec())), own_number: None, parts, ..fusion }
+}
+
+/// The shape of tensors that are put end to end along `axis`, if their other lengths agree.
+pub(crate) fn joined(shapes: &[&[usize]], axis: usize) -> Option<Vec<usize>> {
+    let mut whole = shapes[0].to_vec();
+    let mut total = 0usize;
+    for shape in shapes {
+        *whole.get_mut(axis)? = *shape.get(axis)?;
+        if whole != *shape {
+            return None;
+        }
+        total = total.checked_add(shape[axis])?;
+    }
+    whole[axis] = total;
+    Some(whole)
+}

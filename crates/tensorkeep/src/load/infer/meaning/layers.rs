@@ -1,0 +1,237 @@
+//! Grouping tensors into layers, and finding the lists that the layers stand in.
+
+use alloc::{vec, vec::Vec};
+
+use hashbrown::{HashMap, HashSet};
+
+use super::{
+    roles::{self, Caveat, Role, Tags},
+    vocabulary::{Concept, ENCODED_LEAVES, lists, standard_leaf},
+    words::{Concepts, Lexicon},
+};
+use crate::{
+    base::IndexMap,
+    load::{
+        LayerKind,
+        names::{ancestors, descent, is_index, leaf, numbered, parent, split_leaf},
+    },
+};
+
+/// A tensor, on either side.
+pub(crate) struct Entry<'a> {
+    /// Its position among the tensors of its side.
+    pub(crate) tensor: usize,
+    pub(crate) name: &'a str,
+    pub(crate) shape: &'a [usize],
+    pub(crate) is_float: bool,
+    pub(crate) kind: LayerKind,
+    /// The number that PyTorch gives its layer, where the model's framework gives another.
+    pub(crate) renumbered: Option<u64>,
+}
+
+/// The tensors of one module, such as a weight and a bias, or a parameter that stands alone.
+#[derive(Clone)]
+pub(crate) struct Layer<'a> {
+    pub(crate) path: &'a str,
+    /// The weight, or whatever stands for it, comes first.
+    pub(crate) members: Vec<Member<'a>>,
+    pub(crate) signature: Signature<'a>,
+    pub(crate) kind: LayerKind,
+    /// Whether it is a lone parameter, such as `pos_embed`, and no module.
+    pub(crate) is_bare: bool,
+    /// What each segment of the path speaks of.
+    pub(crate) concepts: Vec<Concepts>,
+    /// Its index in each list above it, from the outermost.
+    pub(crate) indexes: Vec<u64>,
+    /// The number that ends its own name, as in `norm1` or `mlp.0`.
+    pub(crate) own_number: Option<u64>,
+    /// Whether that number is PyTorch's for it, in place of the one in its name.
+    pub(crate) is_renumbered: bool,
+    /// The outermost member of a list that holds it, such as `layers.3`.
+    pub(crate) block: Option<&'a str>,
+    pub(crate) role: Option<Role>,
+    pub(crate) tags: Tags,
+    pub(crate) caveat: Option<Caveat>,
+    /// For a fusion, which is no real layer, the layers that it would be made of.
+    pub(crate) parts: Vec<usize>,
+}
+
+/// A tensor of a layer.
+#[derive(Clone)]
+pub(crate) struct Member<'a> {
+    pub(crate) tensor: usize,
+    /// What it is to its layer, under PyTorch's name if there is one.
+    pub(crate) leaf: &'a str,
+    pub(crate) shape: Vec<usize>,
+}
+
+/// What two layers must have in common for one to stand for the other.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Signature<'a> {
+    leaf: &'a str,
+    /// A matrix's lengths are sorted, since it may be transposed.
+    lengths: Vec<usize>,
+    is_float: bool,
+}
+
+impl Signature<'_> {
+    /// The same with another shape.
+    pub(super) fn with_shape(&self, shape: &[usize]) -> Self {
+        let lengths = match *shape {
+            [a, b] => vec![a.min(b), a.max(b)],
+            _ => shape.to_vec(),
+        };
+        Self { leaf: self.leaf, lengths, is_float: self.is_float }
+    }
+}
+
+impl<'a> Layer<'a> {
+    /// The last segment of its path.
+    pub(crate) fn name(&self) -> &'a str {
+        leaf(self.path)
+    }
+
+    pub(crate) fn parent(&self) -> &'a str {
+        parent(self.path)
+    }
+
+    /// The shape of its weight.
+    pub(crate) fn shape(&self) -> &[usize] {
+        &self.members[0].shape
+    }
+
+    pub(crate) fn member(&self, leaf: &str) -> Option<&Member<'a>> {
+        self.members.iter().find(|member| member.leaf == leaf)
+    }
+
+    /// What its own name speaks of.
+    pub(crate) fn own(&self) -> Concepts {
+        self.concepts[self.concepts.len() - 1]
+    }
+
+    /// Whether its name suggests that its rows are looked up, whatever else it says.
+    pub(crate) fn speaks_of_table(&self) -> bool {
+        self.own().has_any(&[Concept::Embedding, Concept::Position, Concept::Token])
+    }
+
+    pub(crate) fn is_fusion(&self) -> bool {
+        !self.parts.is_empty()
+    }
+
+    /// Its numbers that count repeats. Where the role is known, as for `w3`, its own number is only a name.
+    pub(crate) fn position(&self) -> Vec<u64> {
+        let own = self.own_number.filter(|_| self.role.as_ref().is_none_or(Role::repeats));
+        self.indexes.iter().copied().chain(own).collect()
+    }
+
+    /// Whether the shapes let one layer stand for the other.
+    pub(crate) fn fits(&self, other: &Layer<'_>) -> bool {
+        let biases_agree = self.member("bias").zip(other.member("bias")).is_none_or(|(a, b)| a.shape == b.shape);
+        self.signature == other.signature && biases_agree
+    }
+}
+
+/// The layers of one side, with their roles. `is_in_out` says that its matrices are known to be `[in, out]`.
+pub(crate) fn layers<'a>(entries: &[Entry<'a>], lexicon: &Lexicon, is_in_out: bool) -> Vec<Layer<'a>> {
+    let grouped = group(entries);
+    let lists = lists_with_several_members(grouped.keys().copied());
+    let mut meanings: HashMap<&str, Concepts> = HashMap::new();
+
+    let mut layers = Vec::with_capacity(grouped.len());
+    for (path, tensors) in grouped {
+        let (first, leaf) = tensors[0];
+        let mut layer = Layer {
+            path,
+            members: tensors
+                .iter()
+                .map(|&(entry, leaf)| Member { tensor: entry.tensor, leaf, shape: entry.shape.to_vec() })
+                .collect(),
+            signature: Signature { leaf, lengths: Vec::new(), is_float: first.is_float }.with_shape(first.shape),
+            kind: first.kind,
+            is_bare: first.name == path,
+            concepts: path
+                .split('.')
+                .map(|segment| *meanings.entry(segment).or_insert_with(|| lexicon.concepts(segment)))
+                .collect(),
+            indexes: Vec::new(),
+            own_number: first.renumbered.or(numbered(path).map(|(_, number)| number)),
+            is_renumbered: first.renumbered.is_some(),
+            block: None,
+            role: None,
+            tags: Tags::default(),
+            caveat: None,
+            parts: Vec::new(),
+        };
+        place(&mut layer, &lists);
+        layers.push(layer);
+    }
+    roles::assign(&mut layers, lexicon, is_in_out);
+    layers
+}
+
+/// Sets a layer's indexes and block. The number in `gpt2` is no index, and nor is that of a prefix such as `0.`.
+fn place(layer: &mut Layer<'_>, lists: &HashSet<&str>) {
+    for (depth, path) in descent(layer.parent()).enumerate() {
+        let Some((list, index)) = numbered(path) else { continue };
+        if lists.contains(list) || (depth > 0 && is_index(leaf(path))) {
+            layer.indexes.push(index);
+            layer.block.get_or_insert(path);
+        }
+    }
+}
+
+/// Each list as its members' path without their number.
+fn lists_with_several_members<'a>(paths: impl Iterator<Item = &'a str>) -> HashSet<&'a str> {
+    let mut first_indexes = HashMap::new();
+    let mut lists = HashSet::new();
+    for (list, index) in paths.flat_map(descent).filter_map(numbered) {
+        if *first_indexes.entry(list).or_insert(index) != index {
+            lists.insert(list);
+        }
+    }
+    lists
+}
+
+/// For the path of each layer, its tensors with their leaves.
+fn group<'a, 'e>(entries: &'e [Entry<'a>]) -> IndexMap<&'a str, Vec<(&'e Entry<'a>, &'a str)>> {
+    let containers: HashSet<&str> = entries.iter().flat_map(|entry| ancestors(entry.name).skip(1)).collect();
+    let with_leaf = |is_sought: fn(&str) -> bool| -> HashSet<&str> {
+        entries
+            .iter()
+            .map(|entry| split_leaf(entry.name))
+            .filter(|(_, leaf)| is_sought(leaf))
+            .map(|(path, _)| path)
+            .collect()
+    };
+    let with_weight = with_leaf(|leaf| leaf == "weight");
+    let with_known_leaf = with_leaf(|leaf| standard_leaf(leaf).is_some() || lists(ENCODED_LEAVES, leaf));
+
+    let mut layers: IndexMap<&str, Vec<_>> = IndexMap::default();
+    for entry in entries {
+        let (module, leaf) = split_leaf(entry.name);
+        let has_weight = with_weight.contains(module);
+        // What stands beside other modules, as a block's `gamma` does, is a parameter in its own right.
+        let is_in_layer = has_weight || (with_known_leaf.contains(module) && !containers.contains(module));
+        let (path, leaf) = match standard_leaf(leaf) {
+            // A `scale` or `alpha` beside a `weight` is something else.
+            Some("weight") if has_weight => (module, leaf),
+            Some(standard) if is_in_layer => (module, standard),
+            None if is_in_layer => (module, leaf),
+            _ => as_lone_parameter(entry),
+        };
+        layers.entry(path).or_default().push((entry, leaf));
+    }
+    for tensors in layers.values_mut() {
+        tensors.sort_by_key(|&(entry, leaf)| (leaf != "weight", usize::MAX - entry.shape.len(), leaf));
+    }
+    layers
+}
+
+/// The layer and leaf of a parameter without a module. PyTorch's `in_proj_weight` is a layer and a leaf in one.
+fn as_lone_parameter<'a>(entry: &Entry<'a>) -> (&'a str, &'a str) {
+    match entry.name.rsplit_once('_') {
+        Some((path, "weight")) => (path, "weight"),
+        Some((path, "bias")) if entry.shape.len() == 1 => (path, "bias"),
+        _ => (entry.name, "weight"),
+    }
+}

@@ -1,0 +1,147 @@
+//! What speaks for two families being the same part of a network.
+
+use alloc::string::String;
+
+use hashbrown::HashSet;
+
+use super::state::Pairing;
+use crate::load::{
+    infer::meaning::{Caveat, Layer, Lexicon, Role, Timing, Words},
+    names::{stem, template},
+};
+
+/// The kinds of evidence are never added up, so that much of one can't outvote another.
+#[derive(Clone, Copy)]
+pub(super) struct Evidence {
+    pub(super) same_role: bool,
+    /// Their own names are equal, but for a number.
+    pub(super) same_name: bool,
+    /// How many regions both lie in, such as the decoder.
+    regions: usize,
+    /// How many words their paths share.
+    words: usize,
+    /// Other layers of their two modules are paired.
+    same_module: bool,
+    /// Other layers of their two lists are paired.
+    same_list: bool,
+    /// Both have a bias or neither has, and so on.
+    same_leaves: bool,
+    /// They have equally many layers.
+    pub(super) same_length: bool,
+}
+
+/// What is compared of a family, worked out once.
+pub(super) struct Profile<'a> {
+    layer: &'a Layer<'a>,
+    length: usize,
+    words: Words,
+    module: String,
+    list: Option<String>,
+}
+
+impl<'a> Profile<'a> {
+    pub(super) fn new(layer: &'a Layer<'a>, length: usize, lexicon: &Lexicon) -> Self {
+        // The words of a block's norm are relative. Where they gave it no place, they are no evidence either.
+        let path = if layer.role == Some(Role::UnplacedNorm) { layer.block.unwrap_or_default() } else { layer.path };
+        Self {
+            layer,
+            length,
+            words: lexicon.words(path),
+            module: template(layer.parent()),
+            list: layer.block.map(template),
+        }
+    }
+}
+
+/// The modules and the lists that have a pair between them, as the checkpoint's and the model's.
+#[derive(Default)]
+pub(super) struct Neighbours {
+    modules: HashSet<(String, String)>,
+    lists: HashSet<(String, String)>,
+}
+
+impl Neighbours {
+    pub(super) fn new(pairing: &Pairing<'_>) -> Self {
+        let mut neighbours = Self::default();
+        for alignment in &pairing.alignments {
+            let (source, target) = pairing.layers(alignment.pairs[0]);
+            neighbours.modules.insert((template(source.parent()), template(target.parent())));
+            neighbours.lists.extend(source.block.map(template).zip(target.block.map(template)));
+        }
+        neighbours
+    }
+}
+
+/// A key of `Neighbours`, borrowed.
+#[derive(Hash)]
+struct Both<'a>(&'a str, &'a str);
+
+impl hashbrown::Equivalent<(String, String)> for Both<'_> {
+    fn equivalent(&self, (source, target): &(String, String)) -> bool {
+        self.0 == source && self.1 == target
+    }
+}
+
+impl Evidence {
+    /// `None` if the names say that the two are different things.
+    pub(super) fn weigh(source: &Profile<'_>, target: &Profile<'_>, neighbours: &Neighbours) -> Option<Self> {
+        let (a, b) = (source.layer, target.layer);
+        let roles = a.role.as_ref().zip(b.role.as_ref());
+        let same_role = roles.is_some_and(|(a, b)| a.confirms(b));
+        // The order of a fusion's parts is known only from a role.
+        let is_blind_fusion = (a.is_fusion() || b.is_fusion()) && !same_role;
+        if roles.is_some_and(|(a, b)| a.contradicts(b)) || is_blind_fusion || !caveats_allow(a, b) {
+            return None;
+        }
+        let lists = source.list.as_deref().zip(target.list.as_deref());
+        Some(Self {
+            same_role,
+            same_name: !stem(a.name()).is_empty() && stem(a.name()) == stem(b.name()),
+            regions: a.tags.shared_with(b.tags)?,
+            words: source.words.shared_with(&target.words),
+            same_module: neighbours.modules.contains(&Both(&source.module, &target.module)),
+            same_list: lists.is_some_and(|(source, target)| neighbours.lists.contains(&Both(source, target))),
+            same_leaves: a.members.iter().map(|member| member.leaf).eq(b.members.iter().map(|member| member.leaf)),
+            same_length: source.length == target.length,
+        })
+    }
+
+    /// Whether the names or the place speak for the pair at all.
+    pub(super) fn is_positive(&self) -> bool {
+        self.same_role || self.same_name || self.words > 0 || self.same_module
+    }
+
+    /// Whether it is as good as `other` in every way, and better in one. Where the kinds disagree, neither wins.
+    pub(super) fn beats(&self, other: &Self) -> bool {
+        // A role says more than the habits of a code base, such as calling a layer `proj` or leaving its bias out.
+        let with_habits = !self.same_role || other.same_role;
+        let (ours, theirs) = (self.scores(with_habits), other.scores(with_habits));
+        ours != theirs && ours.iter().zip(theirs).all(|(&ours, theirs)| ours >= theirs)
+    }
+
+    fn scores(&self, with_habits: bool) -> [usize; 8] {
+        [
+            self.same_role.into(),
+            self.regions,
+            self.words,
+            self.same_module.into(),
+            self.same_list.into(),
+            self.same_length.into(),
+            (with_habits && self.same_name).into(),
+            (with_habits && self.same_leaves).into(),
+        ]
+    }
+}
+
+/// Whether what either name leaves open is the same on both sides, or is settled by the other.
+fn caveats_allow(a: &Layer<'_>, b: &Layer<'_>) -> bool {
+    let is_post_norm = |layer: &Layer<'_>| matches!(layer.role, Some(Role::BlockNorm(_, Some(Timing::After))));
+    match (a.caveat, b.caveat) {
+        (None, None) => true,
+        (Some(_), Some(_)) => a.name() == b.name(),
+        // Burn numbers its norms in order where they follow their sublayers.
+        (Some(Caveat::BurnNorm), None) => is_post_norm(b),
+        (None, Some(Caveat::BurnNorm)) => is_post_norm(a),
+        (Some(Caveat::Interleaved), None) | (None, Some(Caveat::Interleaved)) => false,
+    }
+}

@@ -1,0 +1,89 @@
+//! The pairs found so far.
+
+use alloc::{vec, vec::Vec};
+
+use super::{
+    alignment::{Alignment, Pair},
+    contest, namesakes,
+    order::{self, Dispute},
+};
+use crate::load::infer::meaning::{Layer, Lexicon};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum State {
+    Free,
+    /// Its name is on both sides with different meanings, so only the user may pair it.
+    Held,
+    Paired,
+}
+
+/// One side's layers, and what has become of each.
+pub(crate) struct Side<'a> {
+    pub(crate) layers: &'a [Layer<'a>],
+    states: Vec<State>,
+}
+
+impl<'a> Side<'a> {
+    fn new(layers: &'a [Layer<'a>]) -> Self {
+        Self { layers, states: vec![State::Free; layers.len()] }
+    }
+
+    /// A fusion is free only while all its parts are.
+    pub(crate) fn state(&self, layer: usize) -> State {
+        let mut of_parts = self.layers[layer].parts.iter().map(|&part| self.states[part]);
+        of_parts.find(|&state| state != State::Free).unwrap_or(self.states[layer])
+    }
+
+    pub(super) fn set(&mut self, layer: usize, state: State) {
+        self.states[layer] = state;
+        for &part in &self.layers[layer].parts {
+            self.states[part] = state;
+        }
+    }
+}
+
+pub(crate) struct Pairing<'a> {
+    pub(crate) source: Side<'a>,
+    pub(crate) target: Side<'a>,
+    /// One for each pair of families.
+    pub(super) alignments: Vec<Alignment>,
+    /// The lists whose families are paired, but not their members.
+    pub(crate) disputes: Vec<Dispute>,
+}
+
+/// Pairs all that the evidence allows.
+pub(crate) fn pair<'a>(sources: &'a [Layer<'a>], targets: &'a [Layer<'a>], lexicon: &Lexicon) -> Pairing<'a> {
+    let mut pairing = Pairing {
+        source: Side::new(sources),
+        target: Side::new(targets),
+        alignments: Vec::new(),
+        disputes: Vec::new(),
+    };
+    namesakes::pair(&mut pairing);
+    contest::pair(&mut pairing, lexicon);
+    order::check(&mut pairing);
+    pairing
+}
+
+impl<'a> Pairing<'a> {
+    pub(crate) fn pairs(&self) -> impl Iterator<Item = Pair> {
+        self.alignments.iter().flat_map(|alignment| alignment.pairs.iter().copied())
+    }
+
+    /// The checkpoint's layer and the model's.
+    pub(crate) fn layers(&self, pair: Pair) -> (&'a Layer<'a>, &'a Layer<'a>) {
+        (&self.source.layers[pair.source], &self.target.layers[pair.target])
+    }
+
+    pub(super) fn is_free(&self, pair: Pair) -> bool {
+        self.source.state(pair.source) == State::Free && self.target.state(pair.target) == State::Free
+    }
+
+    pub(super) fn accept(&mut self, alignment: Alignment) {
+        for pair in &alignment.pairs {
+            self.source.set(pair.source, State::Paired);
+            self.target.set(pair.target, State::Paired);
+        }
+        self.alignments.push(alignment);
+    }
+}

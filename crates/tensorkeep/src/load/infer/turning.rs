@@ -1,0 +1,275 @@
+//! Which square matrices lie the other way round.
+//!
+//! An oblong matrix shows it by its shape. A square one turns with the oblong ones of its block, or else of the
+//! nearest module that has any, if they agree. Where there are none, what the two sides say of their conventions decides.
+
+use alloc::{format, string::String, vec, vec::Vec};
+
+use hashbrown::{HashMap, HashSet};
+
+use super::{
+    links::{Link, Usage},
+    meaning::vocabulary::KERNEL,
+    proposal::{Answer, Doubt},
+    sides::Sides,
+};
+use crate::{
+    base::{Convention, IndexMap, Quoted, Result},
+    checkpoint::Checkpoint,
+    load::{
+        names::{ancestors, descent, folded, is_index, is_tractable, join, leaf, parent, template},
+        script::Script,
+    },
+    rules::Rules,
+    tensor::Mark,
+};
+
+/// Gives the names of the linear weights that the planner can't turn without a rule.
+pub(super) type Unsettled<'a> = &'a dyn Fn(&Checkpoint) -> Vec<String>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Turn {
+    /// The evidence shows whether it is turned.
+    Shown(bool),
+    /// Nothing suggests that it is.
+    Unshown,
+    Doubtful,
+}
+
+impl Turn {
+    /// What two pieces of evidence say together.
+    fn and(self, other: Self) -> Self {
+        if self == other { self } else { Self::Doubtful }
+    }
+}
+
+/// The verdict on each link, which also sets its `is_turned`.
+pub(super) fn settle(links: &mut [Link], sides: &Sides<'_>) -> Vec<Turn> {
+    let shown: Vec<Option<bool>> = shown_by_shapes(links, sides);
+    let jury = Jury::new(links, &shown, sides);
+    let mut turns = Vec::with_capacity(links.len());
+    for (link, shown) in links.iter_mut().zip(shown) {
+        let turn = match shown {
+            Some(is_turned) => Turn::Shown(is_turned),
+            None if is_square(link, sides) => jury.judge(link),
+            None => Turn::Unshown,
+        };
+        link.is_turned = turn == Turn::Shown(true);
+        turns.push(turn);
+    }
+    turns
+}
+
+fn is_matrix(link: &Link, sides: &Sides<'_>) -> bool {
+    let wanted = &sides.wanted[link.wanted[0]];
+    wanted.shape.len() == 2 && wanted.shape != [1, 1] && wanted.may_turn()
+}
+
+/// Whether it fits both ways round.
+fn is_square(link: &Link, sides: &Sides<'_>) -> bool {
+    is_matrix(link, sides) && link.axis(sides, false).is_some() && link.axis(sides, true).is_some()
+}
+
+/// For each link, whether it is turned, if its own shapes show that.
+fn shown_by_shapes(links: &[Link], sides: &Sides<'_>) -> Vec<Option<bool>> {
+    let is_oblong =
+        |link: &&Link| is_matrix(link, sides) && link.axis(sides, false).is_some() != link.axis(sides, true).is_some();
+    let (mut source_layouts, mut wanted_layouts) = (Vec::new(), Vec::new());
+    for link in links.iter().filter(is_oblong) {
+        if let Some(is_in_out) = source_is_in_out(link, sides) {
+            source_layouts.push(is_in_out);
+            wanted_layouts.push(is_in_out != link.is_turned);
+        }
+    }
+    // Without a bias to show it, a side is taken to follow its convention, or else PyTorch's.
+    let layout = |shown: &[bool], convention: Option<Convention>| match shown {
+        [] => Some(convention == Some(Convention::Burn)),
+        [first, rest @ ..] => rest.iter().all(|other| other == first).then_some(*first),
+    };
+    let source_layout = layout(&source_layouts, sides.framed.convention);
+    let wanted_layout = layout(&wanted_layouts, sides.target.convention);
+
+    let show = |link: &Link| {
+        if is_oblong(&link) {
+            return Some(link.is_turned);
+        }
+        if link.is_plain() || !is_square(link, sides) {
+            return None;
+        }
+        // Square parts lie along the outputs of the whole, which shows its layout.
+        let whole_is_in_out = link.axis(sides, false)? == 1;
+        let parts_are_in_out = match link.sources[..] {
+            [_] if sides.wanted[link.wanted[0]].slot.orientation.is_some() => false,
+            [_] => wanted_layout?,
+            _ => source_layout?,
+        };
+        Some(whole_is_in_out != parts_are_in_out)
+    };
+    links.iter().map(show).collect()
+}
+
+/// Whether an oblong source is `[in, out]`, if the length of its bias says.
+fn source_is_in_out(link: &Link, sides: &Sides<'_>) -> Option<bool> {
+    let weight = &sides.sources[link.sources[0]];
+    let bias = sides.framed.get(&join(parent(weight.name()), "bias"))?;
+    match (&*weight.shape, &*bias.shape) {
+        ([rows, columns], [outputs]) if rows != columns && (outputs == rows || outputs == columns) => {
+            Some(outputs == columns)
+        }
+        _ => None,
+    }
+}
+
+/// The matrices that show which way they lie.
+struct Jury<'a> {
+    sides: &'a Sides<'a>,
+    /// What those within each of the model's modules say. The weights that the planner turns are counted apart.
+    votes: HashMap<(&'a str, bool), Turn>,
+    /// Whether rules have stated a convention for all of them, so that a statement is no exception.
+    all_are_marked: bool,
+}
+
+impl<'a> Jury<'a> {
+    fn new(links: &[Link], shown: &[Option<bool>], sides: &'a Sides<'a>) -> Self {
+        let mut jury = Self { sides, votes: HashMap::new(), all_are_marked: shown.iter().any(Option::is_some) };
+        for (link, is_turned) in links.iter().zip(shown).filter_map(|(link, shown)| Some((link, (*shown)?))) {
+            let mark = sides.sources[link.sources[0]].mark;
+            jury.all_are_marked &= matches!(mark, Mark::Convention(_));
+            // One that stays as it is may be a table under an unknown name.
+            let may_be_table = link.usage == Usage::Unknown && !is_turned && jury.conventions_differ(link);
+            if may_be_table || matches!(link.usage, Usage::Table | Usage::LoneAndLinear) {
+                continue;
+            }
+            // If a rule has turned it, that rule may have overlooked its square siblings.
+            let vote = if mark == Mark::Transposed { Turn::Doubtful } else { Turn::Shown(is_turned) };
+            for key in jury.modules(link) {
+                jury.votes.entry(key).and_modify(|votes| *votes = votes.and(vote)).or_insert(vote);
+            }
+        }
+        jury
+    }
+
+    /// The keys of `votes` for a link, from its block or else its own module outwards.
+    fn modules(&self, link: &Link) -> impl Iterator<Item = (&'a str, bool)> + use<'a> {
+        let wanted = &self.sides.wanted[link.wanted[0]];
+        let name = if is_tractable(wanted.name) { wanted.name } else { "" };
+        let is_oriented = wanted.slot.orientation.is_some();
+        let block = descent(parent(name)).skip(1).find(|path| is_index(leaf(path)));
+        ancestors(name)
+            .filter(move |module| block.is_none_or(|block| module.len() <= block.len()))
+            .map(move |module| (module, is_oriented))
+    }
+
+    fn conventions_differ(&self, link: &Link) -> bool {
+        let (source, wanted) = (&self.sides.sources[link.sources[0]], &self.sides.wanted[link.wanted[0]]);
+        let stated = match source.mark {
+            Mark::Convention(own) | Mark::Saved(own) => Some(own),
+            _ => self.sides.framed.convention,
+        };
+        let has_one_kernel = (leaf(source.name()) == KERNEL) != (leaf(wanted.name) == KERNEL);
+        let by_leaf = |name| if leaf(name) == KERNEL { Convention::Burn } else { Convention::PyTorch };
+        let [from, to] = [(stated, source.name()), (self.sides.target.convention, wanted.name)]
+            .map(|(stated, name)| stated.or(has_one_kernel.then(|| by_leaf(name))));
+        wanted.slot.orientation.is_none() && from.zip(to).is_some_and(|(from, to)| from != to)
+    }
+
+    fn judge(&self, link: &Link) -> Turn {
+        let by_conventions = if self.conventions_differ(link) { Turn::Shown(true) } else { Turn::Unshown };
+        match self.sides.sources[link.sources[0]].mark {
+            Mark::Transposed => return Turn::Unshown,
+            Mark::Convention(_) if !self.all_are_marked => return by_conventions,
+            _ => {}
+        }
+        let by_siblings = self.modules(link).find_map(|key| self.votes.get(&key).copied());
+        match (link.usage, by_siblings.unwrap_or(by_conventions)) {
+            (Usage::Table, _) => Turn::Unshown,
+            (Usage::LoneAndLinear, _) | (Usage::Unknown, Turn::Shown(true)) => Turn::Doubtful,
+            (_, turn) => turn,
+        }
+    }
+}
+
+/// Transposes the matrices that the planner doesn't turn itself. Returns the links that may need it too.
+pub(super) fn transpose<'l>(
+    script: &mut Script,
+    links: &'l [Link],
+    turns: &[Turn],
+    sides: &Sides<'_>,
+) -> Result<Vec<&'l Link>> {
+    let by_rule = || links.iter().zip(turns).filter(|(link, _)| sides.wanted[link.wanted[0]].needs_turning_by_rule());
+    let turned = by_rule().filter(|(link, _)| link.is_turned).flat_map(|(link, _)| &link.wanted);
+    script.each_matrix(turned.map(|&wanted| sides.wanted[wanted].name), Rules::transpose)?;
+    Ok(by_rule().filter(|&(_, &turn)| turn == Turn::Doubtful).map(|(link, _)| link).collect())
+}
+
+/// Tells the planner the layouts that it can't work out. Returns the links whose layout nothing shows.
+pub(super) fn state_layouts<'l>(
+    script: &mut Script,
+    links: &'l [Link],
+    turns: &[Turn],
+    tied: &[usize],
+    sides: &Sides<'_>,
+    unsettled: Unsettled<'_>,
+) -> Result<Vec<&'l Link>> {
+    let name = |&wanted: &usize| sides.wanted[wanted].name;
+    let oriented =
+        || links.iter().zip(turns).filter(|(link, _)| sides.wanted[link.wanted[0]].slot.orientation.is_some());
+    // The planner doesn't see the shape that the parts were cut from, so it may be sure of them and wrong.
+    let is_hidden =
+        |link: &Link| !link.is_plain() && link.is_turned != (sides.framed.convention == Some(Convention::Burn));
+    let has_hidden = oriented().any(|(link, _)| is_hidden(link));
+    let unsettled: HashSet<String> = unsettled(&script.checkpoint).into_iter().collect();
+    if unsettled.is_empty() && !has_hidden {
+        return Ok(Vec::new());
+    }
+
+    let (mut in_out, mut doubtful) = (Vec::new(), Vec::new());
+    let mut out_in: Vec<&str> = tied.iter().map(name).filter(|&name| unsettled.contains(name)).collect();
+    for (link, &turn) in oriented() {
+        let is_stated = matches!(sides.sources[link.sources[0]].mark, Mark::Convention(_) | Mark::Saved(_));
+        let is_open = (has_hidden && !is_stated) || link.wanted.iter().any(|wanted| unsettled.contains(name(wanted)));
+        match turn {
+            _ if !is_open => {}
+            Turn::Shown(true) => in_out.extend(link.wanted.iter().map(name)),
+            Turn::Shown(false) => out_in.extend(link.wanted.iter().map(name)),
+            Turn::Unshown | Turn::Doubtful if is_square(link, sides) => doubtful.push(link),
+            Turn::Unshown | Turn::Doubtful => {}
+        }
+    }
+    for (names, convention) in [(out_in, Convention::PyTorch), (in_out, Convention::Burn)] {
+        script.each_matrix(names, |rules, pattern| rules.convention(pattern, convention))?;
+    }
+    Ok(doubtful)
+}
+
+/// A question for each family of square matrices in `links`.
+pub(super) fn doubts<'l>(links: impl Iterator<Item = &'l Link>, sides: &Sides<'_>) -> Vec<Doubt> {
+    let mut families: IndexMap<_, Vec<&Link>> = IndexMap::default();
+    for link in links {
+        families.entry(template(sides.wanted[link.wanted[0]].name)).or_default().push(link);
+    }
+    families.values().map(|family| doubt(family, sides)).collect()
+}
+
+fn doubt(family: &[&Link], sides: &Sides<'_>) -> Doubt {
+    let sources: Vec<usize> = family.iter().flat_map(|link| &link.sources).copied().collect();
+    let candidates = folded(sources.iter().map(|&source| sides.given_name(source)));
+    let wanted = folded(family.iter().flat_map(|link| &link.wanted).map(|&wanted| sides.wanted[wanted].name));
+    let stating = |convention| sides.answer_for(&sources, |rules, pattern| rules.convention(pattern, convention));
+
+    let answers = if !sides.can_afford(2) {
+        Vec::new()
+    } else if sides.wanted[family[0].wanted[0]].slot.orientation.is_some() {
+        vec![
+            Answer::new("[out, in], as in nn.Linear", stating(Convention::PyTorch)),
+            Answer::new("[in, out], as in Burn and in Conv1D", stating(Convention::Burn)),
+        ]
+    } else {
+        vec![
+            Answer::new("the other way from the model's", sides.answer_for(&sources, Rules::transpose)),
+            Answer::new("the same way as the model's", stating(sides.target.convention.unwrap_or(Convention::PyTorch))),
+        ]
+    };
+    let question = format!("{} is square, and nothing shows its layout; which way round is it?", Quoted(&candidates));
+    Doubt { question, wanted, candidates, answers }
+}

@@ -1,0 +1,82 @@
+//! Taking names apart at their dots and numbers.
+
+use alloc::{string::String, vec::Vec};
+
+use crate::base::{fold, parse_index};
+
+/// Real names have a dozen segments and a hundred bytes. Far longer ones only match as they stand.
+const MOST_SEGMENTS: usize = 32;
+const MOST_BYTES: usize = 1024;
+
+/// Whether inference looks into a name. The bound keeps the work for each name constant.
+pub(super) fn is_tractable(name: &str) -> bool {
+    name.len() <= MOST_BYTES && name.split('.').count() <= MOST_SEGMENTS
+}
+
+/// A name's parent and its last segment.
+pub(super) fn split_leaf(name: &str) -> (&str, &str) {
+    name.rsplit_once('.').unwrap_or(("", name))
+}
+
+pub(super) fn parent(name: &str) -> &str {
+    split_leaf(name).0
+}
+
+pub(super) fn leaf(name: &str) -> &str {
+    split_leaf(name).1
+}
+
+pub(super) fn join(parent: &str, leaf: &str) -> String {
+    if parent.is_empty() { leaf.into() } else { [parent, leaf].join(".") }
+}
+
+/// The paths above a name, from its parent to the root, which is empty.
+pub(super) fn ancestors(name: &str) -> impl Iterator<Item = &str> {
+    name.rmatch_indices('.').map(|(dot, _)| &name[..dot]).chain([""])
+}
+
+/// The paths that lead to a name, from its first segment to the name itself.
+pub(super) fn descent(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('.').map(|(dot, _)| &name[..dot]).chain([name])
+}
+
+/// A segment or path without the number that ends it, and that number: `norm_2` is `norm_` and 2.
+pub(super) fn numbered(text: &str) -> Option<(&str, u64)> {
+    let stem = text.trim_end_matches(|c: char| c.is_ascii_digit());
+    Some((stem, parse_index(&text[stem.len()..])?))
+}
+
+/// A segment without the number that ends it, if one does.
+pub(super) fn stem(segment: &str) -> &str {
+    numbered(segment).map_or(segment, |(stem, _)| stem)
+}
+
+/// Whether a segment is a number alone.
+pub(super) fn is_index(segment: &str) -> bool {
+    parse_index(segment).is_some()
+}
+
+/// The name with `*` for each number that ends a segment: `layer*.*.conv*`.
+pub(super) fn template(name: &str) -> String {
+    let mut template = String::with_capacity(name.len());
+    for (position, segment) in name.split('.').enumerate() {
+        if position > 0 {
+            template.push('.');
+        }
+        match numbered(segment) {
+            Some((stem, _)) => template.extend([stem, "*"]),
+            None => template += segment,
+        }
+    }
+    template
+}
+
+/// The names with repeated layers folded.
+pub(super) fn folded<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    fold(names.into_iter().map(|name| (name, ""))).into_iter().map(|line| line.text).collect()
+}
+
+/// The numbers that end a name's segments.
+pub(super) fn numbers(name: &str) -> impl Iterator<Item = u64> {
+    name.split('.').filter_map(numbered).map(|(_, number)| number)
+}
