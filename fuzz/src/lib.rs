@@ -3,10 +3,12 @@
 use std::{
     fs,
     hint::black_box,
+    io::Write,
     path::{Path, PathBuf},
     process,
 };
 
+use rawzip::ZipArchiveWriter;
 use tensorkeep::{Checkpoint, DType, Format, Limits, OpenOptions, Result, Rules};
 
 /// Small limits, so that any large allocation is a finding, and no checksums, which would stop nearly every mutation.
@@ -51,7 +53,32 @@ pub fn shown<T>(result: Result<T>) -> Option<T> {
     result.map_err(|error| black_box(error.to_string())).ok()
 }
 
-fn fixture(name: &str) -> PathBuf {
+/// A zip archive of these members, stored as they are.
+pub fn zip<'a>(members: impl IntoIterator<Item = (String, &'a [u8])>) -> Vec<u8> {
+    let mut archive = ZipArchiveWriter::new(Vec::new());
+    for (name, bytes) in members {
+        let (mut entry, config) = archive.new_file(name.as_str()).start().unwrap();
+        let mut writer = config.wrap(&mut entry);
+        writer.write_all(bytes).unwrap();
+        let descriptor = writer.finish().unwrap().1;
+        entry.finish(descriptor).unwrap();
+    }
+    archive.finish().unwrap()
+}
+
+/// How many storages [`torch_zip`] has. Their keys count from 0.
+pub const STORAGES: u8 = 24;
+
+/// A sound PyTorch zip around any pickle.
+pub fn torch_zip(pickle: &[u8]) -> Vec<u8> {
+    // Small 64-bit numbers, which can serve as a sparse tensor's indices.
+    let storage: Vec<u8> = (0..64u64).flat_map(|index| (index % 3).to_le_bytes()).collect();
+    let storages = (0..STORAGES).map(|key| (format!("model/data/{key}"), &storage[..]));
+    zip(storages.chain([("model/data.pkl".into(), pickle)]))
+}
+
+/// The path of one of the library's fixtures.
+pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/tensorkeep/tests/fixtures").join(name)
 }
 
