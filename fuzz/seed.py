@@ -34,6 +34,11 @@ def main_pickle(path: Path) -> bytes:
         return archive.read(next(name for name in archive.namelist() if name.endswith("/data.pkl")))
 
 
+def export_listing(path: Path) -> bytes:
+    with zipfile.ZipFile(path) as archive:
+        return archive.read("model/data/weights/model_weights_config.json")
+
+
 def header_and_data(safetensors: bytes) -> bytes:
     end = 8 + int.from_bytes(safetensors[:8], "little")
     return safetensors[8:end] + b"\0" + safetensors[end:]
@@ -47,9 +52,11 @@ def seed(target: str, inputs: Iterable[bytes]) -> None:
 
 
 if __name__ == "__main__":
-    seed("torch_zip", files("*/*.pt", "gzipped/*.pt.gz"))
+    seed("torch_zip", files("*/*.pt", "gzipped/*.pt.gz", "torch_export/*"))
     seed("torch_pickle", (main_pickle(path) for path in paths("*/*.pt") if path.stem != "crc_off"))
     seed("pickle_stream", files("plain_pickle/*", "torch_legacy/*", "*/legacy.pth", "gzipped/*.pth.gz"))
+    seed("pickle_stream", files("other_arrays/*.pkl", "joblib/*"))
+    seed("torch_export", map(export_listing, paths("torch_export/model.pt2")))
     seed("torch_tar", files("torch_tar/*"))
     seed("safetensors", map(header_and_data, files("safetensors/*", "tensorkeep/*.safetensors")))
     seed("burnpack", files("*/*.bpk"))

@@ -24,17 +24,35 @@ struct Input {
 enum Edit {
     Remove,
     /// Changes one byte of its path, such as a digit of a rank.
-    Rename { at: u8, to: u8 },
+    Rename {
+        at: u8,
+        to: u8,
+    },
     /// Gives it the content of a file of any folder.
-    Replace { folder: u8, file: u8 },
+    Replace {
+        folder: u8,
+        file: u8,
+    },
     /// Adds a file of any folder.
-    Add { folder: u8, file: u8 },
+    Add {
+        folder: u8,
+        file: u8,
+    },
     Truncate(u16),
-    Overwrite { at: u16, bytes: Vec<u8> },
+    Overwrite {
+        at: u16,
+        bytes: Vec<u8>,
+    },
     /// Changes one of the small integers of a pickle, such as a chunk's offset.
-    Integer { number: u8, to: u8 },
+    Integer {
+        number: u8,
+        to: u8,
+    },
     /// Changes one node of a JSON file, or of a safetensors header.
-    Json { node: u16, to: Node },
+    Json {
+        node: u16,
+        to: Node,
+    },
 }
 
 #[derive(Arbitrary, Debug)]
@@ -74,7 +92,9 @@ impl Files {
         for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
             let name = entry.file_name().into_string().unwrap();
             if entry.path().is_dir() {
-                files.extend(Self::read(&entry.path()).0.into_iter().map(|(path, file)| (format!("{name}/{path}"), file)));
+                files.extend(
+                    Self::read(&entry.path()).0.into_iter().map(|(path, file)| (format!("{name}/{path}"), file)),
+                );
             } else {
                 files.insert(name, fs::read(entry.path()).unwrap().into());
             }
@@ -102,7 +122,9 @@ impl Files {
             Edit::Replace { folder: other, file } => (_, bytes) = folder(other).file(file)?,
             Edit::Add { folder: other, file } => (path, bytes) = folder(other).file(file)?,
             Edit::Truncate(len) => bytes.truncate(len.into()),
-            Edit::Overwrite { at, bytes: new } => bytes.get_mut(at.into()..)?.get_mut(..new.len())?.copy_from_slice(&new),
+            Edit::Overwrite { at, bytes: new } => {
+                bytes.get_mut(at.into()..)?.get_mut(..new.len())?.copy_from_slice(&new)
+            }
             Edit::Integer { number, to } => {
                 const BININT1: u8 = b'K';
                 let opcode = (0..bytes.len()).filter(|&at| bytes[at] == BININT1).nth(number.into())?;

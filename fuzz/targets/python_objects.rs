@@ -46,13 +46,38 @@ enum Object {
     Tuple(Vec<Object>),
     List(Vec<Object>),
     Dict(Vec<(Object, Object)>),
-    Call { class: Choice, arguments: Vec<Object>, state: Option<Box<Object>> },
-    Module { class: Choice, registries: [Named; 3], attributes: Named },
+    Call {
+        class: Choice,
+        arguments: Vec<Object>,
+        state: Option<Box<Object>>,
+    },
+    Module {
+        class: Choice,
+        registries: [Named; 3],
+        attributes: Named,
+    },
     Storage(Storage),
-    Tensor { view: View, dtype: Option<Choice> },
-    Quantized { view: View, scheme: Choice, parameters: Box<[Object; 2]>, axis: Size },
-    Sparse { layout: Choice, parts: Vec<Object>, shape: Vec<Size> },
-    Array { dtype: Choice, shape: Vec<Size>, fortran: bool, form: ArrayForm },
+    Tensor {
+        view: View,
+        dtype: Option<Choice>,
+    },
+    Quantized {
+        view: View,
+        scheme: Choice,
+        parameters: Box<[Object; 2]>,
+        axis: Size,
+    },
+    Sparse {
+        layout: Choice,
+        parts: Vec<Object>,
+        shape: Vec<Size>,
+    },
+    Array {
+        dtype: Choice,
+        shape: Vec<Size>,
+        fortran: bool,
+        form: ArrayForm,
+    },
 }
 
 type Named = Vec<(Choice, Object)>;

@@ -27,13 +27,17 @@ pub(crate) struct Reading {
     /// Read data even if it fails its checksum
     #[arg(long)]
     no_checksums: bool,
+
+    /// Also name the tensors that `state_dict()` leaves out, such as the constants of frozen TorchScript
+    #[arg(long)]
+    all_tensors: bool,
 }
 
 impl Reading {
     pub(crate) fn options(&self) -> OpenOptions {
         let mut limits = Limits::default();
         self.limits.iter().for_each(|(field, value)| *field(&mut limits) = *value);
-        OpenOptions::new().limits(limits).checksums(!self.no_checksums)
+        OpenOptions::new().limits(limits).checksums(!self.no_checksums).all_tensors(self.all_tensors)
     }
 
     /// Opens a checkpoint, and prints its warnings.

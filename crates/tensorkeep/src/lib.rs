@@ -33,6 +33,7 @@
 //! - `std`: files, threads and memory maps. Without it the crate is `no_std` with `alloc`, and still has modules,
 //!   records and rules, and safetensors and burnpack as bytes.
 //! - `pytorch`: PyTorch's files and distributed checkpoints, and plain pickles.
+//! - `compression`: bzip2, xz, LZMA and LZ4 around a whole file, as joblib may write.
 //! - `numpy`, `gguf`: those formats.
 //! - `burn-records`: the .mpk and .json records of Burn up to 0.21.
 //! - `archives`: gzip around any format. The formats that come in zip files turn it on.

@@ -23,7 +23,7 @@ use proptest::{
 use tempfile::NamedTempFile;
 use tensorkeep::{Checkpoint, Format, Limits, OpenOptions, Result, TensorData};
 
-const FILES: [&str; 15] = [
+const FILES: [&str; 17] = [
     "torch_zip/zip64.pt",
     "torch_zip/deflated.pt",
     "torch_legacy/ties.pth",
@@ -39,6 +39,8 @@ const FILES: [&str; 15] = [
     "numpy/fortran_big.npy",
     "numpy/with_text.npz",
     "gzipped/legacy.pth.gz",
+    "joblib/plain.joblib",
+    "joblib/zlib.joblib",
 ];
 
 /// Folders, each with the file that describes the others.

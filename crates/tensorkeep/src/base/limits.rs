@@ -129,7 +129,7 @@ impl Budget {
         Ok(())
     }
 
-    fn exceeded(&self) -> Error {
+    pub(crate) fn exceeded(&self) -> Error {
         ErrorKind::Limit { name: self.name, limit: self.limit }.into()
     }
 }

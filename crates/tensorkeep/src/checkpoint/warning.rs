@@ -3,7 +3,7 @@
 use alloc::string::String;
 use core::fmt;
 
-use crate::base::{Escaped, Remedy, RotaryOrder};
+use crate::base::{DType, Escaped, Remedy, RotaryOrder};
 
 /// A sign that a checkpoint is partial, guessed at or still encoded, though someone could want it so.
 ///
@@ -53,6 +53,14 @@ pub enum Warning {
         /// How many there are.
         count: usize,
     },
+    /// A NumPy file holds opaque elements, as it does for the types of `ml_dtypes`, so their type is a guess.
+    #[non_exhaustive]
+    AssumedType {
+        /// The first tensor that was given this type.
+        first: String,
+        /// `U8` for elements of one byte, and `BF16` for those of two.
+        dtype: DType,
+    },
 }
 
 impl Warning {
@@ -84,6 +92,12 @@ impl Warning {
                 f,
                 "this is the cached commit {commit}, and there may be a newer one, since the Hub could not be \
                  asked ({reason}); to choose this one, name it after `@`"
+            ),
+            Self::AssumedType { first, dtype } => write!(
+                f,
+                "NumPy recorded no element type for `{first}`, so it and its like are read as {}; \
+                 to keep the type, save them with safetensors or pickle",
+                if *dtype == DType::U8 { "raw bytes (U8), though they may be float8" } else { "BF16" }
             ),
             Self::SplitPart { number, count } => write!(
                 f,

@@ -35,12 +35,13 @@ impl Checkpoint {
 pub struct OpenOptions {
     limits: Limits,
     checksums: bool,
+    all_tensors: bool,
     lenient: bool,
 }
 
 impl Default for OpenOptions {
     fn default() -> Self {
-        Self { limits: Limits::default(), checksums: true, lenient: false }
+        Self { limits: Limits::default(), checksums: true, all_tensors: false, lenient: false }
     }
 }
 
@@ -64,10 +65,20 @@ impl OpenOptions {
         self
     }
 
+    /// Sets whether the tensors that `state_dict()` leaves out get names too, by their paths among the values.
+    ///
+    /// They are a module's plain attributes and non-persistent buffers, and a program's constants, such as
+    /// `CONSTANTS.0`. A frozen TorchScript module has no others.
+    #[must_use]
+    pub fn all_tensors(mut self, all: bool) -> Self {
+        self.all_tensors = all;
+        self
+    }
+
     /// Opens the checkpoint at `path`.
     #[cfg(feature = "std")]
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Checkpoint> {
-        formats::open(path.as_ref(), &self.opening())
+        self.finish(formats::open(path.as_ref(), &self.opening())?)
     }
 
     /// Opens a checkpoint that is in memory.
@@ -84,7 +95,7 @@ impl OpenOptions {
     #[cfg(feature = "std")]
     pub fn open_folder(&self, folder: impl FolderSource) -> Result<Checkpoint> {
         let name = folder.name().map(String::from);
-        formats::open_folder(Box::new(SuppliedFolder::new(folder)), name.as_deref(), &self.opening())
+        self.finish(formats::open_folder(Box::new(SuppliedFolder::new(folder)), name.as_deref(), &self.opening())?)
     }
 
     /// The start of one opening, with nothing spent.
@@ -103,6 +114,13 @@ impl OpenOptions {
     fn open_alone(&self, file: &Window) -> Result<Checkpoint> {
         let mut checkpoint = self.open_window(file)?;
         formats::warn_of_piece(&mut checkpoint);
+        self.finish(checkpoint)
+    }
+
+    fn finish(&self, mut checkpoint: Checkpoint) -> Result<Checkpoint> {
+        if self.all_tensors {
+            formats::name_all_tensors(&mut checkpoint, &self.opening()).map_err(|error| checkpoint.blame(error))?;
+        }
         Ok(checkpoint)
     }
 }

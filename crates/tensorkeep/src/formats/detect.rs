@@ -2,15 +2,17 @@
 
 #[cfg(feature = "std")]
 use super::folder::sharded;
+#[cfg(feature = "pytorch")]
+use super::pytorch::unpacked;
 use super::{
     ENTRIES, Format, Opening,
     entry::{Sign, left_out},
     refusal::refusal,
-    signatures,
+    signatures::{self, Compression},
 };
 #[cfg(feature = "archives")]
 use super::{
-    containers::{gzip, zip::Archive},
+    containers::{compressed, zip::Archive},
     entry::Reader,
 };
 #[cfg(feature = "std")]
@@ -28,7 +30,7 @@ const HEAD: u64 = 512;
 enum Outside {
     Format(Format),
     Zip,
-    Gzip,
+    Compressed(Compression),
     /// Perhaps an index of shards.
     Json,
 }
@@ -51,6 +53,10 @@ pub(crate) fn read_in(folder: &dyn Folder, file: &Window, opening: &Opening) -> 
         Outside::Format(Format::Pickle) if name.ends_with(super::folder::distributed::METADATA) => {
             super::folder::distributed::read(folder, opening)
         }
+        #[cfg(feature = "pytorch")]
+        Outside::Format(Format::Pickle) if name.ends_with(unpacked::MAIN_PICKLE) && unpacked::is_unpacked(folder) => {
+            unpacked::read(folder, opening)
+        }
         outside => read_as(outside, file, opening),
     });
     Checkpoint::opened_from(file.name(), read)
@@ -67,9 +73,9 @@ fn detect(file: &Window) -> Result<Outside> {
     match entry {
         Some(entry) => Ok(Outside::Format(entry.format)),
         None if signatures::is_zip(&head) => Ok(Outside::Zip),
-        None if signatures::is_gzip(&head) => Ok(Outside::Gzip),
+        None if let Some(compression) = Compression::of(&head) => Ok(Outside::Compressed(compression)),
         None if signatures::is_json(&head) => Ok(Outside::Json),
-        None => Err(refusal(&head).into()),
+        None => Err(refusal(&head, file.name().unwrap_or_default()).into()),
     }
 }
 
@@ -79,15 +85,18 @@ fn read_as(outside: Outside, file: &Window, opening: &Opening) -> Result<Checkpo
         #[cfg(feature = "archives")]
         Outside::Zip => read_zip(&Archive::open(file, opening)?, opening),
         #[cfg(feature = "archives")]
-        Outside::Gzip => read_gzip(file, opening),
+        Outside::Compressed(compression) => read_compressed(compression, file, opening),
         #[cfg(not(feature = "archives"))]
-        Outside::Zip | Outside::Gzip => Err(left_out("zip and gzip")),
+        Outside::Zip => Err(left_out("zip")),
+        #[cfg(not(feature = "archives"))]
+        Outside::Compressed(compression) => Err(left_out(compression.name())),
         Outside::Json => Err(ErrorKind::NotACheckpoint { looks_like: Some("JSON text") }.into()),
     }
 }
 
 #[cfg(feature = "archives")]
 fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoint> {
+    super::unread::check_members(archive.names())?;
     for code in ENTRIES.iter().rev().filter_map(|entry| entry.code.as_ref()) {
         if let Reader::Zip { claims, read } = code.reader
             && claims(archive)
@@ -99,11 +108,12 @@ fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoint> {
 }
 
 #[cfg(feature = "archives")]
-fn read_gzip(packed: &Window, opening: &Opening) -> Result<Checkpoint> {
-    let file = gzip::unpack(packed, opening)?;
+fn read_compressed(compression: Compression, packed: &Window, opening: &Opening) -> Result<Checkpoint> {
+    let file = compressed::unpack(compression, packed, opening)?;
     match detect(&file)? {
-        Outside::Gzip => {
-            Err(ErrorKind::NotACheckpoint { looks_like: Some("gzip inside gzip; unpack it first") }.into())
+        Outside::Compressed(_) => {
+            Err(ErrorKind::NotACheckpoint { looks_like: Some("a file that was compressed twice; unpack it first") }
+                .into())
         }
         outside => read_as(outside, &file, opening),
     }

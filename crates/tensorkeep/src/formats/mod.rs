@@ -23,6 +23,8 @@ pub(crate) mod pytorch;
 mod refusal;
 mod safetensors;
 mod signatures;
+mod unnamed;
+mod unread;
 
 pub(crate) use common::opening::{Opening, ROOT_TENSOR, ReadAny};
 #[cfg(feature = "std")]
@@ -36,6 +38,7 @@ use folder::Search;
 #[cfg(feature = "std")]
 pub(crate) use path::{open, open_folder};
 pub(crate) use pieces::warn_of_piece;
+pub(crate) use unnamed::name_all_tensors;
 
 // Where the signs of two entries fit one file, the later entry has it. So the more particular comes later.
 formats! {
@@ -46,6 +49,7 @@ formats! {
         extensions: ["pt", "pth", "bin", "ckpt"],
         feature: "pytorch",
         code: Code::zip(|_| true, pytorch::read_zip).written_by(pytorch::write_zip),
+        folder: [Search::usual(pytorch::unpacked::find), Search::last(pytorch::unpacked::find_below)],
     }
     /// The stream of pickles and storages that `torch.save` wrote before that.
     PyTorchLegacy { name: "pytorch-legacy", sign: Sign::Inner, }
@@ -130,5 +134,14 @@ formats! {
         feature: "gguf",
         code: Code::file(gguf::read),
         folder: [Search::usual(folder::split_gguf::find_among_ggufs), Search::last(folder::split_gguf::find)],
+    }
+    /// What `joblib.dump` writes, once it holds an array.
+    Joblib { name: "joblib", sign: Sign::Inner, }
+    /// What `torch.export.save` writes (.pt2).
+    PyTorchExport {
+        name: "pytorch-export",
+        sign: Sign::Zip,
+        feature: "pytorch",
+        code: Code::zip(pytorch::is_export, pytorch::read_export),
     }
 }

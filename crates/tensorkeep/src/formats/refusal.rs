@@ -1,8 +1,8 @@
 //! Saying what a file is, when it is in none of our formats.
 
 use super::{
-    burn::signature,
     signatures::{as_text, has},
+    unread,
 };
 use crate::base::ErrorKind;
 
@@ -12,8 +12,6 @@ const OTHER_KINDS: &[(usize, &[u8], &str)] = &[
     (4, b"TFL3", "a TensorFlow Lite model"),
     (0, b"7z\xbc\xaf", "a 7-Zip archive; unpack it first"),
     (0, b"Rar!", "a RAR archive; unpack it first"),
-    (0, b"BZh", "a bzip2 file; unpack it first"),
-    (0, b"\xfd7zXZ", "an xz file; unpack it first"),
     (0, b"\x28\xb5\x2f\xfd", "a Zstandard file; unpack it first"),
     (0, b"\x89PNG", "a PNG image"),
     (0, b"\xff\xd8\xff", "a JPEG image"),
@@ -24,19 +22,13 @@ const OTHER_KINDS: &[(usize, &[u8], &str)] = &[
 ];
 
 /// The error for a file that starts with `head`.
-pub(super) fn refusal(head: &[u8]) -> ErrorKind {
+pub(super) fn refusal(head: &[u8], name: &str) -> ErrorKind {
     let (text, is_text) = (as_text(head).unwrap_or(head), as_text(head).is_some());
     let known = OTHER_KINDS.iter().find(|(offset, magic, _)| has(head, *offset, magic));
     let looks_like = match (known, text) {
         _ if head.is_empty() => return ErrorKind::Empty,
         _ if text.starts_with(b"version https://git-lfs") => return ErrorKind::LfsPointer,
-        _ if signature::is_bincode(head) => {
-            return ErrorKind::Unsupported(
-                "this is a Burn record in bincode, which has no names or shapes of its own; load it with the Burn \
-                 version and model that saved it, and save it again with `NamedMpkFileRecorder`"
-                    .into(),
-            );
-        }
+        _ if let Some(unread) = unread::file(head, name) => return unread,
         (Some(&(.., kind)), _) => Some(kind),
         (_, [b'<', ..]) if is_text => return ErrorKind::WebPage,
         _ if is_text => Some("plain text"),

@@ -8,13 +8,45 @@ pub(super) fn is_zip(head: &[u8]) -> bool {
     head.starts_with(b"PK\x03\x04") || head.starts_with(b"PK\x05\x06")
 }
 
-pub(super) fn is_gzip(head: &[u8]) -> bool {
-    head.starts_with(b"\x1f\x8b")
+/// A way to compress a whole file. joblib offers all of these.
+#[derive(Clone, Copy)]
+pub(super) enum Compression {
+    Gzip,
+    Zlib,
+    Bzip2,
+    Xz,
+    Lzma,
+    Lz4,
+}
+
+impl Compression {
+    pub(super) fn of(head: &[u8]) -> Option<Self> {
+        Some(match head {
+            [0x1f, 0x8b, ..] => Self::Gzip,
+            [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] if as_text(head).is_none() => Self::Zlib,
+            [b'B', b'Z', b'h', ..] => Self::Bzip2,
+            [0xfd, b'7', b'z', b'X', b'Z', ..] => Self::Xz,
+            [0x5d, 0, 0, ..] => Self::Lzma,
+            [0x04, 0x22, 0x4d, 0x18, ..] => Self::Lz4,
+            _ => return None,
+        })
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Gzip => "gzip",
+            Self::Zlib => "zlib",
+            Self::Bzip2 => "bzip2",
+            Self::Xz => "xz",
+            Self::Lzma => "LZMA",
+            Self::Lz4 => "LZ4",
+        }
+    }
 }
 
 /// Its magic number lies so far in that another container's content could spell it.
 pub(super) fn is_tar(head: &[u8]) -> bool {
-    has(head, 257, b"ustar") && !is_zip(head) && !is_gzip(head)
+    has(head, 257, b"ustar") && !is_zip(head) && Compression::of(head).is_none()
 }
 
 pub(super) fn is_json(head: &[u8]) -> bool {

@@ -36,7 +36,7 @@ fn bad_content_is_named() {
     for (file, words) in [
         (whole[..whole.len() - 30].into(), "truncated"),
         (wrong_crc, "checksum"),
-        (gzip(&whole), "gzip inside gzip"),
+        (gzip(&whole), "compressed twice"),
         (gzip(b"some notes\n"), "plain text"),
         (gzip(b""), "empty"),
     ] {

@@ -28,6 +28,7 @@ mod modules;
 mod namings;
 #[cfg(feature = "numpy")]
 mod numpy;
+mod other_files;
 mod records;
 mod replacing_folders;
 mod reports;

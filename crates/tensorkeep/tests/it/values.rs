@@ -50,7 +50,7 @@ fn a_misfit_names_its_path() {
 
 #[test]
 fn numpy_scalars_and_python_2_strings_are_plain_values() {
-    for name in fixtures::all().keys().filter(|name| name.contains("arrays") || name.contains("python2_")) {
+    for name in fixtures::all().keys().filter(|name| name.contains("/arrays") || name.contains("python2_")) {
         assert_eq!(fixtures::open(name).value("scalar").unwrap(), &Value::Float(0.25), "{name}");
     }
     assert_eq!(fixtures::open("torch_legacy/python2.pth").value("arch").unwrap(), &Value::Text("tiny".into()));

@@ -6,7 +6,7 @@ use super::search::{Candidate, Listing, Search, Turn};
 use crate::{
     base::{ErrorKind, Result},
     checkpoint::Checkpoint,
-    formats::{ENTRIES, Opening, ReadAny},
+    formats::{ENTRIES, Opening, ReadAny, unread},
     io::Folder,
 };
 
@@ -26,7 +26,10 @@ pub(crate) fn read(folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>
     }
     match candidates.pop() {
         Some(only) => (only.open)(),
-        None => Err(ErrorKind::NotACheckpoint { looks_like: Some("a folder without weights") }.into()),
+        None => {
+            unread::check_folder(folder)?;
+            Err(ErrorKind::NotACheckpoint { looks_like: Some("a folder without weights") }.into())
+        }
     }
 }
 

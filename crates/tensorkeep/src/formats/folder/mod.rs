@@ -14,3 +14,5 @@ pub(crate) mod steps;
 
 pub(crate) use choose::read;
 pub(super) use search::Search;
+#[cfg(feature = "pytorch")]
+pub(super) use search::{Candidate, Listing};

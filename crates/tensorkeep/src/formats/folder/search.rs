@@ -13,7 +13,7 @@ use crate::{
 
 /// A folder holds tokenizers and configurations too, so here alone names count.
 static WEIGHTS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?i)^[^.].*\.(safetensors|bin|pt|pth|pth\.tar|ckpt|pkl|jit|bpk|mpk|gguf|npz|npy)(\.gz)?$")
+    pattern(r"(?i)^[^.].*\.(safetensors|bin|pt|pth|pth\.tar|ckpt|pkl|jit|bpk|mpk|gguf|npz|npy|pt2|joblib)(\.gz)?$")
 });
 /// What the Hugging Face trainer saves beside a model.
 static TRAINER_STATE: LazyLock<Regex> =

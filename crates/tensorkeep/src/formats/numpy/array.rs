@@ -34,8 +34,18 @@ pub(crate) struct NumpyType {
 impl NumpyType {
     /// From a byte order such as `<` and a code such as `f4`.
     pub(crate) fn new(byte_order: &str, code: &str) -> Option<Self> {
-        let &(_, dtype) = TYPE_CODES.iter().find(|(known, _)| *known == code)?;
-        Some(Self { dtype, big_endian: byte_order == ">" })
+        let dtype = match (byte_order, code) {
+            // How ml_dtypes and MLX spell these in a file. NumPy's own opaque bytes have no byte order.
+            ("<" | ">", "V2") => DType::BF16,
+            (_, "f1") => DType::F8E5M2,
+            (_, "c4") => DType::C32,
+            _ => TYPE_CODES.iter().find(|(known, _)| *known == code)?.1,
+        };
+        Some(Self::of(byte_order, dtype))
+    }
+
+    pub(crate) fn of(byte_order: &str, dtype: DType) -> Self {
+        Self { dtype, big_endian: byte_order == ">" }
     }
 
     pub(crate) fn code(dtype: DType) -> Option<&'static str> {

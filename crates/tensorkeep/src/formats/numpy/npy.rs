@@ -5,7 +5,7 @@ use crc32fast::Hasher;
 use super::header::Header;
 use crate::{
     base::{DType, Result, shape, unsupported},
-    checkpoint::{Checkpoint, Value},
+    checkpoint::{Checkpoint, Value, Warning},
     formats::{
         Format, Opening, Output, ROOT_TENSOR, ReadAny, check_dtypes,
         common::carried,
@@ -60,22 +60,24 @@ struct Reader<'a> {
     checkpoint: Checkpoint,
     opening: &'a Opening,
     read_any: ReadAny<'a>,
+    /// The types that a warning has been given for.
+    assumed: Vec<DType>,
 }
 
 impl<'a> Reader<'a> {
     fn new(opening: &'a Opening, read_any: ReadAny<'a>, format: Format) -> Self {
         let mut checkpoint = Checkpoint::new();
         checkpoint.set_format(format);
-        Self { checkpoint, opening, read_any }
+        Self { checkpoint, opening, read_any, assumed: Vec::new() }
     }
 
     fn add(&mut self, name: &str, file: &Window, crc: Option<u32>) -> Result<()> {
         let Header { descr, fortran, shape, bytes: header } = Header::read(file, self.opening)?;
         let data = file.slice(header.len() as u64, file.len() - header.len() as u64)?;
+        let crc = crc.map(|whole| crc_after(&header, whole, data.len()));
         let (byte_order, code) = descr.split_at(descr.find(|c| !"<>|=".contains(c)).unwrap_or(0));
-        if let Some(numpy) = NumpyType::new(byte_order, code) {
+        if let Some(numpy) = NumpyType::new(byte_order, code).or_else(|| self.assume_type(name, code)) {
             data.require(shape::byte_len(numpy.dtype, &shape)? as u64)?;
-            let crc = crc.map(|whole| crc_after(&header, whole, data.len()));
             let order = axis_order(shape.len(), fortran);
             let tensor = numpy.array(Storage::stored(data, crc), shape, &order)?;
             return self.opening.add(&mut self.checkpoint, tensor.named(name));
@@ -83,6 +85,11 @@ impl<'a> Reader<'a> {
 
         let budget = &self.opening.index;
         let value = match (TextType::new(byte_order, code), code) {
+            // One of the wider types of ml_dtypes.
+            (None, _) if byte_order == "<" && code.starts_with('V') => {
+                let tensor = Tensor::of_unknown_type(&descr, Tensor::bytes_of(Storage::stored(data, crc))?, shape)?;
+                return self.opening.add(&mut self.checkpoint, tensor.named(name));
+            }
             // An array of Python objects is a pickle.
             (_, "O" | "O4" | "O8") if data.array(0)? == [0x80] => {
                 self.opening.absorb(&mut self.checkpoint, name, (self.read_any)(&data)?)?
@@ -99,6 +106,21 @@ impl<'a> Reader<'a> {
             }
         };
         self.add_value(name, value)
+    }
+
+    /// The likeliest type of opaque elements, with a warning. A file doesn't say which 8-bit type of ml_dtypes it has,
+    /// and `bfloat16` loses its mark once NumPy has loaded it and saved it again.
+    fn assume_type(&mut self, name: &str, code: &str) -> Option<NumpyType> {
+        let dtype = match code {
+            "V1" => DType::U8,
+            "V2" => DType::BF16,
+            _ => return None,
+        };
+        if !self.assumed.contains(&dtype) {
+            self.assumed.push(dtype);
+            self.checkpoint.warn(Warning::AssumedType { first: name.into(), dtype });
+        }
+        Some(NumpyType::of("<", dtype))
     }
 
     /// Keeps a member that is no array among the values: a small one as text or bytes, and a large one unread.

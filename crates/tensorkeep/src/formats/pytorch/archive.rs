@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{
+    records::Records,
     script::{self, ScriptClasses},
     storage::{StorageId, Storages},
     walk::{self, Container},
@@ -26,7 +27,11 @@ use crate::{
 pub(super) const CARRIED_MEMBER: &str = "tensorkeep.json";
 
 pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoint> {
-    let root = root_folder(archive)?;
+    opening.remember(read_records(archive, root_folder(archive)?, opening)?, &archive.file)
+}
+
+/// `root` is the folder that holds `data.pkl`, with its slash.
+pub(super) fn read_records(archive: &impl Records, root: &str, opening: &Opening) -> Result<Checkpoint> {
     let record = |name: &str| archive.read(&[root, name].concat());
     let big_endian = is_big_endian(archive, root)?;
     let read = |name: &str, format, classes: &ScriptClasses| {
@@ -40,30 +45,24 @@ pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoin
             opened: vec![None; archive.names().len()],
         };
         let container =
-            Container { storages: &mut storages, format, stored: archive.unpacked_len, classes: Some(classes) };
+            Container { storages: &mut storages, format, stored: archive.total_len(), classes: Some(classes) };
         walk::checkpoint(&pickle, container, opening)
     };
 
-    if archive.member(&format!("{root}constants.pkl"))?.is_none() {
+    if archive.number(&format!("{root}constants.pkl")).is_none() {
         let mut checkpoint = read("data", Format::PyTorchZip, &ScriptClasses::new())?;
         add_carried(&mut checkpoint, archive, root, opening)?;
         checkpoint.origin.other_members = other_members(archive, root, opening)?;
-        return opening.remember(checkpoint, &archive.file);
+        return Ok(checkpoint);
     }
     let classes = script::classes(archive, root, &opening.index)?;
     let mut checkpoint = read("data", Format::TorchScript, &classes)?;
-    // `state_dict()` leaves these out, but a frozen module has all its weights among them.
-    let constants = read("constants", Format::TorchScript, &classes)?;
+    add_constants(&mut checkpoint, &read("constants", Format::TorchScript, &classes)?);
     checkpoint.origin.other_members = other_members(archive, root, opening)?;
-    if !constants.tensors().is_empty() {
-        let entries =
-            constants.tensors().iter().map(|tensor| (tensor.name().into(), Value::Tensor(tensor.clone().into())));
-        checkpoint.values.push_entry("CONSTANTS", Value::Map(entries.collect()));
-    }
-    opening.remember(checkpoint, &archive.file)
+    Ok(checkpoint)
 }
 
-pub(super) fn is_big_endian(archive: &Archive, root: &str) -> Result<bool> {
+pub(super) fn is_big_endian(archive: &impl Records, root: &str) -> Result<bool> {
     match archive.read(&format!("{root}byteorder"))?.as_deref() {
         None | Some(b"little") => Ok(false),
         Some(b"big") => Ok(true),
@@ -71,10 +70,20 @@ pub(super) fn is_big_endian(archive: &Archive, root: &str) -> Result<bool> {
     }
 }
 
+/// Puts a program's constants among the values. `state_dict()` leaves them out, though a frozen module has all its
+/// weights there.
+pub(super) fn add_constants(checkpoint: &mut Checkpoint, constants: &Checkpoint) {
+    if !constants.tensors().is_empty() {
+        let entries =
+            constants.tensors().iter().map(|tensor| (tensor.name().into(), Value::Tensor(tensor.clone().into())));
+        checkpoint.values.push_entry("CONSTANTS", Value::Map(entries.collect()));
+    }
+}
+
 /// Gives `checkpoint` what our own member carries. Returns whether the file has one.
 pub(super) fn add_carried(
     checkpoint: &mut Checkpoint,
-    archive: &Archive,
+    archive: &impl Records,
     root: &str,
     opening: &Opening,
 ) -> Result<bool> {
@@ -91,13 +100,13 @@ pub(super) fn add_carried(
 }
 
 /// The members that are neither storages nor read at opening, for `verify`.
-fn other_members(archive: &Archive, root: &str, opening: &Opening) -> Result<Vec<Tensor>> {
-    let is_other = |name: &&str| {
+fn other_members(archive: &impl Records, root: &str, opening: &Opening) -> Result<Vec<Tensor>> {
+    let is_other = |name: &str| {
         name.strip_prefix(root).is_some_and(|name| !name.starts_with("data") && !name.starts_with("constants"))
     };
     let mut members = Vec::new();
-    for name in archive.names().filter(is_other) {
-        if let Ok(Some((bytes, crc))) = archive.member(name) {
+    for (number, name) in archive.names().enumerate().filter(|(_, name)| is_other(name)) {
+        if let Ok((bytes, crc)) = archive.open(number) {
             let member = Tensor::bytes_of(Storage::stored(bytes, crc))?.named(name);
             opening.index.spend(cost::tensor(&member))?;
             members.push(member);
@@ -129,15 +138,15 @@ pub(super) fn root_folder(archive: &Archive) -> Result<&str> {
     }
 }
 
-struct Members<'a> {
-    archive: &'a Archive,
+struct Members<'a, R> {
+    archive: &'a R,
     folder: String,
     big_endian: bool,
     /// By the member's number.
     opened: Vec<Option<Arc<Storage>>>,
 }
 
-impl Storages for Members<'_> {
+impl<R: Records> Storages for Members<'_, R> {
     fn resolve(&mut self, pickle: &Pickle, key: Id) -> Result<Tensor> {
         let id = StorageId::parse(pickle, key)?;
         let folder_len = self.folder.len();
@@ -146,8 +155,7 @@ impl Storages for Members<'_> {
         self.folder.truncate(folder_len);
         let Some(number) = number else { return id.over(None, self.big_endian) };
         if self.opened[number].is_none() {
-            self.opened[number] =
-                Some(self.archive.member_at(number).map(|(window, crc)| Storage::stored(window, crc))?);
+            self.opened[number] = Some(self.archive.open(number).map(|(window, crc)| Storage::stored(window, crc))?);
         }
         id.over(self.opened[number].clone(), self.big_endian)
     }

@@ -41,8 +41,20 @@ const NAMES: &[(DType, &str, Option<&str>)] = &[
 
 /// The type that a global such as `torch.float32` names.
 pub(super) fn by_name(global: &str) -> Option<DType> {
-    let name = global.strip_prefix("torch.")?;
+    by_bare_name(global.strip_prefix("torch.")?)
+}
+
+pub(super) fn by_bare_name(name: &str) -> Option<DType> {
     NAMES.iter().find(|(_, known, _)| *known == name).map(|&(dtype, ..)| dtype)
+}
+
+/// The type that has this number in the schema of `torch.export`.
+pub(super) fn by_export_number(number: u32) -> Option<DType> {
+    use DType::*;
+    const FROM_1: [DType; 13] = [U8, I8, I16, I32, I64, F16, F32, F64, C32, C64, C128, Bool, BF16];
+    const FROM_28: [DType; 8] = [U16, F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz, F8E8M0, U32, U64];
+    let mut types = (1..).zip(FROM_1).chain((28..).zip(FROM_28));
+    types.find(|&(known, _)| known == number).map(|(_, dtype)| dtype)
 }
 
 /// The type of a class such as `torch.FloatStorage` or `torch.cuda.FloatTensor`, given its `suffix`.

@@ -2,7 +2,7 @@
 
 use hashbrown::HashSet;
 
-use super::{arrays, storage::class_name};
+use super::{arrays, quantized_modules, storage::class_name};
 use crate::formats::containers::pickle::{Collection, Id, Object, Pickle};
 
 /// An object taken apart.
@@ -11,6 +11,8 @@ pub(super) struct Members<'a> {
     /// None for a standard container.
     pub(super) class: Option<&'a str>,
     pub(super) list: Vec<Member<'a>>,
+    /// The attributes that are Python numbers, and that `state_dict()` gives as tensors.
+    pub(super) numbers: Vec<(&'a str, Id)>,
     /// Whether it is a mapping, even when it has no members to tell by.
     pub(super) keyed: bool,
     pub(super) is_module: bool,
@@ -42,6 +44,7 @@ impl<'a> Members<'a> {
             (None, Some(object)) => members.add_instance(pickle, object),
             (None, None) => {}
         }
+        quantized_modules::unpack(&mut members, pickle);
         members
     }
 

@@ -2,13 +2,13 @@
 
 use hashbrown::HashMap;
 
-use super::members::{Key, Members};
+use super::{
+    members::{Key, Members},
+    records::Records,
+};
 use crate::{
     base::{Budget, Result},
-    formats::containers::{
-        pickle::{Id, Pickle},
-        zip::Archive,
-    },
+    formats::containers::pickle::{Id, Pickle},
 };
 
 /// For each module class, the place of each name among its parameters and then its buffers.
@@ -17,7 +17,7 @@ pub(super) type ScriptClasses = HashMap<String, HashMap<String, usize>>;
 /// The memory that a name takes in those maps, beside its text.
 const NAME_COST: u64 = 128;
 
-pub(super) fn classes(archive: &Archive, root: &str, budget: &Budget) -> Result<ScriptClasses> {
+pub(super) fn classes(archive: &impl Records, root: &str, budget: &Budget) -> Result<ScriptClasses> {
     let mut classes = ScriptClasses::new();
     for name in archive.names() {
         let Some(module) = name.strip_prefix(root).and_then(|path| path.strip_prefix("code/")?.strip_suffix(".py"))

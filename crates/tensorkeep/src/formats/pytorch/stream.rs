@@ -19,7 +19,8 @@ pub(crate) fn read_stream(file: &Window, opening: &Opening) -> Result<Checkpoint
         (main, table, Format::PyTorchLegacy)
     } else {
         check_end(&mut input)?;
-        (first, legacy::Table::default(), Format::Pickle)
+        let format = if first.is_joblib() { Format::Joblib } else { Format::Pickle };
+        (first, legacy::Table::default(), format)
     };
     let container = Container { storages: &mut table, format, stored: file.len(), classes: None };
     opening.remember(walk::checkpoint(&main, container, opening)?, file)

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::{
     leaves,
     members::{Key, Member, Members},
+    quantized_modules,
     script::{self, ScriptClasses},
     storage::Storages,
     tensors::Rebuilder,
@@ -50,7 +51,8 @@ pub(super) fn checkpoint(pickle: &Pickle, container: Container<'_>, opening: &Op
     let mut classes: Vec<_> = pickle.globals().collect();
     classes.sort_unstable();
     classes.dedup();
-    let from_pytorch = format != Format::Pickle || classes.iter().any(|class| class.starts_with("torch."));
+    let is_bare = matches!(format, Format::Pickle | Format::Joblib);
+    let from_pytorch = !is_bare || classes.iter().any(|class| class.starts_with("torch."));
     checkpoint.convention = from_pytorch.then_some(Convention::PyTorch);
     checkpoint.values = values;
     checkpoint.set_format(format);
@@ -155,6 +157,9 @@ impl Walk<'_> {
                 child => self.opening.index.push(&mut items, child.unwrap_or_default())?,
             }
         }
+        if named {
+            self.name_numbers(&members, again)?;
+        }
         if only_tensors {
             return Ok(None);
         }
@@ -163,6 +168,16 @@ impl Walk<'_> {
             Some(class) => Value::Object { class: class.into(), content: content.into() },
             None => content,
         }))
+    }
+
+    fn name_numbers(&mut self, members: &Members<'_>, again: bool) -> Result<()> {
+        for &(key, number) in &members.numbers {
+            let Some(tensor) = quantized_modules::scalar(self.rebuilder.pickle, number)? else { continue };
+            let name = if self.ancestors.len() > 1 { [&self.path, ".", key].concat() } else { key.into() };
+            self.opening.index.spend(cost::STORAGE)?;
+            self.place(tensor.named(name), true, again)?;
+        }
+        Ok(())
     }
 
     fn key(&mut self, member: &Member<'_>, position: usize, again: bool) -> Result<String> {

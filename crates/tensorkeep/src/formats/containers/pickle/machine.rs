@@ -1,6 +1,9 @@
 //! The pickle machine: a stack, a memo, and opcodes that build objects where Python would call code.
 
-use std::io::{BufRead, Read};
+use std::{
+    io::{BufRead, Read},
+    mem,
+};
 
 use hashbrown::HashMap;
 
@@ -48,6 +51,7 @@ pub(super) fn load_watched(
         marks: Vec::new(),
         memo: Memo::default(),
         small_ints: [None; 256],
+        is_nested: false,
     };
     loop {
         let [opcode] = machine.input.array()?;
@@ -59,14 +63,16 @@ pub(super) fn load_watched(
     }
 }
 
-struct Machine<'a> {
-    pickle: Pickle,
-    input: &'a mut Cursor,
+pub(super) struct Machine<'a> {
+    pub(super) pickle: Pickle,
+    pub(super) input: &'a mut Cursor,
     budget: &'a Budget,
     stack: Vec<Id>,
     marks: Vec<usize>,
     memo: Memo,
     small_ints: [Option<Id>; 256],
+    /// Whether it is reading a pickle that lies inside another.
+    pub(super) is_nested: bool,
 }
 
 /// Picklers count their memo keys up from 0 or 1, but a file may use any.
@@ -210,8 +216,10 @@ impl Machine<'_> {
             b'u' => self.take_mark().and_then(|start| self.extend(start, Self::set_items))?, // SETITEMS
             // BUILD
             b'b' => {
-                let state = self.pop()?;
-                self.contents(self.top()?)?.state = Some(state);
+                let (state, object) = (self.pop()?, self.pop()?);
+                self.contents(object)?.state = Some(state);
+                let built = self.joblib_array(object, state)?.unwrap_or(object);
+                self.stack.push(built);
             }
             // NEXT_BUFFER
             0x97 => return Err(unsupported!("its pickle's data was sent out of band, and is not in the file")),
@@ -224,7 +232,7 @@ impl Machine<'_> {
         malformed!("its pickle {what}, near byte {}", self.input.position())
     }
 
-    fn add(&mut self, node: Node) -> Result<Id> {
+    pub(super) fn add(&mut self, node: Node) -> Result<Id> {
         let heap = match &node {
             Node::Global(text) | Node::BigInt(text) | Node::OldText(text) => text.len(),
             Node::OldString(bytes) => bytes.len(),
@@ -355,6 +363,28 @@ impl Machine<'_> {
         self.add(Node::Object { class, args, contents: None })
     }
 
+    /// A call that the pickle implies, and doesn't spell out.
+    pub(super) fn call(&mut self, function: &str, arguments: &[Id]) -> Result<Id> {
+        let (function, start) = (self.add(Node::Global(function.into()))?, self.stack.len());
+        self.stack.extend(arguments);
+        self.tuple(start).and_then(|arguments| self.object(function, arguments))
+    }
+
+    /// Reads a whole pickle, with a stack and a memo of its own, from the middle of this one.
+    pub(super) fn nested_pickle(&mut self) -> Result<Id> {
+        let outer = (mem::take(&mut self.stack), mem::take(&mut self.marks), mem::take(&mut self.memo));
+        self.is_nested = true;
+        while let [opcode] = self.input.array()?
+            && opcode != b'.'
+        {
+            self.step(opcode)?;
+        }
+        let root = self.pop()?;
+        (self.stack, self.marks, self.memo) = outer;
+        self.is_nested = false;
+        Ok(root)
+    }
+
     fn contents(&mut self, id: Id) -> Result<&mut Contents> {
         match &self.pickle[id] {
             Node::Object { contents: Some(_), .. } => {}
@@ -398,6 +428,12 @@ impl Machine<'_> {
                 self.add(Node::Tuple(Span { start: span.start + 1, ..span })).and_then(|args| self.object(class, args))
             }
             (Some("copyreg._reconstructor"), &[class, _base, content]) => self.reconstruct(class, content),
+            // It is how dill names a built-in class.
+            (Some("dill._dill._load_type" | "dill.dill._load_type"), &[name])
+                if let Some(name) = self.pickle.word(name) =>
+            {
+                global("builtins", name).and_then(|class| self.add(class))
+            }
             _ => self.object(callable, args),
         }
     }

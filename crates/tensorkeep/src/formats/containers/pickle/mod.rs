@@ -3,6 +3,7 @@
 mod arena;
 mod builtins;
 mod emit;
+mod joblib;
 mod literal;
 mod machine;
 mod tree;
