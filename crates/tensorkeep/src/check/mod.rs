@@ -2,6 +2,7 @@
 
 mod damage;
 mod diff;
+mod numbers;
 mod stats;
 mod verify;
 

@@ -30,7 +30,9 @@ pub(crate) use common::opening::{Opening, ROOT_TENSOR, ReadAny};
 #[cfg(feature = "std")]
 pub(crate) use common::ordered::Ordered;
 pub(crate) use common::output::{Edge, Output, check_dtypes};
-pub use common::output::{Omission, Progress, Saved};
+pub use common::output::{Omission, Saved};
+
+pub use crate::base::Progress;
 pub(crate) use detect::read;
 use entry::{Code, Sign, formats};
 #[cfg(feature = "std")]

@@ -78,3 +78,45 @@ fn stats_are_of_the_finite_values() {
     assert_eq!(stats.histogram, [1, 0, 0, 0, 3, 0, 2, 0, 0, 0, 0, 1, 0, 0, 0, 1]);
     assert!(all[0].is_none() && all[2].as_ref().unwrap().mean.is_nan());
 }
+
+#[test]
+fn stats_of_many_chunks_agree_with_a_plain_calculation() {
+    // The first chunk is constant, and the range grows with each of the others.
+    let value = |n: u64| if n < 530_000 { 0.25 } else { 1e3 + (n * 7919 % 1013) as f64 * (n as f64 - 8e5) / 1e5 };
+    let finite: Vec<f64> = (0..1_100_000).map(value).collect();
+    let values = [&finite[..], &[f64::NAN, f64::INFINITY]].concat();
+    let len = values.len();
+    let stats = checkpoint(&[("w", TensorData::from_vec(values, [len]).unwrap())]).stats().unwrap().remove(0).unwrap();
+
+    let count = finite.len() as f64;
+    let mean = finite.iter().sum::<f64>() / count;
+    let deviation = (finite.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / count).sqrt();
+    let (min, max) = finite.iter().fold((f64::MAX, f64::MIN), |(min, max), &value| (min.min(value), max.max(value)));
+    assert_eq!((stats.min, stats.max, stats.nans, stats.infinities), (min, max, 1, 1));
+    assert!((stats.mean / mean - 1.0).abs() < 1e-9 && (stats.deviation / deviation - 1.0).abs() < 1e-9);
+
+    let mut sorted = finite;
+    sorted.sort_unstable_by(f64::total_cmp);
+    let below = |steps: f64| sorted.partition_point(|&value| value < min + steps * (max - min) / 16.0) as u64;
+    for step in 1..16 {
+        let counted: u64 = stats.histogram[..step].iter().sum();
+        assert!((below(step as f64)..=below(step as f64 + 1.0 / 500.0)).contains(&counted), "step {step}");
+    }
+    assert_eq!(stats.histogram.iter().sum::<u64>(), sorted.len() as u64);
+}
+
+#[test]
+fn diff_counts_equal_chunks_in_the_cosine_and_tells_wide_integers_from_floats() {
+    let one = |last: f64| {
+        let values = [vec![1.0; 599_999], vec![last]].concat();
+        checkpoint(&[("w", TensorData::from_vec(values, [600_000]).unwrap())])
+    };
+    let distance = one(1.0).diff(&one(-1.0), Tolerance::default()).unwrap().different[0].distance.unwrap();
+    assert!((distance.cosine - 599_998.0 / 600_000.0).abs() < 1e-12);
+
+    let float = checkpoint(&[("w", floats(&[(1u64 << 60) as f32]))]);
+    for (value, expected) in [(1i64 << 60, Difference::Retyped), ((1 << 60) + 1, Difference::Changed)] {
+        let integer = checkpoint(&[("w", TensorData::from_vec(vec![value], [1]).unwrap())]);
+        assert_eq!(float.diff(&integer, Tolerance::default()).unwrap().different[0].difference, expected);
+    }
+}

@@ -6,7 +6,7 @@ use core::fmt;
 use crc32fast::Hasher;
 
 use crate::{
-    base::{DType, Escaped, Remedy, Result, unsupported},
+    base::{DType, Escaped, Progress, Remedy, Result, unsupported},
     checkpoint::Checkpoint,
     formats::Format,
     io::Sink,
@@ -78,16 +78,6 @@ impl fmt::Display for Omission {
             Self::LargeValue(path) => write!(f, "`{}`, a value too large for the header", Escaped(path)),
         }
     }
-}
-
-/// How far a save has got, in bytes of tensor data.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Progress {
-    /// The bytes written so far.
-    pub done: u64,
-    /// The bytes to write in all.
-    pub total: u64,
 }
 
 /// A moment in the writing of one tensor.

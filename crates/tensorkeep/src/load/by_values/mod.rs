@@ -92,10 +92,11 @@ fn has_values_of(made: &Tensor, wanted: &Profile<'_>) -> Result<bool> {
         return Ok(false);
     }
     let mut squared_distance = 0.0;
-    read::side_by_side(&made.clone().cast(DType::F32)?, &wanted.tensor.clone().cast(DType::F32)?, |ours, theirs| {
+    let pair = [made.clone().cast(DType::F32)?, wanted.tensor.clone().cast(DType::F32)?];
+    read::side_by_side(&[pair.each_ref()], read::Coverage::ViewedBytes, |_, [ours, theirs]| {
         let pairs = ours.as_chunks().0.iter().zip(theirs.as_chunks().0);
         squared_distance += pairs.map(|(&ours, &theirs)| (finite(ours) - finite(theirs)).powi(2)).sum::<f64>();
-        true
+        Result::<()>::Ok(())
     })?;
     Ok(error(squared_distance, wanted.scale) <= TOLERANCE)
 }

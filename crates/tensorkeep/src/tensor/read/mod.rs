@@ -9,7 +9,9 @@ mod scratch;
 mod stream;
 mod tally;
 
-pub(crate) use compare::{same_bits, side_by_side};
+pub(crate) use compare::same_bits;
 pub use reader::TensorReader;
+#[cfg(feature = "std")]
+pub(crate) use stream::side_by_side;
 pub(crate) use stream::{Chunk, stream};
 pub(crate) use tally::Coverage;

@@ -6,7 +6,7 @@ use crc32fast::Hasher;
 
 use crate::{
     base::{Error, ErrorKind, Result, memory},
-    tensor::{Content, Storage},
+    tensor::{Content, Storage, Tensor},
 };
 
 const GAP_READ: u64 = 256 << 10;
@@ -83,6 +83,14 @@ impl Tally {
         }
         self.segments.push(segment);
         Ok(())
+    }
+
+    /// Checks at once the storages that `tensor` was read from, unless they are far larger than it, and so shared.
+    pub(super) fn settle_own_storages(&mut self, tensor: &Tensor, coverage: Coverage) -> Result<()> {
+        let most_bytes = (tensor.element_count() as u64).saturating_mul(size_of::<f64>() as u64);
+        let is_own = |segment: &mut Segment| segment.tensor == tensor.name && segment.storage.len() <= most_bytes;
+        let own = Self { segments: self.segments.extract_if(.., is_own).collect(), ..Self::default() };
+        own.settle(coverage).map(drop)
     }
 
     /// Checks the storages that were read in scattered parts, and returns the count of overflows.

@@ -1,0 +1,220 @@
+//! Comparing the tensors of two checkpoints.
+//!
+//! Each step reads all the tensors that it needs as one stream, so that a remote file is fetched ahead.
+
+mod distance;
+mod moved;
+mod pairs;
+
+use alloc::{vec, vec::Vec};
+
+pub use distance::{Distance, Tolerance};
+
+use self::pairs::{Comparison, Pair, are_comparable, have_same_bits};
+use crate::{
+    base::Result,
+    checkpoint::Checkpoint,
+    tensor::{Encoding, Tensor, read},
+};
+
+/// How the tensors of a second checkpoint differ from those of a first.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Diff {
+    /// How many have the same name, type and shape, and values within the tolerance.
+    pub same: usize,
+    /// The others: those of the first in its order, then those that only the second has.
+    pub different: Vec<TensorDiff>,
+}
+
+/// One tensor that differs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TensorDiff {
+    /// It in the first checkpoint.
+    pub first: Option<Tensor>,
+    /// It in the second.
+    pub second: Option<Tensor>,
+    /// The main thing that happened to it.
+    pub difference: Difference,
+    /// How far apart the values are, where the shapes let them be compared.
+    pub distance: Option<Distance>,
+}
+
+/// What happened to a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Difference {
+    /// Only the second checkpoint has it.
+    Added,
+    /// Only the first has it.
+    Removed,
+    /// It has the same bits under another name.
+    Renamed,
+    /// It has the same bits, transposed, and perhaps another name.
+    Transposed,
+    /// It has another shape.
+    Reshaped,
+    /// It has another element type, and values within the tolerance.
+    Retyped,
+    /// Its values are not within the tolerance, or only one side has any.
+    Changed,
+}
+
+impl Checkpoint {
+    /// Compares tensors with those of `second`, streaming both. Other values and metadata are not compared.
+    pub fn diff(&self, second: &Self, tolerance: Tolerance) -> Result<Diff> {
+        let mut findings = Findings::new(self, second);
+        findings.compare_namesakes(tolerance)?;
+        findings.find_transposed_namesakes()?;
+        findings.find_moved(Difference::Renamed, |tensor| Some(tensor.clone()))?;
+        findings.find_moved(Difference::Transposed, transposed)?;
+        Ok(findings.into_diff())
+    }
+}
+
+struct Findings<'a> {
+    /// One for each tensor of the first checkpoint.
+    list: Vec<Finding<'a>>,
+    /// The tensors of the second that belong to none of them.
+    added: Vec<&'a Tensor>,
+}
+
+struct Finding<'a> {
+    first: &'a Tensor,
+    second: Option<&'a Tensor>,
+    /// None while they are the same.
+    difference: Option<Difference>,
+    distance: Option<Distance>,
+    may_be_transposed: bool,
+}
+
+impl<'a> Findings<'a> {
+    fn new(first: &'a Checkpoint, second: &'a Checkpoint) -> Self {
+        let finding = |first: &'a Tensor| {
+            let second = second.get(first.name());
+            let difference = second.is_none().then_some(Difference::Removed);
+            Finding { first, second, difference, distance: None, may_be_transposed: false }
+        };
+        let added = second.tensors().iter().filter(|tensor| !first.contains(tensor.name()));
+        Self { list: first.tensors().iter().map(finding).collect(), added: added.collect() }
+    }
+
+    fn compare_namesakes(&mut self, tolerance: Tolerance) -> Result<()> {
+        let (mut places, mut pairs) = (Vec::new(), Vec::new());
+        for (place, finding) in self.list.iter_mut().enumerate() {
+            let (first, Some(second)) = (finding.first, finding.second) else { continue };
+            if first.shape != second.shape {
+                finding.difference = Some(Difference::Reshaped);
+                finding.may_be_transposed = true;
+            } else if !are_comparable([first, second]) {
+                finding.difference = (!are_same_without_values([first, second])?).then_some(Difference::Changed);
+            } else if !first.is_same_view_as(second) {
+                places.push(place);
+                pairs.push([first, second]);
+            }
+        }
+        pairs::compare(&pairs, tolerance, |index, comparison| {
+            self.list[places[index]].judge(pairs[index], comparison, tolerance);
+        })
+    }
+
+    fn find_transposed_namesakes(&mut self) -> Result<()> {
+        let mut suspects = Vec::new();
+        for finding in self.list.iter_mut().filter(|finding| finding.may_be_transposed) {
+            if let (Some(turned), Some(second)) = (transposed(finding.first), finding.second)
+                && turned.dtype == second.dtype
+                && are_comparable([&turned, second])
+            {
+                suspects.push((finding, turned, second));
+            }
+        }
+        let pairs: Vec<_> = suspects.iter().map(|(_, turned, second)| [turned, *second]).collect();
+        let verdicts = have_same_bits(&pairs)?;
+        for ((finding, ..), is_transposed) in suspects.into_iter().zip(verdicts) {
+            if is_transposed {
+                finding.difference = Some(Difference::Transposed);
+                finding.distance = None;
+            }
+        }
+        Ok(())
+    }
+
+    /// Pairs each removed tensor with an added one that has the bits of its `arranged` form.
+    fn find_moved(&mut self, how: Difference, arranged: fn(&Tensor) -> Option<Tensor>) -> Result<()> {
+        let removed = self.list.iter_mut().filter(|finding| finding.second.is_none());
+        let (sought, removed): (Vec<_>, Vec<_>) =
+            removed.filter_map(|finding| Some((arranged(finding.first)?, finding))).unzip();
+        let copies = moved::find_copies(&sought.iter().collect::<Vec<_>>(), &self.added)?;
+
+        let mut is_taken = vec![false; self.added.len()];
+        for (finding, copy) in removed.into_iter().zip(copies) {
+            let Some(place) = copy else { continue };
+            finding.second = Some(self.added[place]);
+            finding.difference = Some(how);
+            is_taken[place] = true;
+        }
+        let mut is_taken = is_taken.into_iter();
+        self.added.retain(|_| is_taken.next() == Some(false));
+        Ok(())
+    }
+
+    fn into_diff(self) -> Diff {
+        let mut diff = Diff::default();
+        for Finding { first, second, difference, distance, .. } in self.list {
+            let Some(difference) = difference else {
+                diff.same += 1;
+                continue;
+            };
+            diff.different.push(TensorDiff {
+                first: Some(first.clone()),
+                second: second.cloned(),
+                difference,
+                distance,
+            });
+        }
+        for tensor in self.added {
+            let second = Some(tensor.clone());
+            diff.different.push(TensorDiff { first: None, second, difference: Difference::Added, distance: None });
+        }
+        diff
+    }
+}
+
+impl Finding<'_> {
+    /// Says what it means that the types or the bits of a pair differ.
+    fn judge(&mut self, [first, second]: Pair<'_>, comparison: Comparison, tolerance: Tolerance) {
+        let distance = comparison.sums.map(|sums| sums.distance());
+        let is_inexact = comparison.integers_differ && tolerance == Tolerance::default();
+        if is_inexact || distance.is_none_or(|distance| distance.outside > 0) {
+            self.difference = Some(Difference::Changed);
+            self.distance = distance;
+            self.may_be_transposed = comparison.sums.is_some_and(|sums| sums.may_be_rearranged());
+        } else if first.dtype != second.dtype {
+            self.difference = Some(Difference::Retyped);
+            self.distance = distance;
+        }
+    }
+}
+
+/// Whether both are meta tensors of one type, or have the same raw parts of an encoding that can't be decoded.
+fn are_same_without_values([first, second]: Pair<'_>) -> Result<bool> {
+    let [ours, theirs] = [first, second].map(|tensor| tensor.encoding().map_or(&[][..], Encoding::parts));
+    if first.has_data() || second.has_data() || first.dtype != second.dtype || ours.len() != theirs.len() {
+        return Ok(false);
+    }
+    // An encoding that is only listed may have no bytes to go by.
+    if !ours.is_empty() && first.element_count() > 0 && ours.iter().all(|part| part.byte_len() == 0) {
+        return Ok(false);
+    }
+    for (ours, theirs) in ours.iter().zip(theirs) {
+        if !read::same_bits(ours, theirs)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn transposed(tensor: &Tensor) -> Option<Tensor> {
+    tensor.clone().permute(&[1, 0]).ok()
+}
