@@ -60,6 +60,8 @@ pub(crate) struct Origin {
     pub(crate) outdated: Outdated,
     #[cfg(feature = "std")]
     pub(crate) side_files: Option<Arc<SideFiles>>,
+    #[cfg(feature = "std")]
+    pub(crate) declines_hub_cache: bool,
 }
 
 impl Origin {
@@ -227,6 +229,7 @@ impl Checkpoint {
     ///
     /// Tied tensors share their memory, and those of a checkpoint that is itself in memory may borrow from it.
     pub fn read_all(&self) -> Result<BTreeMap<String, TensorData>> {
+        self.prepare_load()?;
         let tensors: Vec<_> = self.tensors.iter().collect();
         let values = self.read_checked(TensorReader::new(), &tensors)?;
         Ok(tensors.iter().map(|tensor| tensor.name().into()).zip(values).collect())

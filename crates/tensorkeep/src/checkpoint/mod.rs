@@ -2,6 +2,7 @@
 
 mod changes;
 mod contents;
+mod hub_cache;
 #[cfg(feature = "std")]
 mod side_files;
 mod structure;

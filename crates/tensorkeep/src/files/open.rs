@@ -37,11 +37,13 @@ pub struct OpenOptions {
     checksums: bool,
     all_tensors: bool,
     lenient: bool,
+    /// Unless it is set, only a load fills the cache.
+    hub_cache: Option<bool>,
 }
 
 impl Default for OpenOptions {
     fn default() -> Self {
-        Self { limits: Limits::default(), checksums: true, all_tensors: false, lenient: false }
+        Self { limits: Limits::default(), checksums: true, all_tensors: false, lenient: false, hub_cache: None }
     }
 }
 
@@ -75,10 +77,25 @@ impl OpenOptions {
         self
     }
 
+    /// Sets whether a model on the Hub is downloaded into the cache of `huggingface_hub`, so that the next run is local.
+    ///
+    /// By default that happens when a good part of it is loaded, or read by [`Checkpoint::read_all`]. With `true` it
+    /// happens on opening, and with `false` never. A download is checked against the Hub's hash, and resumes.
+    #[must_use]
+    pub fn hub_cache(mut self, fill: bool) -> Self {
+        self.hub_cache = Some(fill);
+        self
+    }
+
     /// Opens the checkpoint at `path`.
     #[cfg(feature = "std")]
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Checkpoint> {
-        self.finish(formats::open(path.as_ref(), &self.opening())?)
+        let mut checkpoint = self.finish(formats::open(path.as_ref(), &self.opening())?)?;
+        checkpoint.origin.declines_hub_cache = self.hub_cache == Some(false);
+        if let (Some(true), Some(files)) = (self.hub_cache, checkpoint.side_files()) {
+            files.folder().keep_opened(u64::MAX)?;
+        }
+        Ok(checkpoint)
     }
 
     /// Opens a checkpoint that is in memory.

@@ -21,6 +21,7 @@ use super::{
     failure::{Failure, root_cause},
     fork::PerProcess,
     object::{Extent, Remote, Reply},
+    runtime::query,
     settings,
     transport::{Answer, Transport},
 };
@@ -38,7 +39,30 @@ pub(super) struct Site {
 }
 
 /// Where a URL led when it was last followed. It is locked while it is followed, so that only one request does so.
-type Link = Arc<tokio::sync::Mutex<Option<Arc<Url>>>>;
+type Link = Arc<tokio::sync::Mutex<Option<Arc<Target>>>>;
+
+struct Target {
+    url: Url,
+    declared: Declared,
+}
+
+/// What the Hub says of a file when it resolves it.
+#[derive(Clone, Default)]
+pub(super) struct Declared {
+    pub(super) etag: Option<String>,
+    pub(super) commit: Option<String>,
+}
+
+impl Declared {
+    /// The host that a redirect leads to has ETags of its own, which are not the content's hash.
+    fn in_headers(headers: &HeaderMap, is_redirect: bool) -> Self {
+        let own_etag = || text(headers, "etag").filter(|_| !is_redirect);
+        Self {
+            etag: text(headers, "x-linked-etag").or_else(own_etag).map(String::from),
+            commit: text(headers, "x-repo-commit").map(String::from),
+        }
+    }
+}
 
 impl Site {
     pub(super) fn new(url: &Url, authorization: Option<HeaderValue>, credentials: &'static str) -> Arc<Self> {
@@ -51,6 +75,12 @@ impl Site {
 
     pub(super) fn file(self: &Arc<Self>, url: Url) -> WebFile {
         WebFile { site: self.clone(), url }
+    }
+
+    /// What was said of the file at `url` when it was opened.
+    pub(super) fn declared(&self, url: &Url) -> Result<Declared> {
+        let link = self.link(url);
+        query(async move { Ok(link.lock().await.as_ref().map(|target| target.declared.clone()).unwrap_or_default()) })
     }
 
     fn link(&self, url: &Url) -> Link {
@@ -92,18 +122,19 @@ impl Remote for WebFile {
     /// one is once it has expired. Each time that it is followed counts against a quota on the Hub.
     async fn get(&self, range: Option<Range<u64>>) -> Result<Reply, Failure> {
         let known = self.site.link(&self.url);
-        let mut refused: Option<Arc<Url>> = None;
+        let mut refused: Option<Arc<Target>> = None;
         loop {
             let mut link = known.lock().await;
-            let is_refused = |target: &Arc<Url>| refused.as_ref().is_some_and(|old| Arc::ptr_eq(old, target));
+            let is_refused = |target: &Arc<Target>| refused.as_ref().is_some_and(|old| Arc::ptr_eq(old, target));
             let Some(target) = link.clone().filter(|target| !is_refused(target)) else {
-                let Answer { url, response } = self.site.get(&self.url, range.as_ref()).await?;
-                *link = Some(url.into());
+                let Answer { url, response, home_headers } = self.site.get(&self.url, range.as_ref()).await?;
+                let declared = Declared::in_headers(&home_headers, url.origin() != self.url.origin());
+                *link = Some(Target { url, declared }.into());
                 return Ok(reply(response));
             };
             drop(link);
-            match self.site.get(&target, range.as_ref()).await {
-                Err(failure) if failure.status.is_some() && !failure.is_passing && *target != self.url => {
+            match self.site.get(&target.url, range.as_ref()).await {
+                Err(failure) if failure.status.is_some() && !failure.is_passing && target.url != self.url => {
                     refused = Some(target);
                 }
                 answer => return Ok(reply(answer?.response)),

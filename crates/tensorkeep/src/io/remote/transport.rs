@@ -6,7 +6,11 @@ use object_store::{
     ClientConfigKey as Key, ClientOptions,
     client::{HttpClient, HttpError, HttpErrorKind, HttpRequest, HttpResponse},
 };
-use reqwest::{Certificate, Method, NoProxy, Proxy, StatusCode, header, redirect};
+use reqwest::{
+    Certificate, Method, NoProxy, Proxy, StatusCode,
+    header::{self, HeaderMap},
+    redirect,
+};
 use url::Url;
 
 use super::{
@@ -39,6 +43,8 @@ pub(super) struct Transport {
 pub(super) struct Answer {
     pub(super) url: Url,
     pub(super) response: HttpResponse,
+    /// Those of the last reply from the host that was asked, which may have been a redirect.
+    pub(super) home_headers: HeaderMap,
 }
 
 impl Transport {
@@ -71,6 +77,7 @@ impl Transport {
     async fn follow(&self, request: &HttpRequest) -> Result<Answer, HttpError> {
         let mut url = Url::parse(&request.uri().to_string()).map_err(final_error)?;
         let home = url.origin();
+        let mut home_headers = HeaderMap::new();
         for _ in 0..=MOST_REDIRECTS {
             let mut hop = request.clone();
             *hop.uri_mut() = url.as_str().parse().map_err(final_error)?;
@@ -79,8 +86,11 @@ impl Transport {
                 *hop.headers_mut() = harmless.map(|(name, value)| (name.clone(), value.clone())).collect();
             }
             let response = self.client()?.execute(hop).await?;
+            if url.origin() == home {
+                home_headers = response.headers().clone();
+            }
             let Some(next) = redirection(request.method(), &url, &response) else {
-                return Ok(Answer { url, response });
+                return Ok(Answer { url, response, home_headers });
             };
             // A POST that asks for a token has a credential in its body.
             if request.method() == Method::POST && next.origin() != home {

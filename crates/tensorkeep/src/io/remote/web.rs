@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use url::Url;
 
-use super::{failure::redact, object, site::Site};
+use super::{
+    failure::redact,
+    object,
+    site::{Declared, Site},
+};
 use crate::{
     base::{ErrorKind, Result, invalid},
     io::{Folder, Window, location::Found},
@@ -57,7 +61,11 @@ impl WebFolder {
         Ok(Found::File(file, Box::new(folder)))
     }
 
-    pub(super) fn below(&self, path: &str) -> Result<Self> {
+    pub(super) fn declared(&self, path: &str) -> Result<Declared> {
+        self.site.declared(&self.below(path)?.url)
+    }
+
+    fn below(&self, path: &str) -> Result<Self> {
         let parts = path.split('/').filter(|part| !part.is_empty() && *part != ".");
         if parts.clone().any(|part| part == "..") {
             return Err(invalid!("`{path}` is not a valid path"));

@@ -44,6 +44,11 @@ pub(crate) trait Folder: Send + Sync {
         self.open(path)
     }
 
+    /// Downloads the files that were opened into the Hub's cache, if `wanted` bytes are a good part of them.
+    fn keep_opened(&self, _wanted: u64) -> Result<()> {
+        Ok(())
+    }
+
     /// The cached commit that this folder is of, if the Hub could not say whether a branch is still at it.
     fn unconfirmed_commit(&self) -> Option<UnconfirmedCommit> {
         None

@@ -2,20 +2,20 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
-use super::cache::Snapshot;
+use super::{cache::Snapshot, keeper::Keeper};
 use crate::{
     base::{Error, ErrorKind, Result},
     io::{
         Folder, LocalFolder, UnconfirmedCommit, Window,
         location::Found,
-        remote::web::{self, USUAL_NAMES, WebFolder},
+        remote::web::{self, USUAL_NAMES},
     },
 };
 
 /// Where the files of one revision are.
 pub(super) enum Revision {
     Online {
-        files: WebFolder,
+        files: Keeper,
         /// Every file's path, or none if the Hub didn't say.
         paths: BTreeSet<String>,
         snapshot: Option<Snapshot>,
@@ -23,13 +23,13 @@ pub(super) enum Revision {
     Cached {
         snapshot: Snapshot,
         /// Where to ask for a file that is needed and not cached, unless the user has said to stay offline.
-        last_resort: Option<WebFolder>,
+        last_resort: Option<Keeper>,
         doubt: Option<UnconfirmedCommit>,
     },
 }
 
 impl Revision {
-    pub(super) fn online(files: WebFolder, paths: Vec<String>, snapshot: Option<Snapshot>) -> Self {
+    pub(super) fn online(files: Keeper, paths: Vec<String>, snapshot: Option<Snapshot>) -> Self {
         Self::Online { files, paths: paths.into_iter().collect(), snapshot }
     }
 
@@ -158,6 +158,15 @@ impl Folder for HubFolder {
         match self.fetch(path)? {
             None => self.not_cached(path).map_or(Ok(None), Err),
             file => Ok(file),
+        }
+    }
+
+    fn keep_opened(&self, wanted: u64) -> Result<()> {
+        match &*self.revision {
+            Revision::Online { files, .. } | Revision::Cached { last_resort: Some(files), .. } => {
+                files.keep_opened(wanted)
+            }
+            Revision::Cached { last_resort: None, .. } => Ok(()),
         }
     }
 

@@ -2,7 +2,9 @@
 
 mod api;
 mod cache;
+mod download;
 mod folder;
+mod keeper;
 mod place;
 mod settings;
 
@@ -12,6 +14,7 @@ use self::{
     api::{Api, Description},
     cache::Cache,
     folder::{HubFolder, Revision},
+    keeper::Keeper,
     place::BUCKETS,
 };
 use crate::{
@@ -34,7 +37,7 @@ impl HubPlace {
         }
         let api = Api::new(self)?;
         if self.kind == BUCKETS {
-            return Ok(Revision::online(api.files(""), Vec::new(), None));
+            return Ok(Revision::online(Keeper::new(self, api.files(""), None), Vec::new(), None));
         }
 
         let stand_in = last_seen.filter(|snapshot| snapshot.can_serve(&self.path));
@@ -44,18 +47,21 @@ impl HubPlace {
         };
         match (description, stand_in) {
             (Description::Commit { commit, paths }, _) => {
-                Ok(Revision::online(api.files(&commit), paths, cache.snapshot(&commit)))
+                let snapshot = cache.snapshot(&commit);
+                Ok(Revision::online(Keeper::new(self, api.files(&commit), Some(commit)), paths, snapshot))
             }
             (Description::NoSuchRevision, _) => {
                 Err(Error::from(ErrorKind::NotFound).with_server_code(Some("RevisionNotFound")))
             }
             (Description::Withheld(reason), Some(snapshot)) => {
                 let commit = snapshot.commit.clone();
-                let files = api.files(&commit);
+                let files = Keeper::new(self, api.files(&commit), Some(commit.clone()));
                 let doubt = (commit != self.revision).then_some(UnconfirmedCommit { commit, reason });
                 Ok(Revision::Cached { snapshot, last_resort: Some(files), doubt })
             }
-            (Description::Withheld(_), None) => Ok(Revision::online(api.files(&self.revision), Vec::new(), None)),
+            (Description::Withheld(_), None) => {
+                Ok(Revision::online(Keeper::new(self, api.files(&self.revision), None), Vec::new(), None))
+            }
         }
     }
 }

@@ -22,6 +22,10 @@ pub(super) fn is_offline() -> bool {
     is_on(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
 }
 
+pub(super) fn allows_symlinks() -> bool {
+    !is_on(&["HF_HUB_DISABLE_SYMLINKS"])
+}
+
 /// How long to wait for the Hub when the cache could do instead.
 pub(super) fn patience() -> Duration {
     seconds(&["HF_HUB_ETAG_TIMEOUT"]).unwrap_or(Duration::from_secs(10))

@@ -1,0 +1,56 @@
+//! Deciding when a checkpoint on the Hub is downloaded into the cache.
+
+#[cfg(feature = "std")]
+use std::sync::Arc;
+
+use super::Checkpoint;
+#[cfg(feature = "std")]
+use super::SideFiles;
+use crate::{base::Result, tensor::Tensor};
+
+/// The files that a load may have to download first. There are none unless they are on the Hub.
+#[derive(Default)]
+pub(crate) struct Download {
+    #[cfg(feature = "std")]
+    files: Option<Arc<SideFiles>>,
+}
+
+impl Download {
+    /// Downloads the files, if `tensors` are a good part of them. A cache that can't be written only costs time.
+    #[cfg_attr(not(feature = "std"), allow(unused_variables))]
+    pub(crate) fn run_for<'a>(self, tensors: impl Iterator<Item = &'a Tensor>) -> Result<()> {
+        #[cfg(feature = "std")]
+        if let Some(files) = self.files {
+            // One machine's share must not make it download the others'.
+            let wanted = tensors.filter(|tensor| !tensor.is_share).map(Tensor::byte_len).fold(0, u64::saturating_add);
+            match files.folder().keep_opened(wanted) {
+                Err(error) if matches!(error.kind(), crate::base::ErrorKind::Io(_)) => {}
+                kept => return kept,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl core::fmt::Debug for Download {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Download").finish_non_exhaustive()
+    }
+}
+
+impl Checkpoint {
+    /// Says that all the tensors are about to be read, for a loader that reads them one by one.
+    ///
+    /// A model on the Hub is then downloaded into the cache, as [`OpenOptions::hub_cache`](crate::OpenOptions::hub_cache)
+    /// describes. For any other checkpoint this does nothing. [`read_all`](Self::read_all) and loads call it themselves.
+    pub fn prepare_load(&self) -> Result<()> {
+        self.download().run_for(self.tensors().iter())
+    }
+
+    pub(crate) fn download(&self) -> Download {
+        Download {
+            #[cfg(feature = "std")]
+            files: self.origin.side_files.clone().filter(|_| !self.origin.declines_hub_cache),
+        }
+    }
+}
