@@ -36,7 +36,7 @@ pub(crate) fn write_plan(out: &mut impl Write, result: &Checkpoint) -> io::Resul
     out.flush()
 }
 
-fn fates(change: &Change) -> Vec<&'static str> {
+pub(crate) fn fates(change: &Change) -> Vec<&'static str> {
     let is_renamed = change.renamed() && !change.computed;
     let fates =
         [(change.computed, "computed"), (is_renamed, "renamed"), (change.cast, "cast"), (change.reshaped, "reshaped")];

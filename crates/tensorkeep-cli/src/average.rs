@@ -11,7 +11,7 @@ use tensorkeep::{
 use crate::{
     failure::Outcome,
     input::Reading,
-    rules::{self, RuleFlags},
+    rules::RuleFlags,
     saving,
     terminal::{self, Count},
 };
@@ -53,7 +53,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Outcome {
     let rules = args.rules.rules()?;
-    let open = |input: &PathBuf| rules::apply(&args.reading.open(input)?, &rules);
+    let open = |input: &PathBuf| args.rules.apply(&args.reading.open(input)?, &rules);
     let inputs = args.inputs.iter().map(open).collect::<Result<Vec<_>>>()?;
     let mean = match &args.weights[..] {
         [] => Checkpoint::average(&inputs)?,

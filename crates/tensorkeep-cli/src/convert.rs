@@ -1,5 +1,7 @@
 //! `tensorkeep convert`.
 
+mod report;
+
 use std::{path::PathBuf, process::ExitCode};
 
 use indicatif::BinaryBytes;
@@ -8,15 +10,16 @@ use tensorkeep::{
     text::{Escaped, display_name},
 };
 
-use crate::{
-    account,
-    failure::Outcome,
-    input::Reading,
-    rules::{self, RuleFlags},
-    saving, terminal,
-};
+use crate::{account, failure::Outcome, input::Reading, rules::RuleFlags, saving, terminal};
+
+const EXAMPLES: &str = "\
+Examples:
+  tensorkeep convert train.pt model.safetensors --subtree model --cast bfloat16
+  tensorkeep convert hf://openai-community/gpt2 shards --max-shard-size 200MB
+  tensorkeep convert model.pt model.bpk --rules rules.toml --strict --json";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// The checkpoint to read, in any format
     #[arg(value_name = "IN")]
@@ -46,6 +49,10 @@ pub(crate) struct Args {
     #[arg(short = 'n', long)]
     dry_run: bool,
 
+    /// Print one JSON object that says what became of each tensor, with every warning
+    #[arg(long)]
+    json: bool,
+
     #[command(flatten)]
     rules: RuleFlags,
 
@@ -60,12 +67,15 @@ fn parse_part(text: &str) -> Result<(usize, usize), &'static str> {
 
 pub(crate) fn run(args: &Args) -> Outcome {
     let rules = args.rules.rules()?;
-    let checkpoint = rules::apply(&args.reading.open(&args.input)?, &rules)?;
+    let checkpoint = args.rules.apply(&args.reading.open(&args.input)?, &rules)?;
     let saved = save(args, &checkpoint)?;
     saving::warn_of_losses(&saved);
     let (verb, path) = (if args.dry_run { "would write" } else { "wrote" }, Escaped(display_name(&args.output)));
     let path = args.part.map_or(path.to_string(), |(rank, of)| format!("part {rank}/{of} of {path}"));
     terminal::say(format_args!("{verb} {path} ({}): {}", BinaryBytes(saved.bytes), account::summary(&checkpoint)));
+    if args.json {
+        terminal::print_json(&report::Report::new(&args.output, args.dry_run, &checkpoint, &saved))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -75,7 +85,9 @@ fn save(args: &Args, checkpoint: &Checkpoint) -> Outcome<Saved> {
     let options = options.overwrite(args.force).dedupe(args.dedupe);
     if args.dry_run {
         let saved = options.dry_run(checkpoint, &args.output)?;
-        account::write_plan(&mut terminal::stdout(), checkpoint)?;
+        if !args.json {
+            account::write_plan(&mut terminal::stdout(), checkpoint)?;
+        }
         return Ok(saved);
     }
     Ok(saving::save(options, checkpoint, &args.output)?)

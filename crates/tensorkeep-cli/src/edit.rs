@@ -8,13 +8,7 @@ use tensorkeep::{
     text::{Escaped, display_name},
 };
 
-use crate::{
-    account,
-    failure::Outcome,
-    input::Reading,
-    rules::{self, RuleFlags},
-    saving, terminal,
-};
+use crate::{account, failure::Outcome, input::Reading, rules::RuleFlags, saving, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -79,7 +73,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
     for setting in &args.set {
         done.push(set(&mut checkpoint, setting)?);
     }
-    let checkpoint = rules::apply(&checkpoint, &rules)?;
+    let checkpoint = args.rules.apply(&checkpoint, &rules)?;
 
     let output = args.output.as_ref().unwrap_or(&args.input);
     let options = SaveOptions::new().keep_structure(true).overwrite(args.force || *output == args.input);

@@ -17,12 +17,21 @@ use tensorkeep::{
 use crate::{
     failure::Outcome,
     input::Reading,
-    rules::{self, RuleFlags},
+    progress,
+    rules::RuleFlags,
     terminal::{self, Count},
     warnings,
 };
 
+const EXAMPLES: &str = "\
+Examples:
+  tensorkeep fit model.pt target.bpk > rules.toml
+  tensorkeep fit hf://openai-community/gpt2 gpt2.gguf --by-values
+
+It exits with 1 if something stays unmatched or in doubt.";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// The checkpoint to adapt
     #[arg(value_name = "IN")]
@@ -53,8 +62,10 @@ pub(crate) fn run(args: &Args) -> Outcome {
         opened => opened,
     };
     let answers = args.rules.rules()?;
-    let (input, target) = (rules::apply(&args.reading.open(&args.input)?, &answers)?, target?);
-    let mut proposal = if args.by_values { input.fit_by_values(&target)? } else { input.fit(&target) };
+    let (input, target) = (args.rules.apply(&args.reading.open(&args.input)?, &answers)?, target?);
+    let mut proposal = progress::during("fitting", || {
+        if args.by_values { input.fit_by_values(&target) } else { Ok(input.fit(&target)) }
+    })?;
     warnings::print(&proposal.warnings);
     proposal.rules = answers.then(proposal.rules);
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tensorkeep::{Checkpoint, Limits, OpenOptions, Result};
 
-use crate::warnings;
+use crate::{progress, warnings};
 
 type Field = fn(&mut Limits) -> &mut u64;
 
@@ -31,18 +31,26 @@ pub(crate) struct Reading {
     /// Also name the tensors that `state_dict()` leaves out, such as the constants of frozen TorchScript
     #[arg(long)]
     all_tensors: bool,
+
+    /// Download a model on the Hub into huggingface_hub's cache, so that the next run is local
+    #[arg(long)]
+    hub_cache: bool,
 }
 
 impl Reading {
     pub(crate) fn options(&self) -> OpenOptions {
         let mut limits = Limits::default();
         self.limits.iter().for_each(|(field, value)| *field(&mut limits) = *value);
-        OpenOptions::new().limits(limits).checksums(!self.no_checksums).all_tensors(self.all_tensors)
+        OpenOptions::new()
+            .limits(limits)
+            .checksums(!self.no_checksums)
+            .all_tensors(self.all_tensors)
+            .hub_cache(self.hub_cache)
     }
 
     /// Opens a checkpoint, and prints its warnings.
     pub(crate) fn open(&self, path: &Path) -> Result<Checkpoint> {
-        let checkpoint = self.options().open(path)?;
+        let checkpoint = progress::during("opening", || self.options().open(path))?;
         warnings::print_for(path, checkpoint.warnings());
         Ok(checkpoint)
     }

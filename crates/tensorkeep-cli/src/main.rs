@@ -9,13 +9,16 @@ mod failure;
 mod fit;
 mod input;
 mod inspect;
+mod progress;
 mod rules;
 mod saving;
+mod selection;
 mod terminal;
 #[cfg(feature = "remote")]
 mod tls;
 mod verify;
 mod warnings;
+mod wrap;
 
 use std::{io::Write, num::NonZeroUsize, process::ExitCode};
 
@@ -24,9 +27,22 @@ use clap_complete::Shell;
 
 use crate::failure::{Failure, Outcome};
 
+const EXAMPLES: &str = "\
+Examples:
+  tensorkeep inspect hf://openai-community/gpt2
+  tensorkeep convert train.pt model.safetensors --subtree model --cast bf16
+  tensorkeep diff train.pt model.safetensors --subtree model
+
+Any error exits with status 2.";
+
+const COMPLETIONS_EXAMPLES: &str = "\
+Examples:
+  tensorkeep completions bash > ~/.local/share/bash-completion/completions/tensorkeep
+  tensorkeep completions fish > ~/.config/fish/completions/tensorkeep.fish";
+
 /// Inspect, convert, compare and rescue model checkpoints, without Python and without running anything in them.
 #[derive(Parser)]
-#[command(name = "tensorkeep", version, after_help = "Any error exits with status 2.")]
+#[command(name = "tensorkeep", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -51,10 +67,12 @@ enum Command {
     /// Compare the names, shapes, types and values of two checkpoints
     Diff(diff::Args),
     /// Read every byte against every checksum
+    #[command(after_help = verify::VERIFY_EXAMPLES)]
     Verify(verify::VerifyArgs),
     /// Save the whole tensors of a damaged file
     Salvage(verify::SalvageArgs),
     /// Print a script of completions for a shell
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions { shell: Shell },
 }
 
@@ -83,5 +101,24 @@ fn run(cli: Cli) -> Outcome {
         Command::Average(args) => average::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Edit(args) => edit::run(&args),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_help_has_examples_that_parse_and_one_is_on_the_hub() {
+        let command = Cli::command();
+        for command in command.get_subcommands().chain([&command]) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.starts_with("Examples:"), "{}", command.get_name());
+            assert!(help.contains(" hf://") || command.get_name() == "completions", "{}", command.get_name());
+            for example in help.lines().filter(|line| line.starts_with("  tensorkeep ")) {
+                let words = example.split_whitespace().take_while(|&word| word != ">");
+                assert!(Cli::try_parse_from(words.map(|word| word.trim_matches('\''))).is_ok(), "{example}");
+            }
+        }
     }
 }

@@ -4,19 +4,19 @@ use std::path::PathBuf;
 
 use tensorkeep::{Cast, Checkpoint, DType, Error, Result, Rules, text::Escaped};
 
-use crate::{terminal, warnings};
+use crate::{
+    selection::{Filter, Scope},
+    terminal, warnings,
+};
+
+pub(crate) const NOTHING_LEFT: &str = "the rules leave no tensors; `tensorkeep inspect` shows the names";
 
 /// They apply in the order of these fields, whatever their order on the command line.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Rules, applied in this order")]
 pub(crate) struct RuleFlags {
-    /// Keep the tensors under PATH, such as `state_dict`, and take it off their names
-    #[arg(long, value_name = "PATH")]
-    subtree: Option<String>,
-
-    /// Take PREFIX off the names that start with it
-    #[arg(long, value_name = "PREFIX")]
-    strip_prefix: Vec<String>,
+    #[command(flatten)]
+    scope: Scope,
 
     /// Turn quantized layers' codes and scales into float weights
     #[arg(long)]
@@ -34,13 +34,8 @@ pub(crate) struct RuleFlags {
     #[arg(long, value_name = "N", requires = "lora", value_delimiter = ',', allow_negative_numbers = true)]
     lora_strength: Vec<f64>,
 
-    /// Keep only the tensors that match one of these globs
-    #[arg(long, value_name = "GLOB")]
-    keep: Vec<String>,
-
-    /// Leave out the tensors that match
-    #[arg(long, value_name = "GLOB")]
-    drop: Vec<String>,
+    #[command(flatten)]
+    filter: Filter,
 
     /// Replace each match of a regex in the names; `$1` is its first group
     #[arg(long, num_args = 2, value_names = ["REGEX", "TO"])]
@@ -58,26 +53,22 @@ pub(crate) struct RuleFlags {
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,
 
-    /// Cast every float tensor, as in `bf16`, or the tensors of one type, as in `i64=i32`
+    /// Cast every float tensor, as in `bf16` or `bfloat16`, or the tensors of one type, as in `i64=i32`
     #[arg(long, value_name = "[FROM=]TO", value_parser = parse_cast)]
     cast: Vec<Cast>,
 
     /// Leave normalization layers out of the cast
     #[arg(long, requires = "cast")]
     spare_norms: bool,
+
+    /// Fail, and write nothing, if a rule matches nothing
+    #[arg(long)]
+    strict: bool,
 }
 
 impl RuleFlags {
     pub(crate) fn rules(&self) -> Result<Rules> {
-        let mut rules = self.subtree.iter().fold(Rules::new(), Rules::subtree);
-        rules = self.strip_prefix.iter().fold(rules, Rules::strip_prefix);
-        rules = rules.then(self.computing_rules()?);
-        rules = match &self.keep[..] {
-            [] => rules,
-            [glob] => rules.keep(glob.as_str()),
-            globs => rules.keep(format!("{{{}}}", globs.join(","))),
-        };
-        rules = self.drop.iter().cloned().fold(rules, Rules::drop);
+        let mut rules = self.scope.rules().then(self.computing_rules()?).then(self.filter.rules());
         rules = self.rename.as_chunks().0.iter().fold(rules, |rules, [from, to]| rules.rename(from, to));
         rules = self.add_prefix.iter().fold(rules, Rules::add_prefix);
         rules = self.transpose.iter().cloned().fold(rules, Rules::transpose);
@@ -86,6 +77,17 @@ impl RuleFlags {
         }
         let casts = self.cast.iter().cloned().map(|cast| if self.spare_norms { cast.spare_norms() } else { cast });
         Ok(casts.fold(rules, Rules::cast))
+    }
+
+    /// Like [`apply`], and fails if `--strict` says to.
+    pub(crate) fn apply(&self, checkpoint: &Checkpoint, rules: &Rules) -> Result<Checkpoint> {
+        let result = apply(checkpoint, rules)?;
+        match result.changes().idle_rules.first() {
+            Some(rule) if self.strict => {
+                Err(Error::custom(format!("the rule {rule} matched nothing, and `--strict` is set")))
+            }
+            _ => Ok(result),
+        }
     }
 
     fn computing_rules(&self) -> Result<Rules> {
@@ -121,12 +123,13 @@ pub(crate) fn apply(checkpoint: &Checkpoint, rules: &Rules) -> Result<Checkpoint
     let result = checkpoint.apply(rules)?;
     warnings::print(&result.warnings()[checkpoint.warnings().len()..]);
     let changes = result.changes();
-    changes
-        .idle_rules
-        .iter()
-        .for_each(|rule| terminal::warning(format_args!("the rule {} matched nothing", Escaped(rule))));
-    match result.tensors().is_empty() && !changes.dropped.is_empty() {
-        true => Err(Error::custom("the rules leave no tensors; `tensorkeep inspect` shows the names")),
-        false => Ok(result),
+    changes.idle_rules[checkpoint.changes().idle_rules.len()..].iter().for_each(|rule| warn_of_idle(rule));
+    if result.tensors().is_empty() && !changes.dropped.is_empty() {
+        return Err(Error::custom(NOTHING_LEFT));
     }
+    Ok(result)
+}
+
+pub(crate) fn warn_of_idle(rule: &str) {
+    terminal::warning(format_args!("the rule {} matched nothing", Escaped(rule)));
 }

@@ -8,7 +8,10 @@ use std::{
 use signal_hook::{consts::TERM_SIGNALS, flag};
 use tensorkeep::{Checkpoint, Error, Omission, Result, SaveOptions, Saved, text::Escaped};
 
-use crate::terminal::{self, Count};
+use crate::{
+    progress,
+    terminal::{self, Count},
+};
 
 pub(crate) fn save(options: SaveOptions, checkpoint: &Checkpoint, path: &Path) -> Result<Saved> {
     let cancel = Arc::<AtomicBool>::default();
@@ -23,12 +26,9 @@ pub(crate) fn save(options: SaveOptions, checkpoint: &Checkpoint, path: &Path) -
     if !is_ignored(libc::SIGHUP) {
         flag::register(libc::SIGHUP, cancel.clone()).map_err(Error::from)?;
     }
-    let bar = terminal::progress_bar(0);
-    let options = options.cancel_on(cancel).progress(move |progress| {
-        bar.set_length(progress.total);
-        bar.set_position(progress.done);
-    });
-    options.save(checkpoint, path)
+    progress::with_bar("writing", |bar| {
+        options.cancel_on(cancel).progress(move |progress| bar.set(progress)).save(checkpoint, path)
+    })
 }
 
 /// Whether our parent told us to ignore `signal`, as `nohup` does. A handler would undo that.

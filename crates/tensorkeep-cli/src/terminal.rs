@@ -1,14 +1,17 @@
-//! Writing for a person or a script. Colour and progress appear on a terminal only.
+//! Writing for a person or a script. Only on a terminal is there colour, and are long lines wrapped.
 
 use std::{
     fmt::{self, Display},
     io::{self, BufWriter, Write},
+    sync::{Mutex, PoisonError},
 };
 
 use anstyle::{AnsiColor, Style};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use console::Term;
 use serde::Serialize;
 use tensorkeep::text::steers_terminal;
+
+use crate::wrap::{Wrapping, width_of, wrapped};
 
 pub(crate) const HEADING: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
@@ -24,17 +27,35 @@ impl Display for Count {
     }
 }
 
+/// The columns of standard output, if it is a terminal.
+pub(crate) fn width() -> Option<usize> {
+    width_of(&Term::stdout())
+}
+
+/// Standard output, for text that a person reads.
 pub(crate) fn stdout() -> impl Write {
+    Wrapping::new(unwrapped_stdout(), width())
+}
+
+fn unwrapped_stdout() -> impl Write {
     BufWriter::new(anstream::stdout().lock())
 }
 
 /// A line on standard error. If that is closed there is nobody left to tell.
 pub(crate) fn say(message: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{message}");
+    let _ = writeln!(anstream::stderr(), "{}", wrapped(&message.to_string(), width_of(&Term::stderr())));
 }
 
+static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
 pub(crate) fn warning(message: impl Display) {
-    labelled("warning", AnsiColor::Yellow, message);
+    labelled("warning", AnsiColor::Yellow, &message);
+    WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).push(message.to_string());
+}
+
+/// All that were printed, so that a report for a script misses none.
+pub(crate) fn take_warnings() -> Vec<String> {
+    std::mem::take(&mut WARNINGS.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 pub(crate) fn error(message: impl Display) {
@@ -46,13 +67,6 @@ fn labelled(label: &str, color: AnsiColor, message: impl Display) {
     say(format_args!("{style}{label}:{style:#} {message}"));
 }
 
-/// A bar that counts bytes, and leaves nothing behind.
-pub(crate) fn progress_bar(total: u64) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{wide_bar} {binary_bytes}/{binary_total_bytes} {binary_bytes_per_sec} {eta}");
-    ProgressBar::new(total).with_style(style.expect("the template is valid")).with_finish(ProgressFinish::AndClear)
-}
-
 /// One line of JSON.
 pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
     print_escaped(&(serde_json::to_string(value)? + "\n"))
@@ -60,7 +74,7 @@ pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
 
 /// JSON or TOML, with the characters that they allow in a string but a terminal would obey escaped too.
 pub(crate) fn print_escaped(text: &str) -> io::Result<()> {
-    let (mut out, needs_escape) = (stdout(), |c| c != '\n' && steers_terminal(c));
+    let (mut out, needs_escape) = (unwrapped_stdout(), |c| c != '\n' && steers_terminal(c));
     for piece in text.split_inclusive(needs_escape) {
         match piece.char_indices().next_back().filter(|&(_, last)| needs_escape(last)) {
             Some((end, last)) => write!(out, "{}\\u{:04x}", &piece[..end], u32::from(last))?,

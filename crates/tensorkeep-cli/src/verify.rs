@@ -15,10 +15,17 @@ use tensorkeep::{
 use crate::{
     failure::{Outcome, with_hint},
     input::Reading,
-    saving,
+    progress, saving,
     terminal::{self, Count},
     warnings,
 };
+
+pub(crate) const VERIFY_EXAMPLES: &str = "\
+Examples:
+  tensorkeep verify model.pt
+  tensorkeep verify hf://openai-community/gpt2 --json
+
+It exits with 0 if the checkpoint is sound, and with 1 if it is damaged.";
 
 #[derive(clap::Args)]
 pub(crate) struct VerifyArgs {
@@ -34,7 +41,13 @@ pub(crate) struct VerifyArgs {
     reading: Reading,
 }
 
+const SALVAGE_EXAMPLES: &str = "\
+Examples:
+  tensorkeep salvage cut-off.pt rescued.safetensors
+  tensorkeep salvage hf://owner/repo/pytorch_model.bin rescued.safetensors --json";
+
 #[derive(clap::Args)]
+#[command(after_help = SALVAGE_EXAMPLES)]
 pub(crate) struct SalvageArgs {
     #[command(flatten)]
     source: VerifyArgs,
@@ -49,7 +62,7 @@ pub(crate) struct SalvageArgs {
 }
 
 pub(crate) fn verify(args: &VerifyArgs) -> Outcome {
-    let verification = args.reading.options().verify(&args.input)?;
+    let verification = progress::during("verifying", || args.reading.options().verify(&args.input))?;
     warnings::print_for(&args.input, &verification.warnings);
     let (checked, unchecked) = (verification.checked.len(), verification.unchecked.len());
     let verdict = match (verification.is_sound(), checked, unchecked) {
@@ -70,7 +83,7 @@ pub(crate) fn verify(args: &VerifyArgs) -> Outcome {
 }
 
 pub(crate) fn salvage(args: &SalvageArgs) -> Outcome {
-    let salvaged = args.source.reading.options().salvage(&args.source.input)?;
+    let salvaged = progress::during("verifying", || args.source.reading.options().salvage(&args.source.input))?;
     warnings::print_for(&args.source.input, salvaged.checkpoint.warnings());
     let (count, lost) = (salvaged.checkpoint.tensors().len(), salvaged.verification.damaged.len());
     if count == 0 {

@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 use tensorkeep::{Checkpoint, Convention, Encoding, Stats, Value};
 
 use super::{
+    finite,
     measure::Row,
     quantization::{self, Total},
 };
@@ -23,6 +24,8 @@ pub(super) struct Listing<'a> {
     metadata: &'a BTreeMap<String, String>,
     python_classes: &'a [String],
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    not_finite: Option<Vec<&'a str>>,
 }
 
 fn as_json<S: Serializer>(value: &Value, serializer: S) -> Result<S::Ok, S::Error> {
@@ -67,7 +70,7 @@ impl<'a> Summary<'a> {
 }
 
 impl<'a> Listing<'a> {
-    pub(super) fn new(checkpoint: &'a Checkpoint, rows: &'a [Row<'a>]) -> Self {
+    pub(super) fn new(checkpoint: &'a Checkpoint, rows: &'a [Row<'a>], has_stats: bool) -> Self {
         let entries = rows.iter().map(|Row { tensor, sha256, stats }| Entry {
             name: tensor.name(),
             dtype: tensor.dtype().to_string(),
@@ -89,6 +92,7 @@ impl<'a> Listing<'a> {
             metadata: checkpoint.metadata(),
             python_classes: checkpoint.python_classes(),
             warnings: checkpoint.warnings().iter().map(warnings::text).collect(),
+            not_finite: has_stats.then(|| finite::faults(rows).map(|(name, _)| name).collect()),
         }
     }
 }

@@ -15,11 +15,11 @@ use tensorkeep::{
 use super::{
     measure::Row,
     quantization::{self, Total},
-    tree, values,
+    table, values,
 };
-use crate::terminal::{Count, DIM, HEADING};
+use crate::terminal::{self, Count, DIM, HEADING};
 
-/// Lines of each section after the tensors, and characters of each line.
+/// Lines of each section after the tensors, and characters of each line if there is no terminal to fit.
 const MOST_LINES: usize = 24;
 const LONGEST_LINE: usize = 116;
 
@@ -27,7 +27,7 @@ pub(super) fn write(out: &mut impl Write, path: &Path, checkpoint: &Checkpoint, 
     let format = checkpoint.format().map(|format| format.to_string());
     let about: Vec<_> = format.into_iter().chain(naming(checkpoint)).collect();
     writeln!(out, "{HEADING}{}{HEADING:#}: {}\n", Escaped(display_name(path)), about.join(", "))?;
-    tree::write(out, rows)?;
+    table::write(out, rows)?;
 
     let ties = checkpoint.ties();
     write_totals(out, checkpoint, &ties)?;
@@ -66,8 +66,9 @@ fn section(out: &mut impl Write, title: &str, lines: Vec<String>) -> io::Result<
     if !lines.is_empty() {
         writeln!(out, "\n{HEADING}{title}{HEADING:#}")?;
     }
+    let longest = terminal::width().map_or(LONGEST_LINE, |width| width.saturating_sub("  …".chars().count()));
     for line in lines.iter().take(MOST_LINES) {
-        match line.char_indices().nth(LONGEST_LINE) {
+        match line.char_indices().nth(longest) {
             Some((cut, _)) => writeln!(out, "  {}…", Escaped(&line[..cut]))?,
             None => writeln!(out, "  {}", Escaped(line))?,
         }

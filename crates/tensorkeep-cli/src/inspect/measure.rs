@@ -4,8 +4,6 @@ use indicatif::BinaryBytes;
 use sha2::{Digest, Sha256};
 use tensorkeep::{Checkpoint, Encoding, Result, Stats, Tensor};
 
-use crate::terminal;
-
 pub(super) struct Row<'a> {
     pub(super) tensor: &'a Tensor,
     /// Absent unless asked for, and then `None` for a tensor without data.
@@ -54,11 +52,9 @@ pub(super) fn rows(checkpoint: &Checkpoint, hash: bool, stats: bool) -> Result<V
 fn hashes(checkpoint: &Checkpoint) -> Result<Vec<String>> {
     let mut readable = checkpoint.clone();
     readable.retain(Tensor::has_data);
-    let bar = terminal::progress_bar(readable.tensors().iter().map(Tensor::byte_len).sum());
     let mut hashers = vec![Sha256::new(); readable.tensors().len()];
     readable.read_chunks(|index, bytes| {
         hashers[index].update(bytes);
-        bar.inc(bytes.len() as u64);
         Result::<()>::Ok(())
     })?;
     Ok(hashers.into_iter().map(|hasher| hex::encode(hasher.finalize())).collect())

@@ -1,17 +1,39 @@
 //! `tensorkeep inspect`.
 
+mod finite;
 mod json;
 mod listing;
 mod measure;
 mod quantization;
+mod table;
 mod tree;
 mod values;
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
-use crate::{failure::Outcome, input::Reading, terminal};
+use tensorkeep::Checkpoint;
+
+use self::measure::Row;
+use crate::{
+    failure::Outcome,
+    input::Reading,
+    progress, rules,
+    selection::{Filter, Scope},
+    terminal,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  tensorkeep inspect hf://openai-community/gpt2
+  tensorkeep inspect train.pt --subtree model --keep '*.attn.*' --stats
+  tensorkeep inspect model.safetensors --check-finite";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// The checkpoint, in any format
     #[arg(value_name = "IN")]
@@ -29,19 +51,51 @@ pub(crate) struct Args {
     #[arg(long)]
     stats: bool,
 
+    /// Like `--stats`, and exit with 1 if any tensor holds NaN or an infinity
+    #[arg(long)]
+    check_finite: bool,
+
+    #[command(flatten, next_help_heading = "Selecting")]
+    scope: Scope,
+
+    #[command(flatten)]
+    filter: Filter,
+
     #[command(flatten)]
     reading: Reading,
 }
 
-pub(crate) fn run(args: &Args) -> Outcome {
-    let checkpoint = args.reading.open(&args.input)?;
-    let rows = measure::rows(&checkpoint, args.hash, args.stats)?;
-    if args.json {
-        terminal::print_json(&json::Listing::new(&checkpoint, &rows))?;
-    } else {
-        let mut out = terminal::stdout();
-        listing::write(&mut out, &args.input, &checkpoint, &rows)?;
-        out.flush()?;
+impl Args {
+    fn wants_stats(&self) -> bool {
+        self.stats || self.check_finite
     }
-    Ok(ExitCode::SUCCESS)
+}
+
+pub(crate) fn run(args: &Args) -> Outcome {
+    let mut checkpoint = args.reading.open(&args.input)?;
+    let rules = args.scope.rules().then(args.filter.rules());
+    if !rules.is_empty() {
+        checkpoint = rules::apply(&checkpoint, &rules)?;
+    }
+    let rows = progress::during("reading", || measure::rows(&checkpoint, args.hash, args.wants_stats()))?;
+    terminal::unless_closed(print(args, &checkpoint, &rows))?;
+    if !args.check_finite {
+        return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(note) = finite::note_of_unexamined(&rows) {
+        terminal::warning(note);
+    }
+    Ok(if finite::faults(&rows).next().is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print(args: &Args, checkpoint: &Checkpoint, rows: &[Row<'_>]) -> io::Result<()> {
+    if args.json {
+        return terminal::print_json(&json::Listing::new(checkpoint, rows, args.wants_stats()));
+    }
+    let mut out = terminal::stdout();
+    listing::write(&mut out, &args.input, checkpoint, rows)?;
+    if args.wants_stats() {
+        finite::write(&mut out, rows)?;
+    }
+    out.flush()
 }

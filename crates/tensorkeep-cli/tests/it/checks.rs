@@ -113,3 +113,45 @@ fn a_save_under_nohup_outlives_hangups() {
     assert!(shell.output().unwrap().status.success());
     folder.run("diff spirals.pt out").succeeds();
 }
+
+#[test]
+fn diff_folds_layers_and_leads_with_nan_and_then_the_largest_change() {
+    let folder = Folder::new();
+    let names = ["small", "h.0.w", "h.1.w", "h.2.w", "h.3.w"];
+    folder.save("a.bpk", &names.map(|name| (name, &[1.0f32][..])));
+    let values: [&[f32]; 5] = [&[1.5], &[2.0], &[9.0], &[3.0], &[f32::NAN]];
+    folder.save("b.bpk", &names.into_iter().zip(values).collect::<Vec<_>>());
+    let stdout = folder.run("diff a.bpk b.bpk").stdout;
+    let lines: Vec<_> = stdout.lines().collect();
+    assert_eq!(lines[0], "changed     h.3.w: F32 [1], NaN in B, 1 outside the tolerance, 1 of them NaN");
+    assert!(lines[1].starts_with("changed     h.{0..2}.w: F32 [1]; the largest of 3 is h.1.w"), "{stdout}");
+    assert!(lines[1].contains("max abs 8.000e0") && lines[2].starts_with("changed     small"), "{stdout}");
+    assert_eq!(folder.run("diff a.bpk b.bpk --json").json()["different"][4]["b_nans"], 1);
+}
+
+#[test]
+fn diff_selects_on_both_sides_and_can_ignore_types() {
+    let folder = Folder::new();
+    folder.run("convert spirals.pt half.bpk --subtree state_dict --cast bfloat16").succeeds();
+    let line = "diff spirals.pt half.bpk --subtree state_dict --keep *.bias --rtol 0.004";
+    assert!(folder.run(line).stdout.starts_with("retyped"));
+    let run = folder.run(&format!("{line} --ignore-types")).succeeds();
+    assert_eq!((&*run.stdout, &*run.stderr), ("3 tensors the same, 0 different\n", ""));
+    assert_eq!(folder.run("diff spirals.pt half.bpk --subtree state_dict --ignore-types").code, 1);
+    folder.run("diff spirals.pt half.bpk --subtree absent").fails_with("leave no tensors");
+    folder.run("diff spirals.pt half.bpk --keep absent").fails_with("leave no tensors");
+}
+
+#[test]
+fn stats_end_by_naming_what_is_not_finite_and_a_flag_makes_that_the_exit_status() {
+    let folder = Folder::new();
+    let nan = &[f32::NAN][..];
+    folder.save("a.bpk", &[("h.0.w", nan), ("h.1.w", nan), ("fine", &[1.0]), ("mask", &[f32::NEG_INFINITY])]);
+    let listing = folder.run("inspect a.bpk --stats").succeeds().stdout;
+    assert!(listing.ends_with("in 3 tensors\n  h.{0..1}.w: NaN\n  mask: infinities\n"), "{listing}");
+    let run = folder.run("inspect a.bpk --check-finite --json");
+    assert_eq!((run.code, &run.json()["not_finite"]), (1, &json!(["h.0.w", "h.1.w", "mask"])));
+    assert!(
+        folder.run("inspect a.bpk --check-finite --keep fine").succeeds().stdout.ends_with("No NaN or infinities\n")
+    );
+}

@@ -99,3 +99,37 @@ fn parts_on_a_shared_disk_finish_only_with_their_own_conversion() {
     folder.run("diff new.bpk out").succeeds();
     assert_eq!(folder.path("out").read_dir().unwrap().count(), 3);
 }
+
+#[test]
+fn types_have_their_common_names() {
+    let folder = Folder::new();
+    for (name, dtype) in [("bfloat16", "BF16"), ("fp16", "F16"), ("float32=torch.float64", "F64")] {
+        let report =
+            folder.run(&format!("convert spirals.pt out.bpk --cast {name} --dry-run --json")).succeeds().json();
+        assert_eq!(report["tensors"][0]["dtype"], dtype);
+    }
+    folder.run("convert spirals.pt out.bpk --cast float").fails_with("is unknown");
+}
+
+#[test]
+fn a_rule_that_matches_nothing_is_in_the_json_or_fails_a_strict_run() {
+    let folder = Folder::new();
+    let line = "convert spirals.pt out.bpk --subtree state_dict --drop typo --drop *.bias";
+    folder.run(&format!("{line} --strict")).fails_with("`--strict` is set");
+    assert_eq!(folder.files(), ["spirals.pt"]);
+
+    let report = folder.run(&format!("{line} --json")).succeeds().json();
+    assert_eq!(report["bytes"], std::fs::metadata(folder.path("out.bpk")).unwrap().len());
+    assert_eq!(report["tensors"][0]["sources"][0], "state_dict.layers.0.weight");
+    assert_eq!(report["dropped"][0], "state_dict.layers.0.bias");
+    assert!(report["idle_rules"][0].to_string().contains("typo") && report["warnings"][0].to_string().contains("typo"));
+}
+
+#[test]
+fn a_prefix_without_its_dot_gets_a_warning() {
+    let folder = Folder::new();
+    let stderr =
+        |prefix| folder.run(&format!("convert spirals.pt out.bpk -n --strip-prefix {prefix}")).succeeds().stderr;
+    assert!(stderr("state_dict").contains("such as `.layers.0.weight`; strip `state_dict.`"));
+    assert!(!stderr("state_dict.").contains("start with a dot"));
+}

@@ -79,3 +79,12 @@ fn the_thread_count_changes_nothing_and_completions_know_every_command() {
     );
     assert!(folder.run("completions bash").succeeds().stdout.contains("salvage"));
 }
+
+#[test]
+fn folding_does_not_depend_on_the_order_of_the_keys() {
+    let folder = Folder::new();
+    let names = ["h.1.b", "h.0.a", "h.norm", "h.2.b", "h.0.b", "h.1.a", "h.2.a", "fc2", "fc1"];
+    folder.save("mixed.bpk", &names.map(|name| (name, &[1.0f32][..])));
+    let listing = folder.run("inspect mixed.bpk").succeeds().stdout;
+    assert!(listing.contains("├─ {0..2}\n") && listing.contains("\nfc{1..2} "), "{listing}");
+}

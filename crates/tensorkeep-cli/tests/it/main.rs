@@ -10,6 +10,8 @@ mod encodings;
 mod fit;
 #[cfg(feature = "remote")]
 mod hub;
+#[cfg(feature = "remote")]
+mod hub_cache;
 mod inspect;
 #[cfg(feature = "remote")]
 mod remote;
@@ -19,3 +21,5 @@ mod remote_faults;
 mod server;
 mod shards;
 mod support;
+#[cfg(all(target_os = "linux", feature = "remote"))]
+mod terminal;

@@ -3,7 +3,7 @@
 use std::{fs, io::Write, time::Duration};
 
 use flate2::{Compression, write::GzEncoder};
-use tensorkeep::{Checkpoint, Format, Rules, TensorData};
+use tensorkeep::{Checkpoint, Format, Rules, TensorData, Tolerance};
 
 use crate::{
     server::Server,
@@ -106,6 +106,36 @@ fn the_headers_in_an_npz_are_fetched_together_and_without_the_arrays() {
     assert_eq!(Checkpoint::open(url).unwrap().tensors().len(), 100);
     assert!(server.state().most_at_once >= 8);
     assert!(server.traffic().1 < 1 << 20);
+}
+
+#[test]
+fn a_transposition_larger_than_the_budget_downloads_its_tensor_once() {
+    let (server, folder, mut local) = (Server::start(), Folder::new(), Checkpoint::new());
+    let (rows, columns) = (2048, 7168);
+    let values: Vec<u64> = (0..(rows * columns) as u64).collect();
+    local.insert("w", TensorData::from_vec(values, [rows, columns]).unwrap()).unwrap();
+    let url = server.put("model", local.to_bytes(Format::Safetensors).unwrap());
+    folder.run(&format!("convert {url} turned.safetensors --transpose w")).succeeds();
+    assert!(server.traffic().1 < rows * columns * 8 + (1 << 20));
+
+    let turned = Checkpoint::open(folder.path("turned.safetensors")).unwrap();
+    let last_column = turned.apply(&Rules::new().slice("w", 0, columns - 1..columns)).unwrap();
+    let expected: Vec<u64> = (1..=rows).map(|row| (row * columns - 1) as u64).collect();
+    assert_eq!(last_column.read_all().unwrap()["w"], TensorData::from_vec(expected, [1, rows]).unwrap());
+}
+
+#[test]
+fn a_diff_of_many_tensors_takes_a_handful_of_requests() {
+    let (server, local) = (Server::start(), matrices(300, 20, 20));
+    let open = |name, rules: Rules| {
+        Checkpoint::open(server.put(name, local.apply(&rules).unwrap().to_bytes(Format::Safetensors).unwrap())).unwrap()
+    };
+    let first = open("first", Rules::new());
+    for (rules, same) in [(Rules::new(), 300), (Rules::new().add_prefix("a."), 0), (Rules::new().transpose("*"), 0)] {
+        let diff = first.diff(&open("second", rules), Tolerance::default()).unwrap();
+        assert_eq!((diff.same, diff.different.len()), (same, 300 - same));
+        assert!(server.traffic().0 <= 8);
+    }
 }
 
 #[test]

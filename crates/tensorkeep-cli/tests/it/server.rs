@@ -1,7 +1,7 @@
 //! An HTTP server on loopback that serves ranges of files from memory, logs its requests and injects faults.
 
 #[path = "../../src/tls.rs"]
-mod tls;
+pub(crate) mod tls;
 
 use std::{
     collections::{HashMap, VecDeque},

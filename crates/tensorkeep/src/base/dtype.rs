@@ -128,6 +128,37 @@ impl DType {
     }
 }
 
+impl DType {
+    /// The names of PyTorch, NumPy and everyday speech. `float`, `int` and `fp8` each mean several types, and so none.
+    fn from_common_name(name: &str) -> Option<Self> {
+        let name = name.to_ascii_lowercase();
+        Some(match name.strip_prefix("torch.").unwrap_or(&name) {
+            "bool" => Self::Bool,
+            "uint8" => Self::U8,
+            "int8" => Self::I8,
+            "uint16" => Self::U16,
+            "int16" => Self::I16,
+            "uint32" => Self::U32,
+            "int32" => Self::I32,
+            "uint64" => Self::U64,
+            "int64" | "long" => Self::I64,
+            "float8_e4m3fn" | "fp8_e4m3" => Self::F8E4M3,
+            "float8_e4m3fnuz" => Self::F8E4M3Fnuz,
+            "float8_e5m2" | "fp8_e5m2" => Self::F8E5M2,
+            "float8_e5m2fnuz" => Self::F8E5M2Fnuz,
+            "float8_e8m0fnu" => Self::F8E8M0,
+            "float16" | "fp16" | "half" => Self::F16,
+            "bfloat16" => Self::BF16,
+            "float32" | "fp32" => Self::F32,
+            "float64" | "fp64" | "double" => Self::F64,
+            "complex32" => Self::C32,
+            "complex64" => Self::C64,
+            "complex128" => Self::C128,
+            _ => return None,
+        })
+    }
+}
+
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.facts().0)
@@ -149,9 +180,10 @@ impl<'de> serde::Deserialize<'de> for DType {
 impl FromStr for DType {
     type Err = Error;
 
-    /// Parses the printed name, in either case.
+    /// Parses the printed name or a common one, such as `bfloat16`, `fp16` or `torch.float32`, in either case.
     fn from_str(name: &str) -> Result<Self, Error> {
-        Self::ALL.iter().copied().find(|dtype| dtype.facts().0.eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let printed = Self::ALL.iter().copied().find(|dtype| dtype.facts().0.eq_ignore_ascii_case(name));
+        printed.or_else(|| Self::from_common_name(name)).ok_or_else(|| {
             let known: String = Self::ALL.iter().map(|dtype| format!(" {dtype}")).collect();
             unsupported!("the element type `{name}` is unknown; the types are{known}")
         })

@@ -20,6 +20,15 @@ pub enum Warning {
         /// The order that the model or the target expects, if it shows.
         model: Option<RotaryOrder>,
     },
+    /// Stripping a prefix left names that start with a dot.
+    #[non_exhaustive]
+    LeadingDot {
+        /// The prefix.
+        prefix: alloc::string::String,
+        /// The first such name.
+        name: alloc::string::String,
+    },
+
     /// The Hub did not say which commit a branch is at, so the one in its cache was opened.
     #[non_exhaustive]
     CachedCommit {
@@ -86,6 +95,12 @@ impl Warning {
                      if the two differ, the outputs are wrong without the rule `rotary`",
                     order(checkpoint),
                     order(model)
+                )
+            }
+            Self::LeadingDot { prefix, name } => {
+                write!(
+                    f,
+                    "stripping `{prefix}` leaves names that start with a dot, such as `{name}`; strip `{prefix}.`"
                 )
             }
             Self::CachedCommit { commit, reason } => write!(

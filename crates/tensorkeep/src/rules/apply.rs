@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     base::{Convention, DType, Error, ErrorKind, IndexMap, Result, invalid},
-    checkpoint::{Change, Changes, Checkpoint},
+    checkpoint::{Change, Changes, Checkpoint, Warning},
     tensor::{Mark, Tensor},
 };
 
@@ -61,6 +61,9 @@ impl Checkpoint {
         changes.dropped =
             old.iter().zip(kept).filter(|(_, kept)| !kept).map(|(tensor, _)| tensor.name().into()).collect();
         result.convention = convention_after(self.convention, result.tensors());
+        if let Some(warning) = leading_dot(rules, &changes) {
+            result.warn(warning);
+        }
         result.changes = changes.into();
         result.origin.structure.entered.extend(rules.0.iter().map_while(|rule| match rule {
             Rule::Subtree(path) => Some(path.trim_end_matches('.').into()),
@@ -70,6 +73,18 @@ impl Checkpoint {
         computed::warn_of_casts(self, &mut result);
         Ok(result)
     }
+}
+
+/// A prefix that was given without its dot leaves names that nothing will load.
+fn leading_dot(rules: &Rules, changes: &Changes) -> Option<Warning> {
+    let change = changes.tensors.iter().find(|change| change.name.starts_with('.') && change.renamed())?;
+    let was_stripped = |prefix| change.sources.iter().any(|source| source.contains(&format!("{prefix}.")));
+    rules.0.iter().find_map(|rule| match rule {
+        Rule::StripPrefix(prefix) if was_stripped(prefix) => {
+            Some(Warning::LeadingDot { prefix: prefix.clone(), name: change.name.clone() })
+        }
+        _ => None,
+    })
 }
 
 /// The convention that still holds for every matrix, if one does.

@@ -1,0 +1,63 @@
+//! The findings for scripts. Their fields are a promise: add to them, and change none.
+
+use serde::Serialize;
+use tensorkeep::{DType, Diff, Distance, Tensor, TensorDiff};
+
+use super::word_for;
+
+#[derive(Serialize)]
+pub(super) struct Report<'a> {
+    same: usize,
+    different: Vec<Entry<'a>>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    difference: &'static str,
+    a: Option<Side<'a>>,
+    b: Option<Side<'a>>,
+    #[serde(flatten)]
+    errors: Option<Errors>,
+}
+
+#[derive(Serialize)]
+struct Side<'a> {
+    name: &'a str,
+    dtype: DType,
+    shape: &'a [usize],
+}
+
+#[derive(Serialize)]
+struct Errors {
+    max_absolute: f64,
+    max_relative: f64,
+    cosine: f64,
+    outside: u64,
+    a_nans: u64,
+    b_nans: u64,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(diff: &'a Diff) -> Self {
+        Self { same: diff.same, different: diff.different.iter().map(Entry::new).collect() }
+    }
+}
+
+impl<'a> Entry<'a> {
+    fn new(diff: &'a TensorDiff) -> Self {
+        let side = |tensor: &'a Tensor| Side { name: tensor.name(), dtype: tensor.dtype(), shape: tensor.shape() };
+        Self {
+            difference: word_for(diff.difference),
+            a: diff.first.as_ref().map(side),
+            b: diff.second.as_ref().map(side),
+            errors: diff.distance.map(Errors::new),
+        }
+    }
+}
+
+impl Errors {
+    fn new(distance: Distance) -> Self {
+        let Distance { max_absolute, max_relative, cosine, outside, first_nans, second_nans, .. } = distance;
+        Self { max_absolute, max_relative, cosine, outside, a_nans: first_nans, b_nans: second_nans }
+    }
+}
