@@ -2,7 +2,9 @@
 
 use Target::{PeakUnder, SecondsUnder, TimesAsFast, TimesTheLimit};
 
-use crate::contenders::{Contender, burn, candle, fit, ours, plain, pytorch_reader};
+#[cfg(feature = "burn")]
+use crate::contenders::burn;
+use crate::contenders::{Contender, candle, computed, fit, ours, plain, pytorch_reader};
 use crate::input::{self, Input};
 
 #[derive(Clone, Copy)]
@@ -10,6 +12,8 @@ pub(crate) struct Job {
     pub(crate) name: &'static str,
     pub(crate) title: &'static str,
     input: Input,
+    /// What the contenders open by themselves.
+    other_inputs: &'static [Input],
     ours: Contender,
     /// Other libraries, called as their documentation shows.
     pub(crate) peers: &'static [Contender],
@@ -36,6 +40,7 @@ pub(crate) const EXTRA: &str = "extra-";
 
 const NEAR_THE_LIMIT: &[Target] = &[TimesTheLimit(1.35)];
 const LIKE_A_COPY: &[Target] = &[TimesTheLimit(1.0), PeakUnder(32.0)];
+const LIKE_A_CONVERSION: &[Target] = &[TimesTheLimit(1.3), PeakUnder(100.0)];
 const PT_READERS: &[Contender] = &[pytorch_reader::READ, candle::READ_PT];
 
 pub(crate) const JOBS: &[Job] = &[
@@ -48,6 +53,15 @@ pub(crate) const JOBS: &[Job] = &[
     cast("cast-to-f16", "read 1 GiB of f32 as f16", input::LAYERS, ours::TO_F16),
     transpose("transpose-square", "read 1 GiB transposed, 2048 x 2048", input::LAYERS),
     transpose("transpose-odd", "read 1 GiB transposed, 1531 x 2741", input::ODD),
+    dequantize("dequantize-fp8", "FP8 in blocks as 1 GiB of f32", input::FP8_BLOCKS),
+    dequantize("dequantize-gptq", "4-bit GPTQ as 1 GiB of f32", input::GPTQ),
+    dequantize("dequantize-awq", "AWQ as 1 GiB of f32", input::AWQ),
+    dequantize("dequantize-mxfp4", "MXFP4 as 1 GiB of f32", input::MXFP4),
+    gguf("dequantize-q4_0", "GGUF's Q4_0 as 1 GiB of f32", input::Q4_0),
+    gguf("dequantize-q8_0", "GGUF's Q8_0 as 1 GiB of f32", input::Q8_0),
+    gguf("dequantize-q4_k", "GGUF's Q4_K as 1 GiB of f32", input::Q4_K),
+    gguf("dequantize-q6_k", "GGUF's Q6_K as 1 GiB of f32", input::Q6_K),
+    #[cfg(feature = "burn")]
     job("burn", "a 1 GiB .pt into 64 Burn Linear layers", input::LAYERS, burn::OURS)
         .beside(&[burn::STORE])
         .against(plain::READ)
@@ -65,6 +79,21 @@ pub(crate) const JOBS: &[Job] = &[
     convert("convert-safetensors", "a 1 GiB .pt to safetensors", input::LAYERS, ours::TO_SAFETENSORS),
     convert("convert-bpk", "a 1 GiB .pt to burnpack", input::LAYERS, ours::TO_BURNPACK),
     convert("convert-single", "a .pt of one 1 GiB tensor to safetensors", input::SINGLE, ours::TO_SAFETENSORS),
+    job("convert-gptq", "4-bit GPTQ to 1 GiB of safetensors", input::GPTQ, computed::CONVERT_DEQUANTIZED)
+        .against(plain::COPY.on(input::LAYERS))
+        .must(&[PeakUnder(100.0)]),
+    Job {
+        other_inputs: &[input::ADAPTER],
+        ..job("convert-lora", "merge a rank-16 adapter into 1 GiB", input::LAYERS, computed::MERGE)
+            .against(computed::WITHOUT_MERGING)
+            .must(LIKE_A_CONVERSION)
+    },
+    Job {
+        other_inputs: &[input::SAFETENSORS, input::BURNPACK],
+        ..job("convert-average", "average three models of 1 GiB", input::LAYERS, computed::AVERAGE)
+            .against(computed::WITHOUT_AVERAGING)
+            .must(LIKE_A_CONVERSION)
+    },
     Job {
         is_cold: true,
         ..job("extra-cold", "read a 1 GiB .pt from the disk", input::LAYERS, ours::READ).against(plain::DD)
@@ -84,7 +113,18 @@ pub(crate) const JOBS: &[Job] = &[
 ];
 
 const fn job(name: &'static str, title: &'static str, input: Input, ours: Contender) -> Job {
-    Job { name, title, input, ours, peers: &[], limit: None, targets: &[], is_cold: false, threads: None }
+    Job {
+        name,
+        title,
+        input,
+        other_inputs: &[],
+        ours,
+        peers: &[],
+        limit: None,
+        targets: &[],
+        is_cold: false,
+        threads: None,
+    }
 }
 
 const fn read(name: &'static str, title: &'static str, input: Input) -> Job {
@@ -98,6 +138,15 @@ const fn cast(name: &'static str, title: &'static str, input: Input, ours: Conte
 
 const fn transpose(name: &'static str, title: &'static str, input: Input) -> Job {
     job(name, title, input, ours::TRANSPOSE).against(plain::READ).must(&[TimesTheLimit(2.2)])
+}
+
+/// The limit reads as many bytes as the result has.
+const fn dequantize(name: &'static str, title: &'static str, input: Input) -> Job {
+    job(name, title, input, computed::DEQUANTIZE).against(plain::READ.on(input::LAYERS)).must(&[TimesTheLimit(2.0)])
+}
+
+const fn gguf(name: &'static str, title: &'static str, input: Input) -> Job {
+    dequantize(name, title, input).beside(&[candle::DEQUANTIZE_GGUF]).must(&[TimesTheLimit(2.0), TimesAsFast(1.0)])
 }
 
 const fn into_candle(name: &'static str, title: &'static str, input: Input) -> Job {
@@ -124,6 +173,10 @@ impl Job {
     /// Ours, the peers, and then the limit.
     pub(crate) fn contenders(&self) -> impl Iterator<Item = &Contender> {
         [&self.ours].into_iter().chain(self.peers).chain(&self.limit)
+    }
+
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = Input> {
+        self.contenders().map(|contender| self.input_of(contender)).chain(self.other_inputs.iter().copied())
     }
 
     pub(crate) fn input_of(&self, contender: &Contender) -> Input {

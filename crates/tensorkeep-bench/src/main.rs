@@ -6,6 +6,7 @@
 mod chart;
 mod clock;
 mod contenders;
+mod encoded;
 mod input;
 mod jobs;
 mod measure;

@@ -42,7 +42,7 @@ impl Outcome {
 
 /// Contenders take turns, so that a slow spell falls on all alike. With `once`, each has a single run.
 pub(crate) fn run(job: &'static Job, once: bool) -> Result<Outcome> {
-    for input in job.contenders().map(|contender| job.input_of(contender)) {
+    for input in job.inputs() {
         input.make_if_missing()?;
         io::copy(&mut File::open(input.path()?)?, &mut io::sink()).context("filling the page cache")?;
     }

@@ -1,8 +1,10 @@
 //! candle's readers, and a `VarBuilder` from either library.
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::Result;
+use candle_core::quantized::gguf_file;
 use candle_core::{DType, Device, Tensor, pickle, safetensors};
 use candle_nn::VarBuilder;
 use tensorkeep::Checkpoint;
@@ -25,6 +27,15 @@ pub(crate) const READ_PT: Contender = Contender::peer(NAME, |input| {
 
 pub(crate) const READ_SAFETENSORS: Contender =
     Contender::peer(NAME, |input| read(input, || Ok(safetensors::load(input, &Device::Cpu)?.into_values().collect())));
+
+pub(crate) const DEQUANTIZE_GGUF: Contender = Contender::peer(NAME, |input| {
+    read(input, || {
+        let mut file = File::open(input)?;
+        let content = gguf_file::Content::read(&mut file)?;
+        let names = content.tensor_infos.keys();
+        names.map(|name| Ok(content.tensor(&mut file, name, &Device::Cpu)?.dequantize(&Device::Cpu)?)).collect()
+    })
+});
 
 pub(crate) const OUR_BUILDER: Contender =
     Contender::ours(|input| build(input, || Ok(Weights::open(input)?.var_builder(DType::F32, &Device::Cpu))));

@@ -1,7 +1,9 @@
 //! The code that is timed. Each contender checks its result once the clock has stopped.
 
+#[cfg(feature = "burn")]
 pub(crate) mod burn;
 pub(crate) mod candle;
+pub(crate) mod computed;
 pub(crate) mod fit;
 pub(crate) mod ours;
 pub(crate) mod plain;
