@@ -1,4 +1,4 @@
-//! Python's pickle format, protocols 0 to 5, read into inert data. Nothing here knows PyTorch or calls anything.
+//! Python's pickle format, protocols 0 to 5, read into inert data. Nothing here knows tensors or calls anything.
 
 mod arena;
 mod builtins;
