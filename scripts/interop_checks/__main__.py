@@ -2,7 +2,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from interop_checks import burn, editing, gpt2, memory, resharding, resuming, writers, zip64
+from interop_checks import burn, computed, editing, gpt2, memory, resharding, resuming, writers, zip64
 from interop_checks.command import Command
 
 CHECKS = {
@@ -13,6 +13,7 @@ CHECKS = {
     "resuming": resuming.run,
     "memory": memory.run,
     "gpt2": gpt2.run,
+    "computed": computed.run,
     "zip64": zip64.run,
 }
 

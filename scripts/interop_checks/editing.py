@@ -75,7 +75,8 @@ def changes(command: Command, path: Path, protocol: int, is_zip: bool) -> None:
 
     def start() -> contents.Tree:
         path.write_bytes(original)
-        return torch.load(path, weights_only=False)
+        loaded: contents.Tree = torch.load(path, weights_only=False)
+        return loaded
 
     def check(expected: object, *options: str) -> None:
         command.edit(path, *options)
