@@ -4,8 +4,6 @@ use std::{fs, time::Instant};
 
 use anyhow::{Context, Result};
 
-pub(crate) const MIB: f64 = (1 << 20) as f64;
-
 pub(crate) struct Sample {
     pub(crate) seconds: f64,
     /// Only Linux gives it.

@@ -11,7 +11,9 @@ use tensorkeep::Checkpoint;
 use tensorkeep_burn::Weights;
 
 use super::Contender;
-use crate::clock::{MIB, Sample, timed};
+use crate::clock::{Sample, timed};
+
+const MIB: f64 = (1 << 20) as f64;
 
 pub(crate) const OURS: Contender = Contender::ours(|input| load(input, |model| Ok(model.load_weights(input)?)));
 

@@ -8,6 +8,7 @@ use crate::{
     tensor::{
         Tensor,
         computed::{Formula, Input, Inputs},
+        kernels,
     },
 };
 
@@ -72,11 +73,33 @@ pub(crate) fn unpack(packed: Input, packing: Packing, table: Tensor, shape: &[us
     Tensor::computed(formula, inputs, DType::F32, shape)
 }
 
-/// The table, padded so that any byte can index it unchecked.
-fn padded_table(inputs: &mut Inputs<'_>, bits: usize) -> Result<[f32; 256]> {
-    let mut table = [0.0; 256];
-    table[..1 << bits].copy_from_slice(&inputs.get(TABLE, 0..1 << bits)?);
-    Ok(table)
+/// What each code stands for.
+struct Table {
+    /// Padded, so that any byte can index it unchecked.
+    values: [f32; 256],
+    /// If the values count up in ones, as integers' do, the first. Adding it is much faster than looking up.
+    counts_from: Option<f32>,
+}
+
+impl Table {
+    fn read(inputs: &mut Inputs<'_>, bits: usize) -> Result<Self> {
+        let given = inputs.get::<f32>(TABLE, 0..1 << bits)?;
+        let counts = given.iter().zip(0..=u8::MAX).all(|(&value, code)| value == given[0] + f32::from(code));
+        let mut values = [0.0; 256];
+        values[..given.len()].copy_from_slice(&given);
+        Ok(Self { values, counts_from: counts.then_some(given[0]) })
+    }
+
+    /// The value of the low 8 bits of `code`.
+    fn value(&self, code: u64) -> f32 {
+        self.values[usize::from(code as u8)]
+    }
+}
+
+/// Signed numbers are the ones that vector instructions convert.
+#[inline(always)]
+fn counted(first: f32, code: u32) -> f32 {
+    first + code.cast_signed() as f32
 }
 
 struct AlongRows {
@@ -106,22 +129,33 @@ impl AlongRows {
     }
 
     /// The values of the run at the start of `bytes`, which may be cut short where the row ends.
-    fn run(&self, bytes: &[u8], table: &[f32; 256]) -> [f32; RUN] {
+    fn run(&self, bytes: &[u8], table: &Table) -> [f32; RUN] {
         let mut word = [0; 8];
         let len = bytes.len().min(self.bits);
         word[..len].copy_from_slice(&bytes[..len]);
         let (word, mask) = (u64::from_le_bytes(word), (1 << self.bits) - 1);
         std::array::from_fn(|index| {
             let place = index ^ usize::from(self.is_high_first);
-            table[usize::from((word >> (place * self.bits) & mask) as u8)]
+            table.value(word >> (place * self.bits) & mask)
         })
     }
 
     /// Fills `values`, which are whole runs.
-    fn runs(&self, bytes: &[u8], table: &[f32; 256], pairs: &[[f32; 2]; 256], values: &mut [f32]) {
-        match self.bits {
-            4 => look_up(bytes, pairs, values.as_chunks_mut().0),
-            8 => look_up(bytes, table, values),
+    fn runs(&self, bytes: &[u8], table: &Table, pairs: &[[f32; 2]; 256], values: &mut [f32]) {
+        match (self.bits, table.counts_from) {
+            (4, Some(first)) if !self.is_high_first => kernels::vectorized(
+                #[inline(always)]
+                || {
+                    for (values, &bytes) in values.as_chunks_mut::<RUN>().0.iter_mut().zip(bytes.as_chunks().0) {
+                        let word = u32::from_le_bytes(bytes);
+                        for (place, value) in values.iter_mut().enumerate() {
+                            *value = counted(first, word >> (4 * place) & 0xf);
+                        }
+                    }
+                },
+            ),
+            (4, _) => look_up(bytes, pairs, values.as_chunks_mut().0),
+            (8, _) => look_up(bytes, &table.values, values),
             _ => {
                 for (values, bytes) in values.as_chunks_mut().0.iter_mut().zip(bytes.chunks(self.bits)) {
                     *values = self.run(bytes, table);
@@ -141,10 +175,10 @@ impl Formula for AlongRows {
     type Number = f32;
 
     fn compute(&self, inputs: &mut Inputs<'_>, first: usize, output: &mut [f32]) -> Result<()> {
-        let table = padded_table(inputs, self.bits)?;
+        let table = Table::read(inputs, self.bits)?;
         // What each byte stands for if it holds two codes.
         let pairs = std::array::from_fn(|byte| {
-            let (low, high) = (table[byte & 0xf], table[byte >> 4]);
+            let (low, high) = (table.values[byte & 0xf], table.values[byte >> 4]);
             if self.is_high_first { [high, low] } else { [low, high] }
         });
         let span = self.bytes_of(first..first + output.len());
@@ -183,7 +217,7 @@ impl Formula for DownColumns {
     type Number = f32;
 
     fn compute(&self, inputs: &mut Inputs<'_>, first: usize, output: &mut [f32]) -> Result<()> {
-        let table = padded_table(inputs, self.bits)?;
+        let table = Table::read(inputs, self.bits)?;
         let rows = rows_touched(first, output.len(), self.columns);
         let word_rows = rows.start * self.bits / 32..(rows.end * self.bits).div_ceil(32);
         let packed = inputs.get::<u32>(PACKED, word_rows.start * self.columns..word_rows.end * self.columns)?;
@@ -194,15 +228,24 @@ impl Formula for DownColumns {
                 if self.is_even_first { part.row / 8 * 8 + part.row % 8 / 2 + part.row % 2 * 4 } else { part.row };
             let (word_row, shift) = (place * self.bits / 32, place * self.bits % 32);
             let words = |word_row: usize| &packed[(word_row - word_rows.start) * self.columns..][part.columns.clone()];
-            if shift + self.bits <= 32 {
-                for (value, word) in part.values.iter_mut().zip(words(word_row)) {
-                    *value = table[usize::from((word >> shift & mask) as u8)];
+            if shift + self.bits > 32 {
+                let pairs = words(word_row).iter().zip(words(word_row + 1));
+                for (value, (low, high)) in part.values.iter_mut().zip(pairs) {
+                    *value = table.value(((low >> shift | high << (32 - shift)) & mask).into());
                 }
-            } else {
-                for (value, (low, high)) in part.values.iter_mut().zip(words(word_row).iter().zip(words(word_row + 1)))
-                {
-                    *value = table[usize::from(((low >> shift | high << (32 - shift)) & mask) as u8)];
-                }
+                continue;
+            }
+            let codes = part.values.iter_mut().zip(words(word_row).iter().map(move |word| word >> shift & mask));
+            match table.counts_from {
+                Some(first) => kernels::vectorized(
+                    #[inline(always)]
+                    move || {
+                        for (value, code) in codes {
+                            *value = counted(first, code);
+                        }
+                    },
+                ),
+                None => codes.for_each(|(value, code)| *value = table.value(code.into())),
             }
         }
         Ok(())

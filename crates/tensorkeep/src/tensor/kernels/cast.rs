@@ -29,7 +29,7 @@ pub(crate) fn cast(from: DType, to: DType, input: &[u8], output: &mut [u8]) -> u
 fn with_f32(from: DType, to: DType, input: &[u8], output: &mut [u8]) -> u64 {
     #[cfg(all(feature = "std", target_arch = "x86_64"))]
     if let Some(avx2) = super::x86::Avx2::detect()
-        && matches!((from, to), (F16, F32) | (F32, F16))
+        && matches!((from, to), (F16 | DType::F8E4M3, F32) | (F32, F16))
     {
         let (done, overflows) = avx2.cast_halves(from, to, input, output);
         return overflows + portable(from, to, &input[done * from.width()..], &mut output[done * to.width()..]);

@@ -27,13 +27,14 @@ impl Avx2 {
         unsafe { enabled(work) }
     }
 
-    /// Casts whole vectors between `F16` and `F32`. Returns the elements done, and how many overflowed.
+    /// Casts whole vectors to, from or by way of `F16`. Returns the elements done, and how many overflowed.
     pub(super) fn cast_halves(self, from: DType, to: DType, input: &[u8], output: &mut [u8]) -> (usize, u64) {
         let done = input.len() / from.width() / 8 * 8;
         // SAFETY: `self` proves the features.
         unsafe {
             match (from, to) {
                 (DType::F16, DType::F32) => (done, widen(input, output)),
+                (DType::F8E4M3, DType::F32) => (done, widen_e4m3(input, output)),
                 (DType::F32, DType::F16) => (done, narrow(input, output)),
                 _ => (0, 0),
             }
@@ -45,6 +46,21 @@ impl Avx2 {
 fn widen(input: &[u8], output: &mut [u8]) -> u64 {
     for (&halves, singles) in input.as_chunks::<16>().0.iter().zip(output.as_chunks_mut::<32>().0) {
         *singles = cast(_mm256_cvtph_ps(cast(halves)));
+    }
+    0
+}
+
+/// Moved under an `F16`'s sign, a code's other bits are that number divided by 256, unless they are all ones: NaN.
+#[target_feature(enable = "avx2,f16c")]
+fn widen_e4m3(input: &[u8], output: &mut [u8]) -> u64 {
+    const MAGNITUDE: i16 = 0x3f80;
+    const NAN: i16 = 0x7e00;
+    for (&codes, singles) in input.as_chunks::<8>().0.iter().zip(output.as_chunks_mut::<32>().0) {
+        let codes = _mm_cvtepi8_epi16(_mm_cvtsi64_si128(i64::from_le_bytes(codes)));
+        let halves = _mm_and_si128(_mm_slli_epi16::<7>(codes), _mm_set1_epi16(i16::MIN | MAGNITUDE));
+        let is_nan = _mm_cmpeq_epi16(_mm_and_si128(halves, _mm_set1_epi16(MAGNITUDE)), _mm_set1_epi16(MAGNITUDE));
+        let halves = _mm_xor_si128(halves, _mm_and_si128(is_nan, _mm_set1_epi16(MAGNITUDE ^ NAN)));
+        *singles = cast(_mm256_mul_ps(_mm256_cvtph_ps(halves), _mm256_set1_ps(256.0)));
     }
     0
 }
