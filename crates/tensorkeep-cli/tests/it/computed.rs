@@ -24,7 +24,7 @@ fn inspect_names_the_scheme_and_convert_dequantizes_it() {
     let scheme = &folder.run("inspect model --json").succeeds().json()["quantization"][0];
     assert!(scheme["scheme"] == "MXFP4" && scheme["raw_parts"] == true, "{scheme}");
 
-    let said = folder.run("convert model out.safetensors --dequantize").succeeds().stderr;
+    let said = folder.run("convert model out.safetensors --dequantize --cast bf16").succeeds().stderr;
     assert!(said.contains("computed") && !said.contains("warning"), "{said}");
     folder.run("diff out.safetensors expected.safetensors").succeeds();
 }

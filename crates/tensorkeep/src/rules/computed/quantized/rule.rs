@@ -104,7 +104,9 @@ fn check_nothing_is_left(tensors: &Tensors<'_>, made: &[Made], settings: &Settin
     for tensor in tensors.all.iter().filter(|tensor| !used.contains(tensor.name())) {
         let leaf = tensor.name().rsplit('.').next().unwrap_or_default();
         let is_codes = tensor.dtype().is_int() || (is_float8(tensor.dtype()) && !settings.are_missing());
-        if TELLTALES.contains(&leaf) || (leaf == "weight" && tensor.shape().len() > 1 && is_codes) {
+        // A plain model may have a parameter of this name.
+        let is_scales = (leaf == "scales" || leaf.ends_with("_proj_scales")) && !settings.are_missing();
+        if TELLTALES.contains(&leaf) || is_scales || (leaf == "weight" && tensor.shape().len() > 1 && is_codes) {
             let stray = invalid!(
                 "it is part of a quantized layer whose other parts are missing, already cast, or of an unknown \
                  scheme; if this is one shard, open its folder"
