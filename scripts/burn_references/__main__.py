@@ -11,4 +11,4 @@ ROOT = Path(__file__).parents[2] / "crates/tensorkeep-burn"
 
 with torch.no_grad():
     save_file(layers.tensors(), ROOT / "tests/fixtures/layers.safetensors", {"format": "pt"})
-    save_file({"resnet18": hub.resnet18(), "minilm": hub.minilm()}, ROOT / "examples/support/outputs.safetensors")
+    save_file(hub.outputs(), ROOT / "examples/support/outputs.safetensors")

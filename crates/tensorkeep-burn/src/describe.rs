@@ -5,7 +5,7 @@ use burn_core::{
     tensor::Tensor,
 };
 use tensorkeep::{
-    Error, LayerKind, Result,
+    Error, LayerKind, Result, RotaryOrder,
     adapter::{Habits, Orientation, Slot},
 };
 
@@ -21,6 +21,7 @@ pub(crate) struct Description {
     pub(crate) slots: Vec<Slot>,
     /// The places in `slots` of the parameters of each GRU that has `reset_after(false)`.
     resetting_before: Vec<usize>,
+    has_rotary_encoding: bool,
 }
 
 impl Description {
@@ -31,7 +32,8 @@ impl Description {
     }
 
     pub(crate) fn habits(&self) -> Habits {
-        Habits::default().casting_foreign().dropping_bookkeeping()
+        let habits = Habits::default().casting_foreign().dropping_bookkeeping();
+        if self.has_rotary_encoding { habits.rotating(RotaryOrder::Pairs) } else { habits }
     }
 
     /// Fails if a layer that PyTorch can't compute alike is shared with it, as `is_shared` says of a slot's place.
@@ -91,6 +93,13 @@ impl EachParam for Describe<'_> {
         match self.slot(path, param) {
             Ok(slot) => self.description.slots.push(slot),
             Err(error) => self.failure = Some(error),
+        }
+    }
+
+    fn enter(&mut self, segment: &Segment) {
+        // A struct of the user's own may have the name, and turn halves. It is less likely to have the field too.
+        if segment.owner == "Struct:RotaryEncoding" && segment.name == "freq_complex" {
+            self.description.has_rotary_encoding = true;
         }
     }
 }

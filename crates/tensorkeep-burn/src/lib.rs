@@ -54,6 +54,14 @@ pub trait Weights: Module {
         save::checkpoint(self, convention)
     }
 
+    /// A snapshot of the parameters, as the `source` that the module was loaded from has them: that load, backwards.
+    ///
+    /// Give it what [`load_weights_from`](Self::load_weights_from) was given, with the same options. The result has
+    /// the source's names, layouts, types and side files, and also the tensors that the module didn't take.
+    fn to_checkpoint_like(&self, source: impl Into<ModuleRecord>) -> Result<Checkpoint, RecordError> {
+        save::checkpoint_like(self, &source.into())
+    }
+
     /// Saves under Burn's names and layouts, in the format of the path's extension, whole or not at all.
     fn save_weights(&self, path: impl AsRef<Path>) -> Result<Saved, RecordError> {
         Ok(self.to_checkpoint(Convention::Burn)?.save(path)?)

@@ -53,6 +53,9 @@ pub(crate) trait EachParam {
     where
         Tensor<D, K>: Parameter,
         Param<Tensor<D, K>>: Module;
+
+    /// Sees each member on the way, those of layers without parameters too.
+    fn enter(&mut self, _: &Segment) {}
 }
 
 pub(crate) fn for_each<E: EachParam>(module: &impl Module, each: E) -> E {
@@ -68,7 +71,9 @@ struct Walk<E> {
 
 impl<E: EachParam> ModuleVisitor for Walk<E> {
     fn enter_module(&mut self, name: &str, owner: &str) {
-        self.path.push(Segment { name: name.into(), owner: owner.into() });
+        let segment = Segment { name: name.into(), owner: owner.into() };
+        self.each.enter(&segment);
+        self.path.push(segment);
     }
 
     fn exit_module(&mut self, _: &str, _: &str) {

@@ -5,8 +5,8 @@ use burn_core::{
     tensor::{DType, Tensor},
 };
 use tensorkeep::{
-    Checkpoint, Convention, Error, RecordError, Result,
-    adapter::{Recorder, to_burn, to_pytorch},
+    Checkpoint, Convention, Error, ModuleRecord, RecordError, Result,
+    adapter::{Recorder, Route, to_burn, to_pytorch},
 };
 
 use crate::{
@@ -23,6 +23,11 @@ pub(crate) fn checkpoint(module: &impl Module, convention: Convention) -> Result
     }
     model.check_like_pytorch(|_| true).map_err(RecordError::Parameter)?;
     Ok(to_pytorch(&record, &model.slots)?)
+}
+
+pub(crate) fn checkpoint_like(module: &impl Module, source: &ModuleRecord) -> Result<Checkpoint, RecordError> {
+    let model = Description::of(module)?;
+    Ok(Route::new(source, &model.slots, model.habits())?.restore(&snapshot(module)?)?)
 }
 
 fn snapshot(module: &impl Module) -> Result<Checkpoint, RecordError> {

@@ -3,5 +3,6 @@
 mod layers;
 mod layouts;
 mod loading;
+mod returning;
 mod saving;
 mod support;
