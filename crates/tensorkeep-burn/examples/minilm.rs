@@ -1,5 +1,4 @@
-//! MiniLM from the Hub, on Burn's own `TransformerEncoder`. A first load fails and asks what it can't work out; the
-//! second has the answer, and infers the rest.
+//! MiniLM from the Hub, on Burn's own `TransformerEncoder`, with no rule written by hand.
 
 mod support;
 
@@ -11,7 +10,7 @@ use burn::{
     },
     tensor::{Device, Int, Tensor},
 };
-use tensorkeep::{Checkpoint, ModuleRecord, Rules};
+use tensorkeep::ModuleRecord;
 use tensorkeep_burn::Weights;
 
 const WIDTH: usize = 384;
@@ -54,15 +53,7 @@ impl MiniLm {
 fn main() -> support::Result {
     let device = Device::default();
     let mut model = MiniLm::new(&device);
-    let checkpoint = Checkpoint::open("hf://sentence-transformers/all-MiniLM-L6-v2")?;
-    let refusal = model.load_weights_from(&checkpoint).err().ok_or("the load should have needed rules")?;
-    println!("{refusal}\n");
-
-    // Each layer has two norms of one shape. The one that follows attention is Burn's first.
-    let answer = Rules::new().rename(r"layer\.(\d+)\.attention\.output\.LayerNorm", "layers.$1.norm_1");
-    let report = model.load_weights_from(ModuleRecord::from(checkpoint.apply(&answer)?).infer_rules(true))?;
-    println!("{report}");
-
-    let tokens = Tensor::<1, Int>::arange(0..8, &device) * 997 + 2000;
-    support::compare_with_pytorch("minilm", model.forward(tokens.unsqueeze()))
+    let source = ModuleRecord::load("hf://sentence-transformers/all-MiniLM-L6-v2")?.infer_rules(true);
+    println!("{}", model.load_weights_from(source)?);
+    support::compare_with_pytorch("minilm", model.forward(support::tokens(8, &device)))
 }
