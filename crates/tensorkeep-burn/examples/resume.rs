@@ -4,13 +4,9 @@
 //!
 //! Without a folder it shows that a run which is killed again and again ends with the weights of an unbroken one.
 
-use std::{
-    env,
-    error::Error,
-    io::{BufRead, BufReader},
-    path::Path,
-    process::{Command, Stdio},
-};
+mod support;
+
+use std::{env, error::Error, path::Path};
 
 use burn::{
     module::Module,
@@ -18,7 +14,7 @@ use burn::{
     optim::{AdamConfig, GradientsParams, lr_scheduler::exponential::ExponentialLrSchedulerConfig},
     tensor::{Device, Tensor, activation::tanh},
 };
-use tensorkeep::{Best, Checkpoint, Checkpointer, Convention, Parts};
+use tensorkeep::{Best, Checkpointer, Convention, Parts};
 use tensorkeep_burn::{
     Weights,
     training::{load_optimizer, load_scheduler, save_optimizer, save_scheduler},
@@ -68,7 +64,7 @@ fn train(folder: &Path) -> Result<(), Box<dyn Error>> {
             .tensors("scheduler", save_scheduler(scheduler.to_record())?)
             .metric(loss.into_scalar::<f32>().into());
         checkpointer.save_in_background(step, parts)?;
-        println!("step {step}");
+        println!("saving step {step}");
     }
     checkpointer.wait()?;
     Ok(())
@@ -78,24 +74,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     if let Some(folder) = env::args_os().nth(1) {
         return train(folder.as_ref());
     }
-    let (unbroken, broken) = (tempfile::tempdir()?, tempfile::tempdir()?);
-    let start = |folder: &Path| Command::new(env::current_exe()?).arg(folder).stdout(Stdio::piped()).spawn();
-    for steps in [5, 9, 7] {
-        let mut run = start(broken.path())?;
-        let mut lines = BufReader::new(run.stdout.take().ok_or("no output")?).lines();
-        let last = lines.nth(steps).ok_or("the run ended by itself")??;
-        run.kill()?;
-        run.wait()?;
-        println!("killed after {last}");
-    }
-    for folder in [&broken, &unbroken] {
-        assert!(start(folder.path())?.wait_with_output()?.status.success());
-    }
-
-    let weights =
-        |folder: &Path| Checkpoint::open(folder)?.apply(&tensorkeep::Rules::new().subtree("model"))?.read_all();
-    assert_eq!(weights(broken.path())?, weights(unbroken.path())?);
-    println!("the weights are the same, bit for bit");
+    let broken = support::killing::compare_with_unbroken()?;
 
     let state = Checkpointer::open(&broken)?.latest()?.ok_or("no step")?;
     let refusal =

@@ -16,6 +16,8 @@
 mod aliases;
 mod describe;
 mod dtypes;
+#[cfg(feature = "learner")]
+pub mod learner;
 mod load;
 mod params;
 mod save;

@@ -48,7 +48,7 @@ pub fn load_scheduler(state: &Checkpoint) -> Result<LrSchedulerRecord> {
     LrSchedulerRecord::from_bytes(to_burnpack(state)?).map_err(Error::other)
 }
 
-fn from_burnpack(bytes: Bytes) -> Result<Checkpoint> {
+pub(crate) fn from_burnpack(bytes: Bytes) -> Result<Checkpoint> {
     struct Owner(Bytes);
     impl AsRef<[u8]> for Owner {
         fn as_ref(&self) -> &[u8] {
@@ -58,6 +58,6 @@ fn from_burnpack(bytes: Bytes) -> Result<Checkpoint> {
     Checkpoint::from_bytes(Owner(bytes))
 }
 
-fn to_burnpack(state: &Checkpoint) -> Result<Bytes> {
+pub(crate) fn to_burnpack(state: &Checkpoint) -> Result<Bytes> {
     state.to_bytes(Format::Burnpack).map(Bytes::from_bytes_vec)
 }

@@ -11,6 +11,7 @@ macro_rules! pages {
 pages! {
     readme = "README.md",
     burn = "docs/burn.md",
+    burn_training = "docs/burn-training.md",
     candle = "docs/candle.md",
     computed = "docs/computed.md",
     modules = "docs/modules.md",

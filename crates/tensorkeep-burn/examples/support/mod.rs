@@ -1,5 +1,7 @@
-//! What the examples that run real models share.
+//! What the examples share.
 #![allow(dead_code, reason = "no example uses all of it")]
+
+pub(crate) mod killing;
 
 use std::error::Error;
 

@@ -12,7 +12,7 @@ use super::{
     step::Step,
 };
 use crate::{
-    base::{Error, Result},
+    base::{Error, IndexMap, Result, invalid},
     formats::folder::steps::Listed,
     io::{Lock, location},
 };
@@ -121,6 +121,31 @@ impl Checkpointer {
             .list()
             .and_then(|steps| self.first_sound(self.shelf.ranked(&steps).into_iter()))
             .map_err(|error| self.blame(error))
+    }
+
+    /// The numbers of the folder's steps, the latest first. Only their manifests are read.
+    pub fn steps(&mut self) -> Result<Vec<u64>> {
+        self.wait()?;
+        let steps = self.shelf.list().map_err(|error| self.blame(error))?;
+        let numbers: IndexMap<u64, ()> =
+            steps.iter().flat_map(|step| &step.manifest).map(|manifest| (manifest.step, ())).collect();
+        Ok(numbers.into_keys().collect())
+    }
+
+    /// The step of this number, read against its checksums. It is an error if there is none, or it is damaged.
+    pub fn step(&mut self, number: u64) -> Result<Step> {
+        self.wait()?;
+        let open = |steps: Vec<Listed>| {
+            let found = self.first_sound(steps.iter().filter(|step| step.has_number(number)))?;
+            found.ok_or_else(|| invalid!("it has no step {number}"))
+        };
+        self.shelf.list().and_then(open).map_err(|error| self.blame(error))
+    }
+
+    /// Removes the step of this number, and says whether there was one. A kill half way leaves no damaged step.
+    pub fn remove(&mut self, number: u64) -> Result<bool> {
+        self.wait()?;
+        self.shelf.remove_numbered(number).map_err(|error| self.blame(error))
     }
 
     fn first_sound<'a>(&self, steps: impl Iterator<Item = &'a Listed>) -> Result<Option<Step>> {

@@ -113,17 +113,29 @@ impl Shelf {
         let best = self.ranked(steps).into_iter().map(|step| step.name.as_str()).find(|name| current.contains(name));
         let kept: HashSet<&str> = current.iter().copied().take(self.keep_last).chain(best).collect();
         for (name, manifest) in readable().filter(|(name, _)| !kept.contains(name)) {
-            // First it stops being a step, so that a kill half way leaves no damaged one.
-            let pending =
-                to_json(manifest).and_then(|json| self.store.write(&format!("{name}/{PENDING}"), json.as_bytes()));
-            match pending
-                .and_then(|()| self.store.remove(&format!("{name}/{MANIFEST}")))
-                .and_then(|()| self.clear(name))
-            {
+            match self.remove(name, manifest) {
                 Ok(()) => saved.removed.push(manifest.step),
                 Err(error) => saved.failed_removals.push(error.in_file(Some(name))),
             }
         }
+    }
+
+    /// Returns whether there was such a step.
+    pub(super) fn remove_numbered(&self, number: u64) -> Result<bool> {
+        let mut steps = self.list()?;
+        steps.retain(|step| step.has_number(number));
+        // A step that was saved again may still have its older folder, which must not outlast the newer.
+        for Listed { name, manifest } in steps.iter().rev() {
+            self.remove(name, &manifest.clone()?).map_err(|error| error.in_file(Some(name)))?;
+        }
+        Ok(!steps.is_empty())
+    }
+
+    fn remove(&self, name: &str, manifest: &Manifest) -> Result<()> {
+        // First it stops being a step, so that a kill half way leaves no damaged one.
+        self.store.write(&format!("{name}/{PENDING}"), to_json(manifest)?.as_bytes())?;
+        self.store.remove(&format!("{name}/{MANIFEST}"))?;
+        self.clear(name)
     }
 
     pub(super) fn clear_leftovers(&self) -> Vec<Error> {

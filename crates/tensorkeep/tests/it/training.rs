@@ -189,3 +189,21 @@ fn two_hundred_kills_each_leave_a_whole_checkpoint() {
     checkpointer.save(1, parts(1)).unwrap();
     assert_eq!(entries(&folder.path().join("run")), "1", "the leftovers are cleared");
 }
+
+#[test]
+fn steps_are_listed_opened_and_removed_by_number() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut checkpointer = Checkpointer::open(&folder).unwrap();
+    for (step, text) in [(1, "first"), (5, "second"), (3, "third"), (5, "again")] {
+        checkpointer.save_in_background(step, Parts::new().state("text", &text)).unwrap();
+    }
+    assert_eq!(checkpointer.steps().unwrap(), [5, 3, 1]);
+    assert_eq!(checkpointer.step(5).unwrap().state::<String>("text").unwrap(), "again");
+
+    assert!(checkpointer.remove(5).unwrap() && !checkpointer.remove(5).unwrap());
+    assert_eq!(checkpointer.latest().unwrap().unwrap().number(), 3);
+    crate::support::assert_says(checkpointer.step(5), "no step 5");
+
+    std::fs::write(folder.path().join("step-00000003/text.json"), "\"other\"").unwrap();
+    assert!(checkpointer.step(3).unwrap_err().is_damage());
+}

@@ -110,6 +110,12 @@ pub(crate) struct Listed {
     pub(crate) manifest: Result<Manifest>,
 }
 
+impl Listed {
+    pub(crate) fn has_number(&self, number: u64) -> bool {
+        self.manifest.as_ref().is_ok_and(|manifest| manifest.step == number)
+    }
+}
+
 pub(crate) fn step_folders(folder: &dyn Folder) -> Result<Vec<String>> {
     let is_step = |name: &String| {
         name.strip_prefix("step-").is_some_and(|rest| rest.bytes().all(|c| c.is_ascii_digit() || c == b'.'))
