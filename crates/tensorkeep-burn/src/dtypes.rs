@@ -31,16 +31,22 @@ pub(crate) fn from_burn(dtype: burn::DType) -> DType {
     }
 }
 
-/// Burn keeps the buffer, or the map, that the values are in, and copies only if it writes to them.
+pub(crate) fn require_burn(dtype: DType) -> Result<burn::DType> {
+    to_burn(dtype).ok_or_else(|| Error::custom(format_args!("Burn has no type for {dtype}")))
+}
+
 pub(crate) fn into_burn_data(data: TensorData) -> Result<burn::TensorData> {
-    let (dtype, shape) = (data.dtype(), data.shape().to_vec());
-    let dtype = to_burn(dtype).ok_or_else(|| Error::custom(format_args!("Burn has no type for {dtype}")))?;
-    let bytes = match data.as_bytes() {
+    let (dtype, shape) = (require_burn(data.dtype())?, data.shape().to_vec());
+    burn::TensorData::try_from_bytes(into_burn_bytes(data), shape, dtype).map_err(Error::other)
+}
+
+/// Burn keeps the buffer, or the map, that the values are in, and copies only if it writes to them.
+pub(crate) fn into_burn_bytes(data: TensorData) -> Bytes {
+    match data.as_bytes() {
         // An empty slice may not be aligned.
         [] => Bytes::from_elems(Vec::<u64>::new()),
         _ => Bytes::from_shared(bytes::Bytes::from_owner(data), AllocationProperty::Other),
-    };
-    burn::TensorData::try_from_bytes(bytes, shape, dtype).map_err(Error::other)
+    }
 }
 
 pub(crate) fn from_burn_data(data: burn::TensorData) -> Result<TensorData> {

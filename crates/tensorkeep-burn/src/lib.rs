@@ -23,6 +23,8 @@ mod params;
 mod save;
 mod settings;
 mod statistics;
+#[cfg(feature = "store")]
+mod store;
 #[cfg(feature = "training")]
 pub mod training;
 
@@ -30,6 +32,9 @@ use std::path::Path;
 
 use burn_core::module::Module;
 use tensorkeep::{Checkpoint, Convention, ModuleRecord, RecordError, Report, Saved};
+
+#[cfg(feature = "store")]
+pub use crate::store::Store;
 
 /// Loading and saving, for every Burn module.
 pub trait Weights: Module {

@@ -5,4 +5,5 @@ mod layouts;
 mod loading;
 mod returning;
 mod saving;
+mod store;
 mod support;
