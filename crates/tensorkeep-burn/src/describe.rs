@@ -31,6 +31,16 @@ impl Description {
         failure.map_or(Ok(description), Err)
     }
 
+    /// With every linear weight `[in, out]`, as Burn computes with it even if it stores it otherwise.
+    pub(crate) fn in_memory(module: &impl Module) -> Result<Self> {
+        let mut description = Self::of(module)?;
+        for slot in description.slots.iter_mut().filter(|slot| slot.orientation == Some(Orientation::OutIn)) {
+            slot.orientation = Some(Orientation::InOut);
+            slot.shape.reverse();
+        }
+        Ok(description)
+    }
+
     pub(crate) fn habits(&self) -> Habits {
         let habits = Habits::default().casting_foreign().dropping_bookkeeping();
         if self.has_rotary_encoding { habits.rotating(RotaryOrder::Pairs) } else { habits }

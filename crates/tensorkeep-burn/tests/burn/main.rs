@@ -1,5 +1,6 @@
 //! Real Burn modules, against PyTorch's weights and outputs and against Burn's own records.
 
+mod adam;
 mod layers;
 mod layouts;
 mod loading;

@@ -82,7 +82,7 @@ pub(crate) enum Rule {
 
 impl Rule {
     /// Whether it makes new values. Its errors are then about the checkpoint, and not about the rule.
-    pub(super) fn computes(&self) -> bool {
+    pub(crate) fn computes(&self) -> bool {
         #[cfg(feature = "std")]
         return matches!(self, Self::Dequantize(_) | Self::Lora(_) | Self::WeightNorm {});
         #[cfg(not(feature = "std"))]

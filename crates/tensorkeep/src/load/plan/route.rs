@@ -12,9 +12,10 @@ use super::{
     report::{RecordError, Report},
 };
 use crate::{
+    base::{Result, invalid},
     checkpoint::Checkpoint,
     load::{Slot, module::ModuleRecord},
-    rules::Rules,
+    rules::{Rule, Rules},
     tensor::Tensor,
 };
 
@@ -77,6 +78,34 @@ impl<'a> Route<'a> {
         let taken = self.taken.get(slot).and_then(Option::as_ref);
         let place = taken.and_then(|taken| self.loaded.position(taken.tensor.name()));
         place.map_or(&[], |place| &self.loaded.changes.tensors[place].sources)
+    }
+
+    /// For each slot, what it would take if the original's tensors had other values, such as an optimizer's moments.
+    ///
+    /// `values` gives a tensor of the same shape for each that it replaces. Casts are left out.
+    pub fn carry(&self, values: impl Fn(&Tensor) -> Option<Tensor>) -> Result<Vec<Option<Tensor>>> {
+        let mut replaced = self.original.emptied();
+        for tensor in self.original.tensors() {
+            let new = values(tensor).unwrap_or_else(|| tensor.clone());
+            if new.shape != tensor.shape {
+                let misfit = invalid!("it is {:?}, and what stands for it {:?}", tensor.shape, new.shape);
+                return Err(misfit.at_tensor(tensor.name()));
+            }
+            replaced.push(with_values(tensor, new))?;
+        }
+        let mut rules = self.rules.clone();
+        rules.0.retain(|rule| !matches!(rule, Rule::Cast(_)));
+        if let Some(rule) = rules.0.iter().find(|rule| rule.computes()) {
+            return Err(invalid!("the rule `{rule}` computes new weights, so nothing else can go their way"));
+        }
+
+        let found = Lookup::new(&replaced.apply(&rules)?, self.slots).tensors;
+        let turn = |(taken, tensor): (&Option<Taken>, Option<Tensor>)| match (taken, tensor) {
+            (Some(taken), Some(tensor)) if taken.is_turned => tensor.permute(&[1, 0]).map(Some),
+            (Some(_), tensor) => Ok(tensor),
+            (None, _) => Ok(None),
+        };
+        self.taken.iter().zip(found).map(turn).collect()
     }
 }
 

@@ -2,12 +2,16 @@
 //!
 //! The `resume` example is a whole training loop.
 
+mod adam;
+mod order;
+
 use std::collections::HashSet;
 
 use burn_core::{module::Module, tensor::Bytes};
 use burn_optim::{ModuleOptimizer, OptimizerRecord, lr_scheduler::LrSchedulerRecord};
 use tensorkeep::{Checkpoint, Error, Format, Result, Tensor};
 
+pub use self::adam::TorchAdam;
 use crate::describe::Description;
 
 /// A snapshot of an optimizer's state.
