@@ -218,8 +218,8 @@ pub enum ErrorKind {
     #[error("another save or checkpointer is writing here; wait for it or stop it, or choose another folder")]
     Locked,
 
-    /// A save was cancelled, and left nothing behind.
-    #[error("the save was cancelled, and nothing was written")]
+    /// A save or a load was cancelled, and changed nothing.
+    #[error("it was cancelled, and nothing was written or loaded")]
     Cancelled,
 
     /// The input is valid, but asks for something that the library or the target format can't do.

@@ -24,6 +24,7 @@ mod inverse;
 mod laziness;
 mod limits;
 mod merging;
+mod load_progress;
 mod modules;
 mod namings;
 #[cfg(feature = "numpy")]

@@ -1,6 +1,7 @@
 //! A model's parameters, apart from the model.
 
 use alloc::{string::String, sync::Arc, vec::Vec};
+use core::sync::atomic::AtomicBool;
 #[cfg(feature = "std")]
 use std::path::Path;
 
@@ -9,10 +10,10 @@ use hashbrown::HashMap;
 use crate::{
     base::{Error, ErrorKind, ParamId},
     checkpoint::Checkpoint,
-    formats::Format,
+    formats::{Format, Progress},
     load::{
         Slot,
-        plan::{DTypePolicy, Habits, LoadOptions, ParamGroup, Plan, RecordError},
+        plan::{DTypePolicy, Habits, LoadOptions, ParamGroup, Plan, RecordError, Watch},
     },
     rules::Rules,
     tensor::{Tensor, TensorData},
@@ -27,6 +28,7 @@ pub struct ModuleRecord {
     /// What [`apply`](Self::apply) made the checkpoint from, and with which rules.
     origin: Option<Arc<(Checkpoint, Rules)>>,
     options: LoadOptions,
+    watch: Watch,
     /// Paths that several parameters of the recorded model had. Such a record can be neither saved nor loaded.
     clashes: Arc<[String]>,
 }
@@ -144,6 +146,20 @@ impl ModuleRecord {
         self
     }
 
+    /// Calls `report` on the loading thread after every few megabytes.
+    #[must_use]
+    pub fn progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.watch.report = Some(Arc::new(report));
+        self
+    }
+
+    /// Stops the load, leaving the model as it was, if `flag` is set while tensors are being read.
+    #[must_use]
+    pub fn cancel_on(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.watch.cancel = Some(flag);
+        self
+    }
+
     /// Loads only this part of the model, and ignores the rest of both the model and the record.
     #[must_use]
     pub fn group(mut self, group: ParamGroup) -> Self {
@@ -162,13 +178,19 @@ impl Plan {
         clashes.extend_from_slice(&record.clashes);
         clashes.sort_unstable();
         clashes.dedup();
-        Ok(plan)
+        Ok(plan.watched_by(record.watch.clone()))
     }
 }
 
 impl From<Checkpoint> for ModuleRecord {
     fn from(checkpoint: Checkpoint) -> Self {
-        Self { checkpoint: checkpoint.into(), origin: None, options: LoadOptions::default(), clashes: Arc::default() }
+        Self {
+            checkpoint: checkpoint.into(),
+            origin: None,
+            options: LoadOptions::default(),
+            watch: Watch::default(),
+            clashes: Arc::default(),
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod planner;
 mod report;
 mod restore;
 mod route;
+mod watch;
 
 pub use export::{to_burn, to_pytorch};
 pub(crate) use options::LoadOptions;
@@ -17,3 +18,4 @@ pub use options::{DTypePolicy, Habits, ParamGroup};
 pub use planner::Plan;
 pub use report::{Mismatch, RecordError, Report};
 pub use route::Route;
+pub(in crate::load) use watch::Watch;

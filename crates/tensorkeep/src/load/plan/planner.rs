@@ -7,6 +7,7 @@ use super::{
     matching::{Matching, match_by_name},
     options::{Habits, LoadOptions},
     report::{RecordError, Report},
+    watch::Watch,
 };
 use crate::{
     base::invalid,
@@ -27,6 +28,7 @@ pub struct Plan {
     tensors: Vec<Option<Tensor>>,
     pub(in crate::load) report: Report,
     reader: TensorReader,
+    watch: Watch,
 }
 
 impl Plan {
@@ -40,7 +42,7 @@ impl Plan {
         let Matching { tensors, mut report, .. } = by_name(checkpoint)?;
         let is_complete = report.missing.is_empty() && report.wrong_shapes.is_empty();
         if (report.is_ok() && (is_complete || !options.infer_rules)) || options.group.is_some() {
-            return Ok(Self { tensors, report, reader: TensorReader::new() });
+            return Ok(Self::unread(tensors, report));
         }
 
         let target = Target {
@@ -57,10 +59,20 @@ impl Plan {
         if options.infer_rules && proposal.doubts.is_empty() {
             let Matching { tensors, mut report, .. } = by_name(&checkpoint.apply(&proposal.rules)?)?;
             report.inferred = proposal.rules;
-            return Ok(Self { tensors, report, reader: TensorReader::new() });
+            return Ok(Self::unread(tensors, report));
         }
         report.proposal = proposal;
-        Ok(Self { tensors, report, reader: TensorReader::new() })
+        Ok(Self::unread(tensors, report))
+    }
+
+    fn unread(tensors: Vec<Option<Tensor>>, report: Report) -> Self {
+        Self { tensors, report, reader: TensorReader::new(), watch: Watch::default() }
+    }
+
+    pub(in crate::load) fn watched_by(mut self, watch: Watch) -> Self {
+        self.watch = watch;
+        self.watch.total = self.tensors.iter().flatten().map(Tensor::byte_len).fold(0, u64::saturating_add);
+        self
     }
 
     /// The plan, unless its report has a problem that the options don't allow.
@@ -80,7 +92,9 @@ impl Plan {
 
     /// Takes a slot's tensor out of the plan, for a framework that reads it in a way of its own.
     pub fn take(&mut self, slot: usize) -> Option<Tensor> {
-        self.tensors.get_mut(slot)?.take()
+        let tensor = self.tensors.get_mut(slot)?.take()?;
+        self.watch.total = self.watch.total.saturating_sub(tensor.byte_len());
+        Some(tensor)
     }
 
     /// For a framework that transposes without a copy: has each matrix that is stored transposed read as it lies.
@@ -104,7 +118,12 @@ impl Plan {
     pub fn read(&mut self, slots: Range<usize>) -> Result<Vec<Option<TensorData>>, RecordError> {
         let wanted = self.tensors.get(slots.clone()).ok_or_else(|| invalid!("the plan has no slots {slots:?}"))?;
         let present: Vec<_> = wanted.iter().flatten().collect();
-        let mut values = self.reader.read(&present)?.into_iter();
+        let values = if self.watch.is_wanted() {
+            self.watch.read(&mut self.reader, &present)?
+        } else {
+            self.reader.read(&present)?
+        };
+        let mut values = values.into_iter();
         Ok(wanted.iter().map(|tensor| tensor.as_ref().and_then(|_| values.next())).collect())
     }
 
@@ -113,7 +132,8 @@ impl Plan {
         let Some(Some(tensor)) = self.tensors.get(slot) else {
             return Err(invalid!("slot {slot} takes no tensor").into());
         };
-        Ok(self.reader.read_into(tensor, output)?)
+        self.reader.read_into(tensor, output)?;
+        Ok(self.watch.advance(tensor.byte_len())?)
     }
 
     /// Checks the checksums that span several reads, and gives the report. Change the model only after this.

@@ -4,6 +4,7 @@ mod announce;
 mod compare;
 mod fill;
 mod owned;
+mod paced;
 mod reader;
 mod scratch;
 mod stream;

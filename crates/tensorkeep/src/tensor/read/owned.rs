@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use super::{
     announce::announce,
     fill::{self, Job},
+    paced::{self, OnRead},
     tally::Tally,
 };
 use crate::{
@@ -30,7 +31,12 @@ enum State {
 }
 
 /// The values of each tensor. Tensors that view the same elements share memory.
-pub(super) fn read_many(tensors: &[&Tensor], ownership: Ownership, tally: &mut Tally) -> Result<Vec<TensorData>> {
+pub(super) fn read_many(
+    tensors: &[&Tensor],
+    ownership: Ownership,
+    tally: &mut Tally,
+    on_read: Option<OnRead<'_>>,
+) -> Result<Vec<TensorData>> {
     let mut first_with = HashMap::with_capacity(tensors.len());
     let mut states = Vec::with_capacity(tensors.len());
     for (index, tensor) in tensors.iter().enumerate() {
@@ -47,6 +53,9 @@ pub(super) fn read_many(tensors: &[&Tensor], ownership: Ownership, tally: &mut T
         states.push(state);
     }
 
+    let ready = states.iter().zip(tensors).filter(|(state, _)| !matches!(state, State::Filling(_)));
+    let without_reading = ready.map(|(_, tensor)| tensor.byte_len()).sum();
+
     let mut unfilled: Vec<_> = (states.iter_mut().zip(tensors))
         .filter_map(|(state, &tensor)| if let State::Filling(buffer) = state { Some((buffer, tensor)) } else { None })
         .collect();
@@ -58,7 +67,13 @@ pub(super) fn read_many(tensors: &[&Tensor], ownership: Ownership, tally: &mut T
             .map_err(|error| error.at_tensor(&tensor.name))
     })?;
     let jobs = unfilled.into_iter().map(|(buffer, tensor)| Job { tensor, start: 0, output: buffer.owned_bytes() });
-    tally.merge(fill::run(&mut jobs.collect::<Vec<_>>())?)?;
+    match on_read {
+        Some(on_read) => {
+            on_read(without_reading)?;
+            paced::run(jobs, tally, on_read)?;
+        }
+        None => tally.merge(fill::run(&mut jobs.collect::<Vec<_>>())?)?,
+    }
 
     let mut values: Vec<TensorData> = Vec::with_capacity(tensors.len());
     for (state, tensor) in states.into_iter().zip(tensors) {

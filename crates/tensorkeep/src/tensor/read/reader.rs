@@ -7,6 +7,7 @@ use super::{
     announce::announce,
     fill::{self, Job},
     owned::{Ownership, read_many},
+    paced::OnRead,
     tally::{Coverage, Tally},
 };
 use crate::{
@@ -86,7 +87,12 @@ impl TensorReader {
 
     /// Reads the values of several tensors at once, on every core. Tied tensors share their memory.
     pub fn read(&mut self, tensors: &[&Tensor]) -> Result<Vec<TensorData>> {
-        read_many(tensors, self.ownership, &mut self.tally)
+        read_many(tensors, self.ownership, &mut self.tally, None)
+    }
+
+    /// Like [`read`](Self::read), in steps that `on_read` hears of.
+    pub(crate) fn read_paced(&mut self, tensors: &[&Tensor], on_read: OnRead<'_>) -> Result<Vec<TensorData>> {
+        read_many(tensors, self.ownership, &mut self.tally, Some(on_read))
     }
 
     /// Fills `output`, which must be [`Tensor::byte_len`] long, with the tensor's row-major, little-endian values.

@@ -1,0 +1,57 @@
+//! Following a load, and stopping it.
+
+use alloc::{sync::Arc, vec::Vec};
+use core::{
+    fmt,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use crate::{
+    base::{ErrorKind, Result},
+    formats::Progress,
+    tensor::{Tensor, TensorData, TensorReader},
+};
+
+/// Who wants to hear of a load, and how far it has got.
+#[derive(Clone, Default)]
+pub(in crate::load) struct Watch {
+    pub(in crate::load) report: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+    pub(in crate::load) cancel: Option<Arc<AtomicBool>>,
+    done: u64,
+    pub(in crate::load) total: u64,
+}
+
+impl Watch {
+    pub(super) fn is_wanted(&self) -> bool {
+        self.report.is_some() || self.cancel.is_some()
+    }
+
+    /// Reads in steps, and advances after each.
+    pub(super) fn read(&mut self, reader: &mut TensorReader, tensors: &[&Tensor]) -> Result<Vec<TensorData>> {
+        // A wait for the network can outlast many steps, so it watches the flag too.
+        #[cfg(feature = "std")]
+        return crate::base::cancel::under(self.cancel.clone(), || {
+            reader.read_paced(tensors, &mut |bytes| self.advance(bytes))
+        });
+        #[cfg(not(feature = "std"))]
+        reader.read_paced(tensors, &mut |bytes| self.advance(bytes))
+    }
+
+    /// Notes that more bytes were read. Fails if the load is cancelled.
+    pub(super) fn advance(&mut self, bytes: u64) -> Result<()> {
+        self.done = self.total.min(self.done + bytes);
+        if let Some(report) = &self.report {
+            report(Progress { done: self.done, total: self.total });
+        }
+        if self.cancel.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+            return Err(ErrorKind::Cancelled.into());
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Watch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch").field("done", &self.done).field("total", &self.total).finish_non_exhaustive()
+    }
+}
