@@ -12,6 +12,12 @@ use crate::base::{DType, Escaped, Remedy, RotaryOrder};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Warning {
+    /// The source is in memory, as a mapped file is, but some tensors don't lie where their type can be read from.
+    #[non_exhaustive]
+    Misaligned {
+        /// How many tensors a read has to copy for that.
+        count: usize,
+    },
     /// Query and key rows have an order for a rotary encoding, and one side or both don't show which.
     #[non_exhaustive]
     RotaryRows {
@@ -83,6 +89,11 @@ impl Warning {
 
     fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Misaligned { count } => write!(
+                f,
+                "{count} of its tensors are misaligned, so reading copies them where it could have used the mapped \
+                 memory; saving the checkpoint again aligns them"
+            ),
             Self::RotaryRows { checkpoint, model } => {
                 let order = |order: &Option<RotaryOrder>| match order {
                     Some(RotaryOrder::Pairs) => "pairs",

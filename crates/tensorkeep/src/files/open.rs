@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::io::{FolderSource, SuppliedFolder};
 use crate::{
     base::{Limits, Result},
-    checkpoint::Checkpoint,
+    checkpoint::{Checkpoint, Warning},
     formats::{self, Opening},
     io::{Source, Window},
 };
@@ -105,7 +105,12 @@ impl OpenOptions {
 
     /// Opens the checkpoint that `source` holds.
     pub fn open_source(&self, source: impl Source) -> Result<Checkpoint> {
-        self.open_alone(&Window::new(source))
+        let mut checkpoint = self.open_alone(&Window::new(source))?;
+        let count = checkpoint.tensors().iter().filter(|tensor| tensor.is_misaligned()).count();
+        if count > 0 {
+            checkpoint.warn(Warning::Misaligned { count });
+        }
+        Ok(checkpoint)
     }
 
     /// Opens the one checkpoint that `folder` holds, such as shards with their index.

@@ -25,6 +25,7 @@ mod laziness;
 mod limits;
 mod merging;
 mod load_progress;
+mod mapping;
 mod modules;
 mod namings;
 #[cfg(feature = "numpy")]

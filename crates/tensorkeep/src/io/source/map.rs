@@ -10,7 +10,8 @@ use crate::base::{Error, Result};
 
 /// A file mapped into memory. Aligned tensors that need no conversion are read from it without any copy.
 ///
-/// Pass it to [`OpenOptions::open_source`](crate::OpenOptions::open_source).
+/// Pass it to [`OpenOptions::open_source`](crate::OpenOptions::open_source). If the file's writer left tensors
+/// misaligned, they are copied, and the checkpoint has a [`Warning::Misaligned`](crate::Warning::Misaligned).
 #[derive(Debug)]
 pub struct MappedFile {
     map: Mmap,

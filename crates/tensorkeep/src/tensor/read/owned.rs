@@ -86,6 +86,20 @@ pub(super) fn read_many(
     Ok(values)
 }
 
+impl Tensor {
+    /// Whether it lies in memory, in order, where its type can't be read from.
+    pub(crate) fn is_misaligned(&self) -> bool {
+        let Body::View(view) = &self.body else { return false };
+        let Content::Stored { window, .. } = &view.storage.content else { return false };
+        let start = window.as_bytes().and_then(|bytes| bytes.get(view.offset as usize..));
+        view.is_plain(&self.shape) && self.byte_len() > 0 && start.is_some_and(|start| !self.is_aligned_at(start))
+    }
+
+    fn is_aligned_at(&self, bytes: &[u8]) -> bool {
+        bytes.as_ptr().addr().is_multiple_of(self.dtype.component().width())
+    }
+}
+
 /// The values where they already are, if they are in memory, in order and aligned.
 fn without_copy(tensor: &Tensor, ownership: Ownership, tally: &mut Tally) -> Result<Option<TensorData>> {
     let bytes = tensor.unpacked();
@@ -99,8 +113,7 @@ fn without_copy(tensor: &Tensor, ownership: Ownership, tally: &mut Tally) -> Res
         }
         Content::Stored { window, .. } => {
             let window = window.slice(view.offset, tensor.byte_len())?;
-            let aligned = |bytes: &&[u8]| bytes.as_ptr().addr().is_multiple_of(tensor.dtype.component().width());
-            let Some(bytes) = window.as_bytes().filter(aligned) else { return Ok(None) };
+            let Some(bytes) = window.as_bytes().filter(|bytes| tensor.is_aligned_at(bytes)) else { return Ok(None) };
             tally.record(&view.storage, &tensor.name, view.offset, bytes)?;
             TensorData::new(tensor.dtype, &tensor.shape, Buffer::Shared(Arc::new(window))).map(Some)
         }
