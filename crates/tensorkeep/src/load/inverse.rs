@@ -90,6 +90,9 @@ impl Step<'_> {
             Rule::Tie { name, to } => script.rename(&[(name.as_str(), to.as_str())].into_iter().collect()),
             Rule::Convention { .. } => Ok(()),
             _ if self.after.changes.idle_rules.len() > self.before.changes.idle_rules.len() => Ok(()),
+            rule if rule.computes() => {
+                Err(self.cannot("it computes new values; apply it first, and undo the other rules from its result"))
+            }
             _ => Err(self.cannot("it keeps too little of the tensors that it was given")),
         }
     }

@@ -78,3 +78,25 @@ fn a_rule_that_loses_part_of_a_tensor_is_an_error() {
     assert_says(rules().rank("*embed*", 0, 0, 2).inverse(&model()), "can't be undone");
     assert_says(rules().split("qkv", 0, ["a", "b"]).drop("*.b.*").inverse(&model()), "drops some of its parts");
 }
+
+#[cfg(feature = "std")]
+#[test]
+fn computed_weights_stay_computed() {
+    use tensorkeep::{
+        ModuleRecord,
+        adapter::{Habits, Route, Slot},
+    };
+
+    let quantized = crate::support::fixtures::open("quantized_models/mlx");
+    let rules = Rules::new().dequantize().add_prefix("model.");
+    assert_says(rules.inverse(&quantized), "apply it first");
+    assert_eq!(Rules::new().dequantize().inverse(&model()).unwrap(), Rules::new());
+
+    // An export is the dequantized model, with no codes or scales left in it.
+    let loaded = quantized.apply(&rules).unwrap();
+    let slots: Vec<_> =
+        loaded.tensors().iter().map(|tensor| Slot::new(tensor.name(), tensor.dtype(), tensor.shape())).collect();
+    let source = ModuleRecord::from(&quantized).apply(&rules).unwrap();
+    let exported = Route::new(&source, &slots, Habits::default()).unwrap().restore(&loaded).unwrap();
+    assert!(exported.read_all().unwrap() == quantized.apply(&Rules::new().dequantize()).unwrap().read_all().unwrap());
+}

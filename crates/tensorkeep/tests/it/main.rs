@@ -23,9 +23,9 @@ mod inference;
 mod inverse;
 mod laziness;
 mod limits;
-mod merging;
 mod load_progress;
 mod mapping;
+mod merging;
 mod modules;
 mod namings;
 #[cfg(feature = "numpy")]

@@ -49,7 +49,7 @@ impl<'a> Route<'a> {
         let Report { inferred, applied, wrong_shapes, missing, .. } =
             Plan::new(source, slots, habits)?.accepted()?.report;
         let (original, rules) = source.origin();
-        let (original, rules) = (original.clone(), rules.then(inferred));
+        let (original, rules) = past_new_weights(original, rules.then(inferred))?;
         let loaded = original.apply(&rules)?;
 
         let found = Lookup::new(&loaded, slots).tensors;
@@ -68,7 +68,7 @@ impl<'a> Route<'a> {
         Ok(Self { slots, original, rules, loaded, taken, missing: missing.into_iter().collect() })
     }
 
-    /// The checkpoint that it starts from, before any of the record's rules.
+    /// The checkpoint that it starts from, before the record's rules, bar a `dequantize` or `lora` at their start.
     pub fn original(&self) -> &Checkpoint {
         &self.original
     }
@@ -107,6 +107,16 @@ impl<'a> Route<'a> {
         };
         self.taken.iter().zip(found).map(turn).collect()
     }
+}
+
+/// Dequantizing and merging give a model that the same code loads, so a route starts after those that come first.
+fn past_new_weights(checkpoint: &Checkpoint, mut rules: Rules) -> Result<(Checkpoint, Rules)> {
+    #[cfg(feature = "std")]
+    let count = rules.0.iter().take_while(|rule| matches!(rule, Rule::Dequantize(_) | Rule::Lora(_))).count();
+    #[cfg(not(feature = "std"))]
+    let count = 0;
+    let others = Rules(rules.0.split_off(count));
+    Ok((checkpoint.apply(&rules)?, others))
 }
 
 /// `values`, with the name of `original` and all that is known of it.
