@@ -1,14 +1,14 @@
 //! A `VarBuilder` that reads each tensor when the model asks for it.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use candle_core::{DType, Device, Shape, Tensor};
 use candle_nn::{Init, VarBuilder, var_builder::SimpleBackend};
-use tensorkeep::{Checkpoint, Convention, text::Escaped};
+use tensorkeep::{Checkpoint, Convention, Remedy, text::Escaped};
 
 use crate::tensors;
 
@@ -16,6 +16,8 @@ use crate::tensors;
 #[derive(Clone, Debug)]
 pub struct Weights {
     checkpoint: Arc<Checkpoint>,
+    /// The tensors that are a quantized layer's codes, each with the name of its scheme.
+    codes: Arc<HashMap<String, &'static str>>,
     asked: Arc<Mutex<HashSet<String>>>,
 }
 
@@ -43,6 +45,16 @@ impl Weights {
     fn read(&self, name: &str, shape: Option<&[usize]>, dtype: DType, device: &Device) -> tensorkeep::Result<Tensor> {
         let tensor = self.checkpoint.tensor(name)?;
         let misfit = |problem| Err(tensorkeep::Error::custom(format_args!("tensor `{}` {problem}", Escaped(name))));
+        // A model that scales the codes itself asks for them as they are.
+        if let Some(scheme) = self.codes.get(name)
+            && dtype.is_float()
+            && tensors::to_candle(tensor.dtype()) != Some(dtype)
+        {
+            return misfit(format!(
+                "holds {scheme} codes, which are no weights without their scales; {}",
+                Remedy::Dequantize
+            ));
+        }
         if let Some(shape) = shape.filter(|&shape| shape != tensor.shape()) {
             return misfit(format!("is {:?}, but the model wants {shape:?}", tensor.shape()));
         }
@@ -60,7 +72,9 @@ pub(crate) const BURN_LAYOUT: &str = "is laid out for Burn; save the model with 
 
 impl From<Checkpoint> for Weights {
     fn from(checkpoint: Checkpoint) -> Self {
-        Self { checkpoint: checkpoint.into(), asked: Arc::default() }
+        let layers = checkpoint.quantized_layers().into_iter();
+        let codes = layers.filter_map(|layer| Some((layer.parts.into_iter().next()?, layer.scheme))).collect();
+        Self { checkpoint: checkpoint.into(), codes: Arc::new(codes), asked: Arc::default() }
     }
 }
 

@@ -71,3 +71,22 @@ fn var_maps_pass_between_candles_files_and_ours() {
     ours.load_weights(&path).unwrap();
     assert!(layers.iter().all(|layer| values(layer.weight()) == expected));
 }
+
+#[test]
+fn a_quantized_layers_codes_are_not_cast_to_weights() {
+    use tensorkeep::{Checkpoint, Rules, TensorData};
+
+    let mut checkpoint = Checkpoint::new();
+    let codes = tensorkeep::Tensor::from(TensorData::from_vec(vec![2f32, -4.0], [1, 2]).unwrap());
+    checkpoint.insert("fc.weight", codes.cast(tensorkeep::DType::F8E4M3).unwrap()).unwrap();
+    checkpoint.insert("fc.weight_scale", TensorData::from_vec(vec![0.25f32], [1]).unwrap()).unwrap();
+    let weight = |checkpoint: &Checkpoint, dtype| {
+        Weights::from(checkpoint.clone()).var_builder(dtype, &Device::Cpu).get((1, 2), "fc.weight")
+    };
+
+    let refusal = weight(&checkpoint, DType::F32).unwrap_err().to_string();
+    assert!(refusal.contains("FP8 codes") && refusal.contains("Rules::dequantize"), "{refusal}");
+    assert_eq!(weight(&checkpoint, DType::F8E4M3).unwrap().dtype(), DType::F8E4M3);
+    let dequantized = checkpoint.apply(&Rules::new().dequantize()).unwrap();
+    assert_eq!(weight(&dequantized, DType::F32).unwrap().to_vec2::<f32>().unwrap(), [[0.5, -1.0]]);
+}
