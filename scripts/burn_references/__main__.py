@@ -5,11 +5,12 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from burn_references import adam, hub, layers
+from burn_references import adam, hub, layers, lora
 
 ROOT = Path(__file__).parents[2] / "crates/tensorkeep-burn"
 
 torch.save(adam.runs(), ROOT / "tests/fixtures/adam.pt")
 with torch.no_grad():
     save_file(layers.tensors(), ROOT / "tests/fixtures/layers.safetensors", {"format": "pt"})
+    lora.write(ROOT / "tests/fixtures/lora")
     save_file(hub.outputs(), ROOT / "examples/support/outputs.safetensors")

@@ -19,6 +19,7 @@ mod dtypes;
 #[cfg(feature = "learner")]
 pub mod learner;
 mod load;
+mod lora;
 mod params;
 mod save;
 mod settings;
@@ -67,6 +68,18 @@ pub trait Weights: Module {
     /// the source's names, layouts, types and side files, and also the tensors that the module didn't take.
     fn to_checkpoint_like(&self, source: impl Into<ModuleRecord>) -> Result<Checkpoint, RecordError> {
         save::checkpoint_like(self, &source.into())
+    }
+
+    /// Gives the module the LoRA layers of a PEFT `adapter`, and freezes all else, as Burn's `apply_lora` does.
+    ///
+    /// `base` is what the module's weights were loaded from. The factors go the way that those went.
+    fn load_adapter(&mut self, adapter: &Checkpoint, base: impl Into<ModuleRecord>) -> Result<(), RecordError> {
+        lora::load(self, adapter, &base.into())
+    }
+
+    /// Saves the module's LoRA layers in `folder`, as a PEFT adapter of the `base` that its weights were loaded from.
+    fn export_adapter(&self, base: impl Into<ModuleRecord>, folder: impl AsRef<Path>) -> Result<(), RecordError> {
+        lora::export(self, &base.into(), folder.as_ref())
     }
 
     /// Saves under Burn's names and layouts, in the format of the path's extension, whole or not at all.

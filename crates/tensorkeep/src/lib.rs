@@ -104,6 +104,8 @@ pub use crate::{
 
 #[doc = include_str!("load/adapter.md")]
 pub mod adapter {
+    #[cfg(feature = "std")]
+    pub use crate::load::plan::LowRank;
     pub use crate::load::{
         Alias, Orientation, Slot,
         module::Recorder,

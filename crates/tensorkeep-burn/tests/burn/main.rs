@@ -4,6 +4,7 @@ mod adam;
 mod layers;
 mod layouts;
 mod loading;
+mod lora;
 mod returning;
 mod saving;
 mod store;

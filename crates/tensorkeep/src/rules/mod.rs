@@ -16,6 +16,8 @@ pub use builder::Rules;
 pub use cast::Cast;
 #[cfg(feature = "std")]
 pub use computed::QuantizedLayer;
+#[cfg(feature = "std")]
+pub(crate) use computed::Unmerged;
 pub(crate) use pattern::Matcher;
 pub use pattern::Pattern;
 pub(crate) use rule::Rule;

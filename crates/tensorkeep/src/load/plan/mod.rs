@@ -3,6 +3,8 @@
 mod display;
 mod export;
 mod lookup;
+#[cfg(feature = "std")]
+mod low_rank;
 mod matching;
 mod options;
 mod orientation;
@@ -13,6 +15,8 @@ mod route;
 mod watch;
 
 pub use export::{to_burn, to_pytorch};
+#[cfg(feature = "std")]
+pub use low_rank::LowRank;
 pub(crate) use options::LoadOptions;
 pub use options::{DTypePolicy, Habits, ParamGroup};
 pub use planner::Plan;

@@ -12,5 +12,6 @@ mod weight_norm;
 
 pub(super) use apply::Computing;
 pub(super) use lora::Lora;
+pub(crate) use lora::Unmerged;
 pub use quantized::QuantizedLayer;
 pub(super) use quantized::{Stated, warn_of_casts};

@@ -12,7 +12,7 @@ use crate::{
     formats::Ordered,
 };
 
-const FILE: &str = "adapter_config.json";
+pub(super) const FILE: &str = "adapter_config.json";
 
 /// Settings with which an adapter is more than a sum of products.
 const UNMERGED: [(&str, &str); 9] = [
