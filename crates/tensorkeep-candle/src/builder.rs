@@ -6,11 +6,17 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use candle_core::{DType, Device, Shape, Tensor};
+use candle_core::{
+    DType, Device, Shape, Tensor,
+    quantized::{QTensor, ggml_file::qtensor_from_ggml, gguf_file::Content},
+};
 use candle_nn::{Init, VarBuilder, var_builder::SimpleBackend};
-use tensorkeep::{Checkpoint, Convention, Remedy, text::Escaped};
+use tensorkeep::{Checkpoint, Convention, Error, Remedy, text::Escaped};
 
-use crate::tensors;
+use crate::{
+    quantized::{self, GgufData},
+    tensors,
+};
 
 /// A checkpoint that a candle model takes its tensors from. To use rules, apply them to the checkpoint first.
 #[derive(Clone, Debug)]
@@ -32,6 +38,28 @@ impl Weights {
         VarBuilder::from_backend(Box::new(Backend(self.clone())), dtype, device.clone())
     }
 
+    /// A tensor in the blocks that a GGUF has it in.
+    ///
+    /// It is dequantized to `F32` if candle lacks its block type, or a rule has changed its values.
+    pub fn qtensor(&self, name: &str, device: &Device) -> tensorkeep::Result<QTensor> {
+        let tensor = self.checked(name, None)?;
+        let (kind, stored) = quantized::stored_form(tensor)?;
+        // candle reads the blocks in place, which needs them aligned.
+        let mut words = vec![0u32; stored.byte_len().div_ceil(4).try_into().map_err(Error::other)?];
+        let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..stored.byte_len() as usize];
+        stored.read_into(bytes)?;
+        self.asked().insert(name.into());
+        qtensor_from_ggml(kind, bytes, tensor.shape().into(), device).map_err(Error::other)
+    }
+
+    /// What the `from_gguf` of candle-transformers' quantized models takes: an index, and a reader of its tensors.
+    ///
+    /// The tensors are as [`qtensor`](Self::qtensor) gives them, but don't count as asked for.
+    pub fn gguf(&self) -> tensorkeep::Result<(Content, GgufData)> {
+        self.checkpoint.tensors().iter().try_for_each(|tensor| self.checked(tensor.name(), None).map(drop))?;
+        quantized::as_gguf(&self.checkpoint)
+    }
+
     /// The tensors that no builder has been asked for. Once the model is built, these are the ones that it ignores.
     pub fn unused(&self) -> Vec<&str> {
         let asked = self.asked();
@@ -42,28 +70,37 @@ impl Weights {
         self.asked.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn read(&self, name: &str, shape: Option<&[usize]>, dtype: DType, device: &Device) -> tensorkeep::Result<Tensor> {
+    /// The tensor, if candle can compute with it as `dtype`, or else as floats of some type.
+    fn checked(&self, name: &str, dtype: Option<DType>) -> tensorkeep::Result<&tensorkeep::Tensor> {
         let tensor = self.checkpoint.tensor(name)?;
-        let misfit = |problem| Err(tensorkeep::Error::custom(format_args!("tensor `{}` {problem}", Escaped(name))));
         // A model that scales the codes itself asks for them as they are.
-        if let Some(scheme) = self.codes.get(name)
-            && dtype.is_float()
-            && tensors::to_candle(tensor.dtype()) != Some(dtype)
-        {
-            return misfit(format!(
-                "holds {scheme} codes, which are no weights without their scales; {}",
-                Remedy::Dequantize
+        let wants_codes =
+            dtype.is_some_and(|dtype| dtype.is_int() || tensors::to_candle(tensor.dtype()) == Some(dtype));
+        if let Some(scheme) = self.codes.get(name).filter(|_| !wants_codes) {
+            let cure = Remedy::Dequantize;
+            return Err(misfit(
+                name,
+                &format!("holds {scheme} codes, which are no weights without their scales; {cure}"),
             ));
         }
-        if let Some(shape) = shape.filter(|&shape| shape != tensor.shape()) {
-            return misfit(format!("is {:?}, but the model wants {shape:?}", tensor.shape()));
-        }
         if self.checkpoint.convention() == Some(Convention::Burn) && tensor.shape().len() == 2 {
-            return misfit(BURN_LAYOUT.into());
+            return Err(misfit(name, BURN_LAYOUT));
+        }
+        Ok(tensor)
+    }
+
+    fn read(&self, name: &str, shape: Option<&[usize]>, dtype: DType, device: &Device) -> tensorkeep::Result<Tensor> {
+        let tensor = self.checked(name, Some(dtype))?;
+        if let Some(shape) = shape.filter(|&shape| shape != tensor.shape()) {
+            return Err(misfit(name, &format!("is {:?}, but the model wants {shape:?}", tensor.shape())));
         }
         self.asked().insert(name.into());
         tensors::into_tensor(tensor.clone().cast(tensors::from_candle(dtype)?)?.read()?, device)
     }
+}
+
+fn misfit(name: &str, problem: &str) -> Error {
+    Error::custom(format_args!("tensor `{}` {problem}", Escaped(name)))
 }
 
 /// candle's layers don't say what they are, so a square weight would load the wrong way round.

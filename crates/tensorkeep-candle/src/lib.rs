@@ -11,8 +11,10 @@
 //! ```
 
 mod builder;
+mod quantized;
 mod tensors;
 mod var_map;
 
 pub use builder::Weights;
+pub use quantized::GgufData;
 pub use var_map::VarMapWeights;

@@ -343,8 +343,8 @@ impl Tensor {
             || matches!(&self.body, Body::Tiles(tiles) if tiles.iter().any(|tile| tile.tensor.is_decoded()))
     }
 
-    /// Its encoding, if it is still all that the encoding stands for, in order and unconverted.
-    pub(crate) fn untouched_encoding(&self) -> Option<&Encoding> {
+    /// Its [encoding](Self::encoding), if no rule has cut, moved or cast its values, so that the parts can stand for it.
+    pub fn untouched_encoding(&self) -> Option<&Encoding> {
         let Body::View(view) = &self.body else { return None };
         let Content::Decoded(encoding) = &view.storage.content else { return None };
         let is_whole = self.byte_len() == encoding.decoded_len && self.shape == encoding.shape;
