@@ -2,13 +2,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from interop_checks import burn, computed, editing, gpt2, memory, resharding, resuming, writers, zip64
+from interop_checks import burn, computed, editing, gpt2, memory, model_folders, resharding, resuming, writers, zip64
 from interop_checks.command import Command
 
 CHECKS = {
     "burn": burn.run,
     "writers": writers.run,
     "resharding": resharding.run,
+    "model_folders": model_folders.run,
     "editing": editing.run,
     "resuming": resuming.run,
     "memory": memory.run,

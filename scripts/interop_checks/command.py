@@ -23,6 +23,9 @@ class Command:
     def convert(self, source: Path, target: Path, *options: str) -> None:
         self._run("convert", source, target, *options)
 
+    def convert_to_folder(self, source: Path, folder: Path, *options: str) -> None:
+        self._run("convert", source, f"{folder}/", *options)
+
     def edit(self, path: Path, *options: str) -> None:
         self._run("edit", path, *options)
 

@@ -1,6 +1,5 @@
 """DistilGPT2, resharded from its Hub snapshot, gives the same logits in transformers."""
 
-import shutil
 from pathlib import Path
 
 import torch
@@ -20,7 +19,6 @@ def run(command: Command, scratch: Path) -> None:
     weights = Path(cached_file(MODEL, "model.safetensors"))
     folder = scratch / "resharded"
     command.convert(weights.parent, folder, "--max-shard-size", "100MB")
-    shutil.copy(weights.with_name("config.json"), folder)
 
     shards = sorted(folder.glob("*.safetensors"))
     stored = {name: tensor for shard in shards for name, tensor in readers.safetensors(shard).items()}

@@ -9,6 +9,7 @@ mod failure;
 mod fit;
 mod input;
 mod inspect;
+mod model_folder;
 mod progress;
 mod rules;
 mod saving;

@@ -11,9 +11,15 @@ use tensorkeep::{Checkpoint, Error, Omission, Result, SaveOptions, Saved, text::
 use crate::{
     progress,
     terminal::{self, Count},
+    warnings,
 };
 
 pub(crate) fn save(options: SaveOptions, checkpoint: &Checkpoint, path: &Path) -> Result<Saved> {
+    watched(options, |options| options.save(checkpoint, path))
+}
+
+/// Gives `save` the options with a progress bar, and with signals that cancel it.
+pub(crate) fn watched(options: SaveOptions, save: impl FnOnce(SaveOptions) -> Result<Saved>) -> Result<Saved> {
     let cancel = Arc::<AtomicBool>::default();
     for &signal in TERM_SIGNALS {
         // The first signal asks the save to stop, and a second one doesn't wait for it.
@@ -26,9 +32,7 @@ pub(crate) fn save(options: SaveOptions, checkpoint: &Checkpoint, path: &Path) -
     if !is_ignored(libc::SIGHUP) {
         flag::register(libc::SIGHUP, cancel.clone()).map_err(Error::from)?;
     }
-    progress::with_bar("writing", |bar| {
-        options.cancel_on(cancel).progress(move |progress| bar.set(progress)).save(checkpoint, path)
-    })
+    progress::with_bar("writing", |bar| save(options.cancel_on(cancel).progress(move |progress| bar.set(progress))))
 }
 
 /// Whether our parent told us to ignore `signal`, as `nohup` does. A handler would undo that.
@@ -49,6 +53,7 @@ pub(crate) fn warn_of_losses(saved: &Saved) {
         let cure = if is_flattened { "; `tensorkeep edit` keeps a .pt nested, so that it still resumes" } else { "" };
         terminal::warning(format_args!("not carried over: {omission}{cure}"));
     }
+    warnings::print(&saved.warnings);
     if let Some(first) = saved.decoded.first() {
         let count = Count(saved.decoded.len(), "quantized or sparse tensor");
         terminal::warning(format_args!("decoded {count} to plain values, starting with `{}`", Escaped(first)));

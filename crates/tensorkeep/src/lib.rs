@@ -96,7 +96,7 @@ pub use crate::{
 #[cfg(feature = "std")]
 pub use crate::{
     check::{Damage, Diff, Difference, Distance, Stats, TensorDiff, Tolerance, Verification},
-    files::Salvaged,
+    files::{ModelFolder, Salvaged},
     io::{FolderSource, MappedFile},
     rules::QuantizedLayer,
     training::{Best, Checkpointer, Parts, Step, StepSaved},

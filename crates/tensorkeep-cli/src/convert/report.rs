@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::Serialize;
-use tensorkeep::{Checkpoint, DType, Saved, text::display_name};
+use tensorkeep::{Checkpoint, DType, ModelFolder, Saved, text::display_name};
 
 use crate::{account, terminal};
 
@@ -13,16 +13,20 @@ pub(super) struct Report<'a> {
     dry_run: bool,
     bytes: u64,
     tensors: Vec<Entry<'a>>,
-    dropped: &'a [String],
-    idle_rules: &'a [String],
+    dropped: Vec<&'a String>,
+    idle_rules: Vec<&'a String>,
     omitted: Vec<String>,
     decoded: &'a [String],
     overflows: u64,
+    side_files: &'a [String],
+    left_behind: &'a [String],
     warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
 struct Entry<'a> {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    component: &'a str,
     name: &'a str,
     dtype: DType,
     shape: &'a [usize],
@@ -31,26 +35,32 @@ struct Entry<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(output: &Path, dry_run: bool, result: &'a Checkpoint, saved: &'a Saved) -> Self {
-        let changes = result.changes();
-        let entries = changes.tensors.iter().zip(result.tensors()).map(|(change, tensor)| Entry {
-            name: tensor.name(),
-            dtype: tensor.dtype(),
-            shape: tensor.shape(),
-            sources: &change.sources,
-            changes: account::fates(change),
-        });
+    pub(super) fn new(output: &Path, dry_run: bool, model: &'a ModelFolder, saved: &'a Saved) -> Self {
+        let changes = || model.components().map(|(_, weights)| weights.changes());
         Self {
             output: display_name(output),
             dry_run,
             bytes: saved.bytes,
-            tensors: entries.collect(),
-            dropped: &changes.dropped,
-            idle_rules: &changes.idle_rules,
+            tensors: model.components().flat_map(|(name, weights)| entries(name, weights)).collect(),
+            dropped: changes().flat_map(|changes| &changes.dropped).collect(),
+            idle_rules: changes().flat_map(|changes| &changes.idle_rules).collect(),
             omitted: saved.omitted.iter().map(ToString::to_string).collect(),
             decoded: &saved.decoded,
             overflows: saved.overflows,
+            side_files: &saved.side_files,
+            left_behind: &saved.left_behind,
             warnings: terminal::take_warnings(),
         }
     }
+}
+
+fn entries<'a>(component: &'a str, weights: &'a Checkpoint) -> impl Iterator<Item = Entry<'a>> {
+    weights.changes().tensors.iter().zip(weights.tensors()).map(move |(change, tensor)| Entry {
+        component,
+        name: tensor.name(),
+        dtype: tensor.dtype(),
+        shape: tensor.shape(),
+        sources: &change.sources,
+        changes: account::fates(change),
+    })
 }

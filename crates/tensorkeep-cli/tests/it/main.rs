@@ -13,6 +13,7 @@ mod hub;
 #[cfg(feature = "remote")]
 mod hub_cache;
 mod inspect;
+mod model_folders;
 #[cfg(feature = "remote")]
 mod remote;
 #[cfg(feature = "remote")]

@@ -42,8 +42,10 @@ impl Change {
 }
 
 /// What a model's `config.json` says that rules have made untrue.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Outdated {
+    /// The type of its weights.
+    pub(crate) element_type: bool,
     /// That it is quantized.
     pub(crate) quantization: bool,
     /// That its head is its table of tokens.

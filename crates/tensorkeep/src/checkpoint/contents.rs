@@ -58,6 +58,9 @@ pub(crate) struct Origin {
     pub(crate) warnings: Vec<Warning>,
     pub(crate) structure: Structure,
     pub(crate) outdated: Outdated,
+    /// The files of its folder that it is read from.
+    #[cfg(feature = "std")]
+    pub(crate) own_files: Vec<String>,
     #[cfg(feature = "std")]
     pub(crate) side_files: Option<Arc<SideFiles>>,
     #[cfg(feature = "std")]

@@ -14,8 +14,10 @@ pub(crate) use changes::Outdated;
 pub use changes::{Change, Changes};
 pub use contents::Checkpoint;
 #[cfg(feature = "std")]
-pub(crate) use side_files::SideFiles;
+pub(crate) use side_files::{SideFiles, replace_non_finite};
 pub(crate) use structure::{Original, Structure};
 pub(crate) use ties::dedupe;
+#[cfg(feature = "std")]
+pub(crate) use ties::dedupe_by;
 pub use value::Value;
 pub use warning::Warning;

@@ -64,7 +64,7 @@ fn read_json<T: DeserializeOwned>(file: &Window) -> Result<T> {
     }
     let bytes = file.to_vec()?;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    serde_json::from_slice(&with_null_for_non_finite(text)).map_err(|error| {
+    serde_json::from_slice(&replace_non_finite(text, |_| b"null".into())).map_err(|error| {
         if error.is_data() {
             unsupported!("it can't be used: {error}")
         } else {
@@ -74,14 +74,14 @@ fn read_json<T: DeserializeOwned>(file: &Window) -> Result<T> {
 }
 
 /// Python writes `NaN` and `Infinity`, which JSON lacks. Mamba's configurations have them.
-fn with_null_for_non_finite(mut text: &[u8]) -> Vec<u8> {
+pub(crate) fn replace_non_finite(mut text: &[u8], stand_in: impl Fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
     const NON_FINITE: [&[u8]; 3] = [b"NaN", b"Infinity", b"-Infinity"];
     let mut json = Vec::with_capacity(text.len());
     let mut in_string = false;
     while let Some(&byte) = text.first() {
-        if !in_string && let Some(rest) = NON_FINITE.iter().find_map(|word| text.strip_prefix(*word)) {
-            json.extend_from_slice(b"null");
-            text = rest;
+        if !in_string && let Some(word) = NON_FINITE.iter().find(|word| text.starts_with(word)) {
+            json.extend(stand_in(word));
+            text = &text[word.len()..];
             continue;
         }
         if byte == b'"' {

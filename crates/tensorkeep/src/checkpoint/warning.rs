@@ -76,6 +76,24 @@ pub enum Warning {
         /// `U8` for elements of one byte, and `BF16` for those of two.
         dtype: DType,
     },
+    /// A shard holds tensors that its index leaves out. They are listed after the others.
+    #[non_exhaustive]
+    IncompleteIndex {
+        /// The name of the first such tensor.
+        first: String,
+        /// How many there are.
+        count: usize,
+    },
+    /// A model's folder had a side file already, which differs from the model's own and was not replaced.
+    #[non_exhaustive]
+    SideFileKept {
+        /// Its path in the folder.
+        path: String,
+    },
+    /// A model's folder was saved, but no configuration was found for it.
+    NoConfig,
+    /// An adapter was saved as shards, which PEFT doesn't read.
+    ShardedAdapter,
 }
 
 impl Warning {
@@ -83,6 +101,7 @@ impl Warning {
     pub fn remedy(&self) -> Option<Remedy> {
         match self {
             Self::CastCodes { .. } | Self::CastScales { .. } => Some(Remedy::Dequantize),
+            Self::SideFileKept { .. } => Some(Remedy::Overwrite),
             _ => None,
         }
     }
@@ -125,6 +144,18 @@ impl Warning {
                  to keep the type, save them with safetensors or pickle",
                 if *dtype == DType::U8 { "raw bytes (U8), though they may be float8" } else { "BF16" }
             ),
+            Self::IncompleteIndex { first, count } => write!(
+                f,
+                "the shards hold tensors that their index leaves out ({count} in all, first `{first}`); they are read \
+                 too, so drop them if they are stale"
+            ),
+            Self::SideFileKept { path } => {
+                write!(f, "the folder keeps its own `{path}`, which differs and may not fit the new weights")
+            }
+            Self::NoConfig => f.write_str(
+                "no configuration was found beside the weights; `from_pretrained` needs a `config.json` in the folder",
+            ),
+            Self::ShardedAdapter => f.write_str("PEFT can't load an adapter that is in shards; save it as one file"),
             Self::SplitPart { number, count } => write!(
                 f,
                 "this is part {number} of {count} of a split GGUF, and lacks the tensors of the other parts; \

@@ -121,7 +121,7 @@ impl OpenOptions {
     }
 
     /// The start of one opening, with nothing spent.
-    fn opening(&self) -> Opening {
+    pub(super) fn opening(&self) -> Opening {
         Opening::new(self.limits, self.checksums, self.lenient)
     }
 

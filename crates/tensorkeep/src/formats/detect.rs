@@ -59,7 +59,9 @@ pub(crate) fn read_in(folder: &dyn Folder, file: &Window, opening: &Opening) -> 
         }
         outside => read_as(outside, file, opening),
     });
-    Checkpoint::opened_from(file.name(), read)
+    let mut checkpoint = Checkpoint::opened_from(file.name(), read)?;
+    checkpoint.origin.own_files.push(file.file_name().into());
+    Ok(checkpoint)
 }
 
 fn detect(file: &Window) -> Result<Outside> {

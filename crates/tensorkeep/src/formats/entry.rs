@@ -132,6 +132,12 @@ impl Format {
         Some(entry.format)
     }
 
+    /// The usual one, if it can be written as a file.
+    #[cfg(feature = "std")]
+    pub(crate) fn extension(self) -> Option<&'static str> {
+        self.entry().extensions.first().copied()
+    }
+
     /// Opens a file that is known to be in this format.
     pub(super) fn read(self, file: &Window, opening: &Opening) -> Result<Checkpoint> {
         match self.entry().code.as_ref().map(|code| &code.reader) {

@@ -38,7 +38,7 @@ use entry::{Code, Sign, formats};
 #[cfg(feature = "std")]
 use folder::Search;
 #[cfg(feature = "std")]
-pub(crate) use path::{open, open_folder};
+pub(crate) use path::{open, open_file, open_folder, open_preferred};
 pub(crate) use pieces::warn_of_piece;
 pub(crate) use unnamed::name_all_tensors;
 

@@ -22,6 +22,19 @@ pub(crate) fn as_url(place: &Path) -> Option<(&str, &str)> {
     place.to_str()?.split_once("://").filter(|(scheme, _)| SCHEMES.contains(scheme))
 }
 
+/// Whether it ends with a separator, as only a folder's path can.
+pub(crate) fn is_spelled_as_folder(place: &Path) -> bool {
+    place.to_string_lossy().ends_with(std::path::is_separator)
+}
+
+/// Whether both lead to one file or folder that exists.
+pub(crate) fn are_same(one: &Path, other: &Path) -> bool {
+    match as_url(one) {
+        Some(_) => one == other,
+        None => same_file::is_same_file(one, other).unwrap_or(false),
+    }
+}
+
 /// The place as it may be printed: without a password, or the query that signs a link.
 pub fn display_name(place: &Path) -> String {
     match as_url(place) {

@@ -52,6 +52,7 @@ impl Checkpoint {
                 Some(dtype) => dtype != tensor.dtype,
                 None => sources.iter().any(|&source| old[source].dtype != tensor.dtype),
             };
+            result.origin.outdated.element_type |= cast;
             let sources = sources.iter().map(|&source| old[source].name().into()).collect();
             let change =
                 Change { name: tensor.name().into(), sources, cast, reshaped, computed: computed_as.is_some() };

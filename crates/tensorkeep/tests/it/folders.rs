@@ -98,7 +98,6 @@ fn a_missing_or_cut_off_file_is_named() {
 #[test]
 fn an_index_that_disagrees_with_a_shard_names_the_tensor() {
     for (tensor, copy) in [
-        (TENSOR, with_weight_map(|map| drop(map.remove(TENSOR)))),
         (TENSOR, with_weight_map(|map| map[TENSOR] = SHARDS[1].into())),
         ("absent", with_weight_map(|map| drop(map.insert("absent".into(), SHARDS[0].into())))),
     ] {
@@ -107,6 +106,27 @@ fn an_index_that_disagrees_with_a_shard_names_the_tensor() {
             &format!("tensor `{tensor}`: the file is damaged: the index and the shards disagree"),
         );
     }
+}
+
+#[test]
+fn tensors_that_an_index_leaves_out_are_read_with_a_warning() {
+    let without_a_tensor = with_weight_map(|map| drop(map.remove(TENSOR)));
+    let without_a_shard = with_weight_map(|map| map.retain(|_, shard| shard != SHARDS[0]));
+    for copy in [without_a_tensor, without_a_shard] {
+        assert_is_the_model(copy.path());
+        let checkpoint = Checkpoint::open(&copy).unwrap();
+        assert!(matches!(checkpoint.warnings(), [tensorkeep::Warning::IncompleteIndex { .. }]));
+    }
+    assert_eq!(fixtures::open(SHARDED).warnings(), []);
+}
+
+#[test]
+fn a_trainers_output_folder_points_to_its_latest_step() {
+    let output = TempDir::new().unwrap();
+    for name in ["checkpoint-900", "checkpoint-1000", "checkpoint-final", "runs"] {
+        fs::create_dir(output.path().join(name)).unwrap();
+    }
+    assert_says(Checkpoint::open(&output), "`checkpoint-1000`");
 }
 
 #[test]

@@ -41,6 +41,7 @@ mod rules;
 mod rules_file;
 mod saving;
 mod saving_folders;
+mod saving_models;
 mod sound_files;
 mod stored_metadata;
 mod structure;

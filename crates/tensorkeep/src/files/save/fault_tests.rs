@@ -21,7 +21,12 @@ pub(crate) fn which(checkpoint: &Checkpoint) -> u8 {
 #[test]
 fn a_failed_save_leaves_the_old_or_the_new_checkpoint() {
     let sharded = SaveOptions::new().max_shard_size(300_000);
-    for (name, options) in [("m.safetensors", SaveOptions::new()), ("m.bpk", SaveOptions::new()), ("shards", sharded)] {
+    for (name, options) in [
+        ("m.safetensors", SaveOptions::new()),
+        ("m.bpk", SaveOptions::new()),
+        ("shards", sharded),
+        ("model/", SaveOptions::new()),
+    ] {
         for replaces in [false, true] {
             let points = faults::at_every_point(|folder, arm| {
                 let path = folder.join(name);

@@ -6,6 +6,8 @@ pub(crate) mod fault_tests;
 mod file;
 #[cfg(feature = "std")]
 mod folder;
+#[cfg(feature = "std")]
+mod model;
 mod options;
 #[cfg(feature = "std")]
 mod path;

@@ -29,9 +29,22 @@ pub struct SaveOptions {
     pub(crate) max_shard_size: Option<u64>,
     pub(crate) part: Option<(usize, usize)>,
     dedupe: bool,
+    #[cfg(feature = "std")]
+    pub(super) role: Role,
     pub(crate) keep_structure: bool,
     pub(crate) cancel: Arc<AtomicBool>,
     pub(crate) progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+/// What a checkpoint is saved as, if it goes in a folder.
+#[cfg(feature = "std")]
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Weights,
+    /// With its side files.
+    Model,
+    /// A model in a subfolder of a pipeline.
+    Component,
 }
 
 impl Default for SaveOptions {
@@ -42,6 +55,8 @@ impl Default for SaveOptions {
             max_shard_size: None,
             part: None,
             dedupe: false,
+            #[cfg(feature = "std")]
+            role: Role::Weights,
             keep_structure: false,
             cancel: Arc::default(),
             progress: Arc::new(drop),

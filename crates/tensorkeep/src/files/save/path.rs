@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{file, folder};
+use super::{file, folder, options::Role};
 use crate::{
     base::{Remedy, Result, cancel, invalid, unsupported},
     checkpoint::Checkpoint,
@@ -20,6 +20,8 @@ pub(super) enum Run {
 
 impl Checkpoint {
     /// Streams the checkpoint to `path`, in the format that its extension names, replacing any file there.
+    ///
+    /// A path that ends with `/` makes a [model's folder](SaveOptions::save_model).
     ///
     /// When this returns, the new file is whole and on disk. If it fails, the old one is untouched. The same
     /// checkpoint always gives the same bytes.
@@ -39,12 +41,18 @@ impl SaveOptions {
         self.save_to(checkpoint, path.as_ref(), Run::Dry)
     }
 
-    fn save_to(&self, checkpoint: &Checkpoint, path: &Path, run: Run) -> Result<Saved> {
+    pub(super) fn save_to(&self, checkpoint: &Checkpoint, path: &Path, run: Run) -> Result<Saved> {
         let saved = self.format_at(checkpoint, path).and_then(|format| match format {
-            Format::Sharded => folder::save(self, checkpoint, path, run),
+            format if format == Format::Sharded || self.names_folder(path) => {
+                folder::save(self, checkpoint, format, path, run)
+            }
             format => file::save(self, checkpoint, format, path, run),
         });
         saved.map_err(|error| error.in_file(Some(&location::display_name(path))))
+    }
+
+    fn names_folder(&self, path: &Path) -> bool {
+        location::is_spelled_as_folder(path) || (self.role != Role::Weights && Format::for_path(path).is_none())
     }
 
     fn format_at(&self, checkpoint: &Checkpoint, path: &Path) -> Result<Format> {
@@ -54,15 +62,22 @@ impl SaveOptions {
             self.format
         };
         let wants_shards = self.max_shard_size.is_some() || self.part.is_some();
-        match asked.or_else(|| Format::for_path(path)) {
+        let is_folder = self.names_folder(path);
+        let by_extension = if is_folder { None } else { Format::for_path(path) };
+        match asked.or(by_extension) {
+            Some(Format::Safetensors) if wants_shards && is_folder => Ok(Format::Sharded),
+            Some(format) if wants_shards && is_folder && format != Format::Sharded => {
+                Err(invalid!("shards are always safetensors, so they can't be {format} files"))
+            }
             Some(format) if wants_shards && format != Format::Sharded => {
                 Err(invalid!("shards go in a folder, but this names one {format} file"))
             }
             Some(format) => Ok(format),
             None if wants_shards => Ok(Format::Sharded),
+            None if is_folder => Ok(Format::Safetensors),
             None => {
                 let refusal = unsupported!(
-                    "its extension names no format that can be written; use .safetensors, .bpk, .pt or .npz"
+                    "its extension names no format that can be written; use .safetensors, .bpk, .pt or .npz, or end it with `/` for a model's folder"
                 );
                 Err(refusal.with_remedy(Remedy::Shard))
             }

@@ -5,6 +5,6 @@ pub(crate) mod cost;
 pub(crate) mod json_value;
 mod layouts;
 pub(super) mod opening;
-pub(super) mod ordered;
+pub(crate) mod ordered;
 pub(super) mod output;
 pub(super) mod ranges;

@@ -7,7 +7,7 @@ use crc32fast::Hasher;
 
 use crate::{
     base::{DType, Escaped, Progress, Remedy, Result, unsupported},
-    checkpoint::Checkpoint,
+    checkpoint::{Checkpoint, Warning},
     formats::Format,
     io::Sink,
     tensor::{
@@ -22,12 +22,18 @@ use crate::{
 pub struct Saved {
     /// The size of the result.
     pub bytes: u64,
+    /// Reasons to doubt that the result is what you want. Show them to your user.
+    pub warnings: Vec<Warning>,
     /// What the format couldn't carry. Named tensors are never among them.
     pub omitted: Vec<Omission>,
     /// The quantized or sparse tensors that were written as their dense, dequantized values.
     pub decoded: Vec<String>,
     /// How many finite values a cast put out of its type's range.
     pub overflows: u64,
+    /// The files that were copied beside the weights of a [model](crate::SaveOptions::save_model).
+    pub side_files: Vec<String>,
+    /// The files that were not, such as other weights and training state. A subfolder's name ends with `/`.
+    pub left_behind: Vec<String>,
     /// The other [parts](crate::SaveOptions::part) in the folder that are of another checkpoint. It gets no index until
     /// they are saved again.
     pub foreign_parts: Vec<usize>,
@@ -42,6 +48,9 @@ impl Saved {
         self.overflows += part.overflows;
         self.omitted.extend(part.omitted);
         self.decoded.extend(part.decoded);
+        self.side_files.extend(part.side_files);
+        self.left_behind.extend(part.left_behind);
+        self.warnings.extend(part.warnings);
         self.foreign_parts.extend(part.foreign_parts);
     }
 }

@@ -2,6 +2,7 @@
 
 use hashbrown::HashSet;
 
+use super::elsewhere;
 use super::search::{Candidate, Listing, Search, Turn};
 use crate::{
     base::{ErrorKind, Result},
@@ -19,13 +20,22 @@ pub(crate) fn read(folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>
     if candidates.is_empty() {
         candidates = first_found(&listing, Turn::Last)?;
     }
+    if candidates.is_empty()
+        && let Some(refusal) = elsewhere::refusal(&listing)
+    {
+        return Err(refusal);
+    }
 
     if candidates.len() > 1 {
         let names = candidates.into_iter().map(|candidate| candidate.name).collect();
         return Err(ErrorKind::SeveralCheckpoints { names }.into());
     }
     match candidates.pop() {
-        Some(only) => (only.open)(),
+        Some(Candidate { name, members, open }) => {
+            let mut checkpoint = open()?;
+            checkpoint.origin.own_files.extend([name].into_iter().chain(members));
+            Ok(checkpoint)
+        }
         None => {
             unread::check_folder(folder)?;
             Err(ErrorKind::NotACheckpoint { looks_like: Some("a folder without weights") }.into())

@@ -3,6 +3,8 @@
 mod choose;
 #[cfg(feature = "pytorch")]
 pub(crate) mod distributed;
+mod elsewhere;
+mod names;
 #[cfg(feature = "pytorch")]
 mod nest;
 mod search;
@@ -13,6 +15,8 @@ pub(super) mod split_gguf;
 pub(crate) mod steps;
 
 pub(crate) use choose::read;
+pub(crate) use elsewhere::PIPELINE_INDEX;
+pub(crate) use names::{Family, UsualName};
 pub(super) use search::Search;
 #[cfg(feature = "pytorch")]
 pub(super) use search::{Candidate, Listing};

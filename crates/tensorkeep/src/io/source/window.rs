@@ -34,6 +34,12 @@ impl Window {
         self.source.name()
     }
 
+    /// The last part of its name.
+    #[cfg(feature = "std")]
+    pub(crate) fn file_name(&self) -> &str {
+        self.name().and_then(|path| path.rsplit(std::path::is_separator).next()).unwrap_or_default()
+    }
+
     pub(crate) fn is_sequential(&self) -> bool {
         self.source.is_sequential()
     }

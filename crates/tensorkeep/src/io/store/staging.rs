@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use super::{
     atomic::TEMPORARY_PREFIX,
     disk::{self, DiskFile, folder_of},
+    local::LocalStore,
 };
 use crate::base::Result;
 
@@ -18,8 +19,9 @@ const INSIDE_PREFIX: &str = ".tensorkeep-staged-";
 pub(crate) struct Staging(TempDir);
 
 impl Staging {
-    /// For a `target` that doesn't exist yet.
+    /// For a `target` that doesn't exist yet. The folders above it are made if need be.
     pub(crate) fn beside(target: &Path) -> Result<Self> {
+        disk::create_folder(folder_of(target))?;
         Self::make(TEMPORARY_PREFIX, folder_of(target))
     }
 
@@ -37,6 +39,11 @@ impl Staging {
     fn make(prefix: &str, parent: &Path) -> Result<Self> {
         let made = tempfile::Builder::new().prefix(prefix).tempdir_in(parent);
         Ok(Self(made.map_err(|error| disk::blame_folder(parent, &error))?))
+    }
+
+    /// The hidden folder itself, for small files.
+    pub(crate) fn store(&self) -> Result<LocalStore> {
+        LocalStore::new(self.0.path())
     }
 
     /// Starts the file `name`, with the mode and the owner of `replaced` if that exists.

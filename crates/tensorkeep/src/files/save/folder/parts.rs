@@ -66,7 +66,7 @@ impl Part {
 
         let names = weights.usual_names();
         let share = || weights.shards.files.iter().zip(&names).skip(self.rank).step_by(self.count);
-        let mut writer = ShardWriter::new(options, share().map(|(shard, _)| shard));
+        let mut writer = ShardWriter::new(options, weights, share().map(|(shard, _)| shard));
         let mut shards = Vec::new();
         for (shard, name) in share() {
             let mut file = store.create(name)?;
@@ -114,7 +114,7 @@ impl Part {
         let dealt = |number: usize| shares[number % self.count].get(number / self.count).cloned();
         let shards: Option<Vec<_>> = (0..weights.shards.files.len()).map(dealt).collect();
         let shards = shards.ok_or_else(|| invalid!("a part's marker lacks some of its shards; run the parts again"))?;
-        store.write(&weights.names.index(), &weights.shards.index(&shards)?)?;
+        store.write(&weights.family.index(), &weights.shards.index(&shards)?)?;
         for part in self.all() {
             store.remove(&part.marker_name())?;
         }

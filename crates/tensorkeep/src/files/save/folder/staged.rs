@@ -3,13 +3,14 @@
 use super::{old::OldFolder, switch::Switch, weights::Weights, writer::ShardWriter};
 use crate::{
     base::Result,
-    files::SaveOptions,
+    files::{SaveOptions, save::model::Copies},
     formats::{Saved, folder::sharded::SealedShard},
-    io::{LocalStore, Sink, Staging, Store},
+    io::{LocalStore, Staging, Store},
 };
 
-pub(super) fn save(options: &SaveOptions, weights: &Weights, store: &LocalStore) -> Result<Saved> {
-    let mut save = Staged { options, weights, store, writer: ShardWriter::new(options, &weights.shards.files) };
+pub(super) fn save(options: &SaveOptions, weights: &Weights, copies: &Copies, store: &LocalStore) -> Result<Saved> {
+    let writer = ShardWriter::new(options, weights, &weights.shards.files);
+    let mut save = Staged { options, weights, copies, store, writer };
     let index_bytes = if store.path().exists() { save.in_existing_folder()? } else { save.as_new_folder()? };
     let mut saved = save.writer.saved;
     saved.bytes += index_bytes;
@@ -20,21 +21,24 @@ pub(super) fn save(options: &SaveOptions, weights: &Weights, store: &LocalStore)
 struct Staged<'a> {
     options: &'a SaveOptions,
     weights: &'a Weights,
+    copies: &'a Copies,
     store: &'a LocalStore,
     writer: ShardWriter<'a>,
 }
 
 impl Staged<'_> {
-    /// The hidden folder gets the index too, and becomes the real one.
+    /// The hidden folder gets the index and the side files too, and becomes the real one.
     fn as_new_folder(&mut self) -> Result<u64> {
         let mut staging = Staging::beside(self.store.path())?;
         let shards = self.stage(&staging, &OldFolder::default())?;
 
-        let name = self.weights.names.index();
-        let index = self.weights.shards.index(&shards)?;
-        let mut file = staging.create(&name, &self.store.path().join(&name))?;
-        file.append(&index)?;
-        file.finish()?;
+        let hidden = staging.store()?;
+        let mut index = Vec::new();
+        if self.weights.has_index {
+            index = self.weights.shards.index(&shards)?;
+            hidden.write(&self.weights.family.index(), &index)?;
+        }
+        self.copies.write(&hidden)?;
         if staging.rename_to(self.store.path())? {
             return Ok(index.len() as u64);
         }
@@ -72,12 +76,13 @@ impl Staged<'_> {
         }
         drop(staging);
         self.store.sync()?;
-        let index_bytes = switch.write_index(&moved)?;
+        let index_bytes = switch.commit(&moved)?;
         switch.remove_stale(&names)?;
+        self.copies.write(self.store)?;
 
         // The save is done. But if the shards had to take spare names, the usual ones are free now.
         if moved != staged && self.link(&moved, staged, &mut switch).is_ok() {
-            let index_bytes = switch.write_index(staged)?;
+            let index_bytes = switch.commit(staged)?;
             for name in &names {
                 let _harmless_if_it_stays = self.store.remove(name);
             }

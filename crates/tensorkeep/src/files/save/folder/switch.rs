@@ -37,12 +37,22 @@ impl<'a> Switch<'a> {
 
     /// Notes a file that is now in the folder, for the next index to name.
     pub(super) fn add(&mut self, name: &str) {
-        self.unnamed.push(name.into());
+        if self.weights.has_index {
+            self.unnamed.push(name.into());
+        }
     }
 
     /// Makes `shards` the folder's checkpoint. Returns the size of the index.
-    pub(super) fn write_index(&mut self, shards: &[SealedShard]) -> Result<u64> {
-        let name = self.weights.names.index();
+    pub(super) fn commit(&mut self, shards: &[SealedShard]) -> Result<u64> {
+        let index_bytes = if self.weights.has_index { self.write_index(shards)? } else { 0 };
+        for rival in self.old.rivals(self.weights) {
+            self.store.remove(&rival)?;
+        }
+        Ok(index_bytes)
+    }
+
+    fn write_index(&mut self, shards: &[SealedShard]) -> Result<u64> {
+        let name = self.weights.family.index();
         let index = self.weights.shards.index(shards)?;
         let written = self.store.write(&name, &index);
         // A write can fail and yet take effect, as when its reply is lost.
@@ -62,7 +72,7 @@ impl<'a> Switch<'a> {
 
     /// Fails if another save has written over `shards`, as one can where the lock doesn't reach other machines.
     pub(super) fn finish(self, shards: &[SealedShard]) -> Result<()> {
-        if !SealedShard::are_in(shards, &*self.store.reader()?)? {
+        if self.weights.has_index && !SealedShard::are_in(shards, &*self.store.reader()?)? {
             return Err(ErrorKind::Locked.into());
         }
         Ok(())

@@ -1,11 +1,12 @@
 //! Writing shards one after another, as one save.
 
+use super::weights::Weights;
 use crate::{
     base::Result,
     checkpoint::Checkpoint,
     files::SaveOptions,
     formats::{
-        Format, Progress, Saved,
+        Progress, Saved,
         folder::sharded::{Seal, SealedShard},
     },
     io::Sink,
@@ -15,27 +16,33 @@ use crate::{
 /// It reports the progress of all its shards as one, and adds up what they did.
 pub(super) struct ShardWriter<'a> {
     options: &'a SaveOptions,
+    weights: &'a Weights,
     /// As it stood at the end of the last shard.
     progress: Progress,
     pub(super) saved: Saved,
 }
 
 impl<'a> ShardWriter<'a> {
-    /// For a save that will write `shards`.
-    pub(super) fn new<'b>(options: &'a SaveOptions, shards: impl IntoIterator<Item = &'b Checkpoint>) -> Self {
+    /// For a save that will write `shards`, which are some or all of `weights`.
+    pub(super) fn new<'b>(
+        options: &'a SaveOptions,
+        weights: &'a Weights,
+        shards: impl IntoIterator<Item = &'b Checkpoint>,
+    ) -> Self {
         let total = shards.into_iter().map(tensor_bytes).sum();
-        Self { options, progress: Progress { done: 0, total }, saved: Saved::default() }
+        Self { options, weights, progress: Progress { done: 0, total }, saved: Saved::default() }
     }
 
     /// Writes `shard` to `file`, which will have the name `name`.
     pub(super) fn write(&mut self, shard: &Checkpoint, name: &str, file: &mut dyn Sink) -> Result<SealedShard> {
         let before = self.progress;
         let report = self.options.progress.clone();
-        let options = SaveOptions::new()
-            .cancel_on(self.options.cancel.clone())
+        let options = self
+            .weights
+            .file_options(self.options)
             .progress(move |within| report(Progress { done: before.done + within.done, total: before.total }));
 
-        let saved = options.write(shard, Format::Safetensors, Some(file))?;
+        let saved = options.write(shard, self.weights.format, Some(file))?;
         let seal = Seal::of(&saved);
         self.saved.add(saved);
         self.progress.done += tensor_bytes(shard);

@@ -42,6 +42,11 @@ impl Shards {
         Ok(Self { files, metadata })
     }
 
+    /// One file, which carries all that an index would.
+    pub(crate) fn whole(checkpoint: Checkpoint) -> Self {
+        Self { files: vec![checkpoint], metadata: BTreeMap::new() }
+    }
+
     pub(crate) fn tensors(&self) -> impl Iterator<Item = &Tensor> {
         self.files.iter().flat_map(Checkpoint::tensors)
     }

@@ -59,12 +59,11 @@ impl Index {
         };
         let metadata =
             entries.into_iter().filter_map(|(key, value)| Some((key, serde_json::from_str(value.get()).ok()?)));
-        let file_name = file.name().and_then(|path| path.rsplit(['/', '\\']).next()).unwrap_or_default();
         Ok(Self {
             weight_map: json.weight_map.0,
             metadata: metadata.collect(),
             seals,
-            file_name: file_name.into(),
+            file_name: file.file_name().into(),
             file_crc: crc32fast::hash(&bytes),
         })
     }

@@ -2,10 +2,10 @@
 
 use hashbrown::HashMap;
 
-use super::index::Index;
+use super::{index::Index, unlisted};
 use crate::{
     base::{Error, ErrorKind, Remedy, Result, malformed},
-    checkpoint::{Checkpoint, Value},
+    checkpoint::{Checkpoint, Value, Warning},
     formats::{Format, Opening, ReadAny, common::carried},
     io::Folder,
 };
@@ -53,11 +53,30 @@ fn join(index: &Index, folder: &dyn Folder, opening: &Opening, read_any: ReadAny
         };
         opening.add(&mut checkpoint, tensor)?;
     }
+    checkpoint.origin.own_files = index.shards().map(String::from).collect();
     if index.is_ours() {
         carried::unpack(&mut checkpoint, index.metadata.clone(), opening)?;
+    } else {
+        let unnamed = unlisted::shards(index, &checkpoint, folder, read_any)?;
+        let named = index.shards().filter_map(|name| shards[name].as_ref().ok());
+        add_unlisted(&mut checkpoint, named.chain(&unnamed), opening)?;
     }
     checkpoint.set_format(Format::Sharded);
     Ok(checkpoint)
+}
+
+/// Adds the tensors that a shard has and the index doesn't, as `transformers` does.
+fn add_unlisted<'a>(
+    whole: &mut Checkpoint,
+    shards: impl Iterator<Item = &'a Checkpoint>,
+    opening: &Opening,
+) -> Result<()> {
+    let unlisted: Vec<_> =
+        shards.flat_map(Checkpoint::tensors).filter(|tensor| !whole.contains(tensor.name())).collect();
+    if let Some(first) = unlisted.first() {
+        whole.warn(Warning::IncompleteIndex { first: first.name().into(), count: unlisted.len() });
+    }
+    unlisted.into_iter().try_for_each(|tensor| opening.add(whole, tensor.clone()))
 }
 
 /// Each shard by its name, or else why its tensors are lost.
@@ -72,7 +91,9 @@ fn open_shards<'a>(
     let mut open = |name: &'a str| {
         let file = folder.require(name)?;
         let shard = read_any(&file)?;
-        if let Some(stray) = shard.tensors().iter().find(|tensor| homes.get(tensor.name()) != Some(&name)) {
+        // Another writer's index may leave a tensor out, but none may put it in another shard.
+        let is_astray = |tensor: &str| homes.get(tensor).map_or(index.is_ours(), |&home| home != name);
+        if let Some(stray) = shard.tensors().iter().find(|tensor| is_astray(tensor.name())) {
             return Err(disagreement(stray.name(), format!("`{name}` holds it, but the index doesn't say so")));
         }
         if opening.checksums

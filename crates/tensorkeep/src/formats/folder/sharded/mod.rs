@@ -4,6 +4,7 @@ mod divide;
 mod index;
 mod join;
 mod seal;
+mod unlisted;
 
 pub(crate) use divide::Shards;
 pub(crate) use index::Index;
