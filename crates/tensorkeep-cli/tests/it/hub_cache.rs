@@ -103,6 +103,13 @@ fn a_download_that_fails_its_hash_is_an_error_and_is_not_kept() {
     assert!(!setup.cached("refs").exists());
 }
 
+#[test]
+fn asking_to_cache_what_has_no_hash_is_an_error() {
+    let setup = Setup::new();
+    setup.hub.state().headers = "";
+    setup.folder.run_with("inspect hf://o/r --hub-cache", &setup.variables()).fails_with("can't be cached");
+}
+
 /// The library takes the Hub's place from the environment, so this runs itself again in a process that has it.
 #[test]
 fn by_default_only_a_load_of_most_of_a_model_fills_it() {

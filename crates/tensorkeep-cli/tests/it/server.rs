@@ -134,6 +134,8 @@ fn serve(mut stream: &TcpStream, shared: &Mutex<State>) -> io::Result<bool> {
             &content[range],
         ),
     };
+    let (len, is_head) = (body.len(), lines[0].starts_with("HEAD "));
+    let body = if is_head { &[] } else { body };
     state.log.push(Request {
         target: target.into(),
         authorization: header("authorization").map(String::from),
@@ -155,7 +157,7 @@ fn serve(mut stream: &TcpStream, shared: &Mutex<State>) -> io::Result<bool> {
     if matches!(fault, Some(Fault::Reset | Fault::Silence)) {
         return Ok(false);
     }
-    let head = format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\netag: \"{version}\"\r\n{extra}\r\n", body.len());
+    let head = format!("HTTP/1.1 {status} X\r\ncontent-length: {len}\r\netag: \"{version}\"\r\n{extra}\r\n");
     let is_short = matches!(fault, Some(Fault::ShortBody | Fault::IgnoreRangeAndEndEarly));
     stream.write_all(head.as_bytes())?;
     stream.write_all(&body[..if is_short { body.len() / 2 } else { body.len() }])?;

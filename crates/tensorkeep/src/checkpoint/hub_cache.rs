@@ -23,10 +23,7 @@ impl Download {
         if let Some(files) = self.files {
             // One machine's share must not make it download the others'.
             let wanted = tensors.filter(|tensor| !tensor.is_share).map(Tensor::byte_len).fold(0, u64::saturating_add);
-            match files.folder().keep_opened(wanted) {
-                Err(error) if matches!(error.kind(), crate::base::ErrorKind::Io(_)) => {}
-                kept => return kept,
-            }
+            files.folder().keep_opened(wanted).or_else(crate::io::unless_only_the_cache_failed)?;
         }
         Ok(())
     }

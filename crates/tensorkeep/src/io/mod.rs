@@ -15,7 +15,10 @@ pub(crate) use sink::Sink;
 pub use source::Source;
 pub(crate) use source::Window;
 #[cfg(feature = "std")]
-pub(crate) use source::{Cursor, FileSource, Folder, LocalFolder, SuppliedFolder, UnconfirmedCommit, stays_inside};
+pub(crate) use source::{
+    Cursor, FileSource, Folder, LocalFolder, SuppliedFolder, UnconfirmedCommit, stays_inside,
+    unless_only_the_cache_failed,
+};
 #[cfg(feature = "std")]
 pub use source::{FolderSource, MappedFile};
 #[cfg(feature = "archives")]

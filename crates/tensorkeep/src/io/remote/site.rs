@@ -12,13 +12,13 @@ use object_store::{
     client::{HttpRequest, HttpRequestBody, HttpResponse},
 };
 use reqwest::{
-    StatusCode,
+    Method, StatusCode,
     header::{self, HeaderMap, HeaderValue},
 };
 use url::{Origin, Url};
 
 use super::{
-    failure::{Failure, root_cause},
+    failure::{Failure, retrying, root_cause},
     fork::PerProcess,
     object::{Extent, Remote, Reply},
     runtime::query,
@@ -39,29 +39,13 @@ pub(super) struct Site {
 }
 
 /// Where a URL led when it was last followed. It is locked while it is followed, so that only one request does so.
-type Link = Arc<tokio::sync::Mutex<Option<Arc<Target>>>>;
-
-struct Target {
-    url: Url,
-    declared: Declared,
-}
+type Link = Arc<tokio::sync::Mutex<Option<Arc<Url>>>>;
 
 /// What the Hub says of a file when it resolves it.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Declared {
     pub(super) etag: Option<String>,
     pub(super) commit: Option<String>,
-}
-
-impl Declared {
-    /// The host that a redirect leads to has ETags of its own, which are not the content's hash.
-    fn in_headers(headers: &HeaderMap, is_redirect: bool) -> Self {
-        let own_etag = || text(headers, "etag").filter(|_| !is_redirect);
-        Self {
-            etag: text(headers, "x-linked-etag").or_else(own_etag).map(String::from),
-            commit: text(headers, "x-repo-commit").map(String::from),
-        }
-    }
 }
 
 impl Site {
@@ -77,18 +61,49 @@ impl Site {
         WebFile { site: self.clone(), url }
     }
 
-    /// What was said of the file at `url` when it was opened.
-    pub(super) fn declared(&self, url: &Url) -> Result<Declared> {
-        let link = self.link(url);
-        query(async move { Ok(link.lock().await.as_ref().map(|target| target.declared.clone()).unwrap_or_default()) })
-    }
-
     fn link(&self, url: &Url) -> Link {
         self.links.get().lock().unwrap_or_else(PoisonError::into_inner).entry(url.clone()).or_default().clone()
     }
 
+    /// Asks with `HEAD`, as the Hub's own client does, since a mirror may leave these headers off a part of a file.
+    pub(super) fn declared(self: &Arc<Self>, url: Url) -> Result<Declared> {
+        let site = self.clone();
+        query(async move { Ok(retrying(|| site.head(&url)).await?) })
+    }
+
+    async fn head(&self, url: &Url) -> Result<Declared, Failure> {
+        let Answer { url: end, response, home_headers } = self.send(Method::HEAD, url, None).await?;
+        // A host that it redirects to has ETags of its own, which are not the content's hash, and may refuse `HEAD`.
+        let stayed = end.origin() == self.origin;
+        if stayed
+            && let Err(failure) = self.check(&response)
+            && failure.is_passing
+        {
+            return Err(failure);
+        }
+        let own_etag = text(&home_headers, "etag").filter(|_| stayed && response.status().is_success());
+        Ok(Declared {
+            etag: text(&home_headers, "x-linked-etag").or(own_etag).map(String::from),
+            commit: text(&home_headers, "x-repo-commit").map(String::from),
+        })
+    }
+
     async fn get(&self, url: &Url, range: Option<&Range<u64>>) -> Result<Answer, Failure> {
+        let answer = self.send(Method::GET, url, range).await?;
+        self.check(&answer.response)?;
+        Ok(answer)
+    }
+
+    fn check(&self, response: &HttpResponse) -> Result<(), Failure> {
+        if response.status().is_success() {
+            return Ok(());
+        }
+        Err(Failure::refused(response.status(), text(response.headers(), "x-error-code"), self.credentials))
+    }
+
+    async fn send(&self, method: Method, url: &Url, range: Option<&Range<u64>>) -> Result<Answer, Failure> {
         let mut request = HttpRequest::new(HttpRequestBody::empty());
+        *request.method_mut() = method;
         *request.uri_mut() = url.as_str().parse().map_err(|error| invalid!("this is not a valid URL: {error}"))?;
         let headers = request.headers_mut();
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -101,13 +116,7 @@ impl Site {
         {
             headers.insert(header::AUTHORIZATION, authorization.clone());
         }
-
-        let answer = self.transport.send(&request).await.map_err(|error| Failure::unanswered(&error))?;
-        let status = answer.response.status();
-        if !status.is_success() {
-            return Err(Failure::refused(status, text(answer.response.headers(), "x-error-code"), self.credentials));
-        }
-        Ok(answer)
+        self.transport.send(&request).await.map_err(|error| Failure::unanswered(&error))
     }
 }
 
@@ -122,19 +131,18 @@ impl Remote for WebFile {
     /// one is once it has expired. Each time that it is followed counts against a quota on the Hub.
     async fn get(&self, range: Option<Range<u64>>) -> Result<Reply, Failure> {
         let known = self.site.link(&self.url);
-        let mut refused: Option<Arc<Target>> = None;
+        let mut refused: Option<Arc<Url>> = None;
         loop {
             let mut link = known.lock().await;
-            let is_refused = |target: &Arc<Target>| refused.as_ref().is_some_and(|old| Arc::ptr_eq(old, target));
+            let is_refused = |target: &Arc<Url>| refused.as_ref().is_some_and(|old| Arc::ptr_eq(old, target));
             let Some(target) = link.clone().filter(|target| !is_refused(target)) else {
-                let Answer { url, response, home_headers } = self.site.get(&self.url, range.as_ref()).await?;
-                let declared = Declared::in_headers(&home_headers, url.origin() != self.url.origin());
-                *link = Some(Target { url, declared }.into());
+                let Answer { url, response, .. } = self.site.get(&self.url, range.as_ref()).await?;
+                *link = Some(url.into());
                 return Ok(reply(response));
             };
             drop(link);
-            match self.site.get(&target.url, range.as_ref()).await {
-                Err(failure) if failure.status.is_some() && !failure.is_passing && target.url != self.url => {
+            match self.site.get(&target, range.as_ref()).await {
+                Err(failure) if failure.status.is_some() && !failure.is_passing && *target != self.url => {
                     refused = Some(target);
                 }
                 answer => return Ok(reply(answer?.response)),

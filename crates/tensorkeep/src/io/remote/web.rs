@@ -62,7 +62,7 @@ impl WebFolder {
     }
 
     pub(super) fn declared(&self, path: &str) -> Result<Declared> {
-        self.site.declared(&self.below(path)?.url)
+        self.site.declared(self.below(path)?.url)
     }
 
     fn below(&self, path: &str) -> Result<Self> {

@@ -63,6 +63,11 @@ pub(crate) struct UnconfirmedCommit {
     pub(crate) reason: String,
 }
 
+/// Lets a read go on after [`Folder::keep_opened`] found that the cache can't be written, or can't take a file.
+pub(crate) fn unless_only_the_cache_failed(error: Error) -> Result<()> {
+    if matches!(error.kind(), ErrorKind::Io(_) | ErrorKind::Unsupported(_)) { Ok(()) } else { Err(error) }
+}
+
 /// Whether a relative path stays below its folder on every system.
 pub(crate) fn stays_inside(path: &str) -> bool {
     !path.contains(['\\', ':', '\0']) && path.split('/').all(|part| !part.is_empty() && part != "..")

@@ -22,7 +22,7 @@ pub(crate) use cursor::Cursor;
 #[cfg(feature = "std")]
 pub(crate) use file::FileSource;
 #[cfg(feature = "std")]
-pub(crate) use folder::{Folder, LocalFolder, UnconfirmedCommit, stays_inside};
+pub(crate) use folder::{Folder, LocalFolder, UnconfirmedCommit, stays_inside, unless_only_the_cache_failed};
 #[cfg(feature = "archives")]
 pub(crate) use inflate::{Inflated, Inflaters};
 #[cfg(feature = "std")]

@@ -17,8 +17,8 @@ use super::{
     place::HubPlace,
 };
 use crate::{
-    base::{ErrorKind, Progress, Result},
-    io::{FileSource, Folder, Source, Window, remote::web::WebFolder, stays_inside},
+    base::{Error, Progress, Result, unsupported},
+    io::{FileSource, Folder, Source, Window, remote::web::WebFolder, stays_inside, unless_only_the_cache_failed},
 };
 
 /// A load that wants less than this share of the files' bytes fetches only those. A model is a third of a checkpoint
@@ -56,10 +56,7 @@ impl Keeper {
         let file = Arc::new(HubFile { remote, cached: OnceLock::new() });
         self.opened().insert(path.into(), file.clone());
         if self.is_keeping.load(Relaxed) {
-            match self.keep(path, &file, &|_| {}) {
-                Err(error) if !matches!(error.kind(), ErrorKind::Io(_)) => return Err(error),
-                _kept_or_still_remote => {}
-            }
+            self.keep(path, &file, &|_| {}).or_else(unless_only_the_cache_failed)?;
         }
         Ok(Some(Window::shared(file)))
     }
@@ -77,39 +74,36 @@ impl Keeper {
             self.keep(path, file, &|done| Progress { done: before + done, total }.report())?;
             before += file.remote.len();
         }
-        if let Some(commit) = &self.commit
-            && self.cache.snapshot(commit).is_some()
-        {
-            self.cache.set_ref(&self.revision, commit)?;
-        }
         self.is_keeping.store(true, Relaxed);
         Ok(())
     }
 
-    /// A file whose hash or commit the server doesn't give can't be verified or filed, and stays remote.
     fn keep(&self, path: &str, file: &HubFile, report: &dyn Fn(u64)) -> Result<()> {
+        let cached =
+            self.add_to_cache(path, &file.remote, report).map_err(|error| error.in_file(file.remote.name()))?;
+        file.cached.get_or_init(|| cached);
+        Ok(())
+    }
+
+    fn add_to_cache(&self, path: &str, remote: &Window, report: &dyn Fn(u64)) -> Result<Window> {
         let declared = self.files.declared(path)?;
         let hash = declared.etag.as_deref().and_then(ContentHash::from_etag);
         let commit = self.commit.as_ref().or(declared.commit.as_ref());
-        let commit = commit.filter(|commit| stays_inside(commit) && !commit.contains('/'));
-        let (Some(hash), Some(commit), true) = (hash, commit, stays_inside(path)) else { return Ok(()) };
-
-        let kept = || {
-            let entry = self.cache.add(commit, path, &hash, |blob| download(&file.remote, &hash, blob, report))?;
-            if self.commit.is_none() {
-                self.cache.set_ref(&self.revision, commit)?;
-            }
-            let cached = Window::new(FileSource::open(&entry)?);
-            if cached.len() != file.remote.len() {
-                let entry = entry.display();
-                return Err(
-                    ErrorKind::Custom(format!("its copy in the cache has the wrong size; remove {entry}")).into()
-                );
-            }
-            file.cached.get_or_init(|| cached);
-            Result::<()>::Ok(())
+        let commit = commit.filter(|commit| stays_inside(&format!("{commit}/{path}")) && !commit.contains('/'));
+        let (Some(hash), Some(commit)) = (hash, commit) else {
+            return Err(unsupported!("it can't be cached, since the server doesn't give its hash and commit"));
         };
-        kept().map_err(|error| error.in_file(file.remote.name()))
+
+        let entry = self.cache.add(commit, path, &hash, |blob| download(remote, &hash, blob, report))?;
+        let cached = Window::new(FileSource::open(&entry)?);
+        if cached.len() != remote.len() {
+            return Err(Error::custom(format_args!(
+                "its copy in the cache has the wrong size; remove {}",
+                entry.display()
+            )));
+        }
+        self.cache.set_ref(&self.revision, commit)?;
+        Ok(cached)
     }
 
     fn opened(&self) -> MutexGuard<'_, BTreeMap<String, Arc<HubFile>>> {
