@@ -9,7 +9,7 @@ use crate::{
     tensor::kernels::vectorized,
 };
 
-const LANES: usize = 8;
+const LANES: usize = 16;
 
 /// What the first sweep finds.
 #[derive(Clone, Copy)]
@@ -55,22 +55,13 @@ impl Extent {
     fn of_finite(values: &[f64]) -> Self {
         vectorized(
             #[inline(always)]
-            || {
-                let (mut min, mut max) = ([f64::INFINITY; LANES], [f64::NEG_INFINITY; LANES]);
-                let mut sum = [0.0; LANES];
-                in_lanes::<LANES>(values, |lane, value| {
-                    min[lane] = lesser(min[lane], value);
-                    max[lane] = greater(max[lane], value);
-                    sum[lane] += value;
-                });
-                Self {
-                    min: min.into_iter().fold(f64::INFINITY, lesser),
-                    max: max.into_iter().fold(f64::NEG_INFINITY, greater),
-                    sum: sum.iter().sum(),
-                    finite: values.len() as u64,
-                    zeros: values.iter().map(|&value| u64::from(value == 0.0)).sum(),
-                    ..Self::default()
-                }
+            || Self {
+                min: reduce(values, f64::INFINITY, lesser),
+                max: reduce(values, f64::NEG_INFINITY, greater),
+                sum: reduce(values, 0.0, |sum, value| sum + value),
+                finite: values.len() as u64,
+                zeros: values.iter().map(|&value| u64::from(value == 0.0)).sum(),
+                ..Self::default()
             },
         )
     }
@@ -141,6 +132,13 @@ fn place(values: &[f64], mean: f64, grid: Grid, cells: &mut [u32]) -> f64 {
             squares.iter().sum()
         },
     )
+}
+
+#[inline(always)]
+fn reduce(values: &[f64], start: f64, combine: impl Fn(f64, f64) -> f64) -> f64 {
+    let mut lanes = [start; LANES];
+    in_lanes::<LANES>(values, |lane, value| lanes[lane] = combine(lanes[lane], value));
+    lanes.into_iter().fold(start, combine)
 }
 
 /// Moves the finite values to the front, and returns them.
