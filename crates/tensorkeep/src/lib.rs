@@ -24,7 +24,8 @@
 //!
 //! # Threads
 //!
-//! Reads run on the current `rayon` pool. Set `RAYON_NUM_THREADS`, or call from inside a pool of your own.
+//! Reads run on the current `rayon` pool. Set `RAYON_NUM_THREADS`, or call from inside a pool of your own. A
+//! process that is forked after a read gets a new pool.
 //!
 //! # Features
 //!
@@ -104,6 +105,8 @@ pub use crate::{
 
 #[doc = include_str!("load/adapter.md")]
 pub mod adapter {
+    #[cfg(feature = "pytorch")]
+    pub use crate::formats::pytorch::{Call, Object, Objects};
     #[cfg(feature = "std")]
     pub use crate::load::plan::LowRank;
     pub use crate::load::{

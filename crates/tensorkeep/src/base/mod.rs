@@ -10,6 +10,8 @@ mod id;
 mod limits;
 pub(crate) mod memory;
 pub(crate) mod parallel;
+#[cfg(feature = "std")]
+mod pool;
 mod progress;
 mod remedy;
 mod rotary;

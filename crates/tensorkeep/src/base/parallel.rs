@@ -1,13 +1,13 @@
 //! Rayon where there are threads, and plain order where there are none.
 
 #[cfg(feature = "std")]
-use super::cancel;
+use super::{cancel, pool};
 
 #[cfg(feature = "std")]
 pub(crate) fn join<A: Send, B: Send>(a: impl FnOnce() -> A + Send, b: impl FnOnce() -> B + Send) -> (A, B) {
     let (a, b) = (cancel::inheriting(a), cancel::inheriting(b));
     // While it waits, this thread may take up other work, which is not to be cancelled with ours.
-    cancel::under(None, || rayon::join(a, b))
+    cancel::under(None, || pool::join(a, b))
 }
 
 #[cfg(not(feature = "std"))]
@@ -21,7 +21,7 @@ pub(crate) fn overlap<A>(here: impl FnOnce() -> A, elsewhere: impl FnOnce() + Se
     {
         let (here, elsewhere) = (cancel::inheriting(here), cancel::inheriting(elsewhere));
         cancel::under(None, || {
-            rayon::in_place_scope(|scope| {
+            pool::in_place_scope(|scope| {
                 scope.spawn(|_| elsewhere());
                 here()
             })

@@ -13,6 +13,8 @@ pub(crate) struct Original {
     pub(crate) named: Vec<Tensor>,
     /// In the order of the tree of values.
     pub(crate) unnamed: Vec<Tensor>,
+    /// If the file is a bare pickle that a program handed over, the tensors that it refers to.
+    pub(crate) supplied: Option<Arc<[Tensor]>>,
 }
 
 /// The original, and the changes to it that names and values alone don't show.
@@ -27,11 +29,18 @@ pub(crate) struct Structure {
 
 impl Checkpoint {
     /// Notes that the checkpoint is now all that `file` holds, and nothing else.
-    pub(crate) fn remember_original(&mut self, file: &Window, limits: Limits, checksums: bool) {
+    pub(crate) fn remember_original(
+        &mut self,
+        file: &Window,
+        limits: Limits,
+        checksums: bool,
+        supplied: Option<Arc<[Tensor]>>,
+    ) {
         let mut unnamed = Vec::new();
         unnamed_tensors(&mut self.values, &mut unnamed);
         let unnamed = unnamed.into_iter().map(|tensor| tensor.clone()).collect();
-        let original = Original { file: file.clone(), limits, checksums, named: self.tensors().to_vec(), unnamed };
+        let original =
+            Original { file: file.clone(), limits, checksums, named: self.tensors().to_vec(), unnamed, supplied };
         self.origin.structure.original = Some(original.into());
     }
 }

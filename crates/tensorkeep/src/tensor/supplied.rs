@@ -1,12 +1,28 @@
 //! Tensors whose values another crate supplies when they are read.
 
-use super::describe::{Storage, Tensor};
 #[cfg(feature = "std")]
-use super::{data::TensorData, on_demand::OnDemand};
+use super::on_demand::OnDemand;
+use super::{
+    data::TensorData,
+    describe::{Content, Storage, Tensor},
+};
 use crate::{
     base::{DType, Result, invalid, shape},
     io::{Source, Window},
 };
+
+impl TensorData {
+    /// A tensor that views these values without a copy, from the first on. Its `strides` count elements, and it must
+    /// reach no further than they do.
+    pub fn view(self, shape: impl AsRef<[usize]>, strides: impl AsRef<[usize]>) -> Result<Tensor> {
+        let (dtype, shape, strides) = (self.dtype(), shape.as_ref(), strides.as_ref());
+        if dtype.is_packed() || shape.len() != strides.len() {
+            return Err(invalid!("{dtype} {shape:?} can't have the strides {strides:?}"));
+        }
+        let strides = strides.iter().map(|&stride| (stride as u64).saturating_mul(dtype.width() as u64));
+        Tensor::view(Storage::new(Content::Memory(self)), dtype, shape.into(), 0, strides.collect())
+    }
+}
 
 impl Tensor {
     /// A tensor whose row-major, little-endian values are the bytes of `source`, asked for a block at a time.

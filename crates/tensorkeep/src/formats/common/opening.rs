@@ -99,7 +99,7 @@ impl Opening {
     pub(crate) fn remember(&self, mut checkpoint: Checkpoint, file: &Window) -> Result<Checkpoint> {
         if !self.lenient {
             self.index.spend(checkpoint.tensors().iter().map(cost::description).sum())?;
-            checkpoint.remember_original(file, self.limits, self.checksums);
+            checkpoint.remember_original(file, self.limits, self.checksums, None);
         }
         Ok(checkpoint)
     }

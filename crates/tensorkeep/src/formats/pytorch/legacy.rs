@@ -26,7 +26,11 @@ pub(super) fn is_magic_number(first: &Pickle) -> bool {
 
 /// The storages that follow the pickles, by key.
 #[derive(Default)]
-pub(super) struct Table(pub(super) HashMap<Box<str>, Arc<Storage>>);
+pub(super) struct Table {
+    pub(super) storages: HashMap<Box<str>, Arc<Storage>>,
+    /// Never so in this container, but a zip's storages can be put in a table too.
+    pub(super) big_endian: bool,
+}
 
 pub(super) struct Contents {
     pub(super) main: Pickle,
@@ -82,7 +86,7 @@ fn table(file: &Window, mut position: u64, main: &Pickle, keys: &Pickle, opening
             let len = byte_len(storage, storage.count as u64);
             if file.array(position).is_ok_and(|count| u64::from_le_bytes(count) == storage.count as u64) {
                 let window = opening.reach(file, (position + 8).saturating_add(len))?.slice(position + 8, len)?;
-                table.0.insert(storage.key.into(), Storage::stored(window, None));
+                table.storages.insert(storage.key.into(), Storage::stored(window, None));
             }
             position = position.saturating_add(len).saturating_add(8);
             continue;
@@ -96,7 +100,7 @@ fn table(file: &Window, mut position: u64, main: &Pickle, keys: &Pickle, opening
             file.require(rest.fold(position, u64::saturating_add)).and(Err(error))
         })?;
         position += 8 + window.len();
-        table.0.insert(storage.key.into(), Storage::stored(window, None));
+        table.storages.insert(storage.key.into(), Storage::stored(window, None));
     }
     Ok(table)
 }
@@ -108,7 +112,7 @@ impl Storages for Table {
             return Err(missing(key));
         }
         let id = StorageId::parse(pickle, key)?;
-        id.over(self.0.get(id.key).cloned(), false)
+        id.over(self.storages.get(id.key).cloned(), self.big_endian)
     }
 }
 

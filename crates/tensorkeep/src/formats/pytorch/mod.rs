@@ -23,6 +23,7 @@ pub(crate) mod unpacked;
 mod walk;
 mod write;
 
+pub use self::structure::{Call, Object, Objects};
 pub(crate) use self::{
     archive::read_zip,
     export::{is_export, read_export},

@@ -24,14 +24,19 @@ use crate::{
 const MEMBERS: [&str; 3] = ["storages", "tensors", "pickle"];
 
 pub(crate) fn read_tar(file: &Window, opening: &Opening) -> Result<Checkpoint> {
-    let [mut storages, mut tensors, mut main] = members(file)?.map(Cursor::new);
-    let budget = &opening.index;
-    let mut objects = Objects::default();
-    objects.read_storages(&mut storages, budget)?;
-    objects.read_tensors(&mut tensors, budget)?;
-    let main = pickle::load(&mut main, budget)?;
+    let (main, mut objects) = open(file, &opening.index)?;
+    let main = pickle::load(&mut Cursor::new(main), &opening.index)?;
     let container = Container { storages: &mut objects, format: Format::PyTorchTar, stored: file.len(), classes: None };
     opening.remember(walk::checkpoint(&main, container, opening)?, file)
+}
+
+/// The main pickle, and what it refers to.
+pub(super) fn open(file: &Window, budget: &Budget) -> Result<(Window, Objects)> {
+    let [storages, tensors, main] = members(file)?;
+    let mut objects = Objects::default();
+    objects.read_storages(&mut Cursor::new(storages), budget)?;
+    objects.read_tensors(&mut Cursor::new(tensors), budget)?;
+    Ok((main, objects))
 }
 
 fn members(file: &Window) -> Result<[Window; 3]> {
@@ -63,8 +68,8 @@ fn members(file: &Window) -> Result<[Window; 3]> {
 }
 
 /// Storages and tensors by key, which is the address that each had in the writer.
-#[derive(Default)]
-struct Objects(HashMap<i64, Tensor>);
+#[derive(Clone, Default)]
+pub(super) struct Objects(HashMap<i64, Tensor>);
 
 impl Objects {
     fn read_storages(&mut self, input: &mut Cursor, budget: &Budget) -> Result<()> {

@@ -18,7 +18,9 @@ use crate::{
     tensor::Tensor,
 };
 
-const ROOT: &str = "archive/";
+pub(super) const ROOT: &str = "archive/";
+/// What PyTorch wants beside the pickle and the storages.
+pub(super) const RECORDS: [(&str, &str); 2] = [("byteorder", "little"), ("version", "3\n")];
 
 pub(crate) fn write_zip(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<()> {
     check_dtypes(checkpoint, Format::PyTorchZip, |dtype| dtypes::names(dtype).map(drop).ok_or(None))?;
@@ -40,13 +42,11 @@ pub(crate) fn write_zip(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Res
     pickler.ops(b"u.");
 
     let mut zip = ZipWriter::default();
-    let records = [
-        ("data.pkl", pickler.bytes),
-        ("byteorder", b"little".into()),
-        ("version", b"3\n".into()),
-        (CARRIED_MEMBER, carried::to_json(&metadata)?.into()),
-    ];
-    records.iter().try_for_each(|(name, bytes)| zip.add_bytes(output, &[ROOT, name].concat(), bytes))?;
+    let carried = carried::to_json(&metadata)?;
+    zip.add_bytes(output, &format!("{ROOT}data.pkl"), &pickler.bytes)?;
+    for (name, record) in RECORDS.into_iter().chain([(CARRIED_MEMBER, &*carried)]) {
+        zip.add_bytes(output, &format!("{ROOT}{name}"), record.as_bytes())?;
+    }
     let member = |(key, tensor)| TensorMember { name: format!("{ROOT}data/{key}"), prefix: Vec::new(), tensor };
     zip.add_tensors(output, &stored.tensors().iter().enumerate().map(member).collect::<Vec<_>>())?;
     zip.finish(output)

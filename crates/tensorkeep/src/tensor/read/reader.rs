@@ -108,16 +108,33 @@ impl TensorReader {
     ///
     /// A remote tensor is fetched ahead from the moment that its first part is read.
     pub fn read_part_into(&mut self, tensor: &Tensor, start: u64, output: &mut [u8]) -> Result<()> {
-        let end = start.saturating_add(output.len() as u64);
-        let width = tensor.dtype().width() as u64;
-        if end > tensor.byte_len() || !start.is_multiple_of(width) || !end.is_multiple_of(width) {
-            let misfit = invalid!("bytes {start}..{end} are not whole elements of its {} bytes", tensor.byte_len());
-            return Err(misfit.at_tensor(tensor.name()));
+        self.read_parts_into([(tensor, start, output)])
+    }
+
+    /// Like [`read_part_into`](Self::read_part_into) for several at once, which keeps every core busy.
+    pub fn read_parts_into<'a>(
+        &mut self,
+        parts: impl IntoIterator<Item = (&'a Tensor, u64, &'a mut [u8])>,
+    ) -> Result<()> {
+        let mut jobs = Vec::new();
+        for (tensor, start, output) in parts {
+            let end = start.saturating_add(output.len() as u64);
+            let width = tensor.dtype().width() as u64;
+            if end > tensor.byte_len() || !start.is_multiple_of(width) || !end.is_multiple_of(width) {
+                let misfit = invalid!("bytes {start}..{end} are not whole elements of its {} bytes", tensor.byte_len());
+                return Err(misfit.at_tensor(tensor.name()));
+            }
+            if start == 0 {
+                announce(tensor);
+            }
+            jobs.push(Job { tensor, start, output });
         }
-        if start == 0 {
-            announce(tensor);
-        }
-        self.tally.merge(fill::run(&mut [Job { tensor, start, output }])?)
+        self.tally.merge(fill::run(&mut jobs)?)
+    }
+
+    /// Like [`finish`](Self::finish), but reads no more, and so checks only the storages that were read whole.
+    pub fn finish_viewed(self) -> Result<u64> {
+        self.tally.settle(Coverage::ViewedBytes)
     }
 
     /// Checks every storage that was read from, and reads for that whatever no call has read of it.

@@ -47,7 +47,7 @@ impl Calls {
             if self.format == Format::Pickle {
                 return array(&mut outline.tree, tensor, "");
             }
-            return self.plain(&mut outline.tree, tensor);
+            return self.plain(&mut outline.tree, tensor, false);
         };
         let name = function.rsplit('.').next().unwrap_or(function);
         match (name, call.args) {
@@ -77,10 +77,9 @@ impl Calls {
     }
 
     /// A tensor on the CPU that is no parameter.
-    pub(super) fn plain(&mut self, tree: &mut Tree, tensor: &Tensor) -> Result<Ref> {
+    pub(super) fn plain(&mut self, tree: &mut Tree, tensor: &Tensor, requires_grad: bool) -> Result<Ref> {
         let (mut pickler, key) = (Pickler::default(), self.key(tensor)?);
-        pickler
-            .tensor(tensor, Placing { key: &key, device: "cpu", requires_grad: false, is_legacy: self.is_legacy() })?;
+        pickler.tensor(tensor, Placing { key: &key, device: "cpu", requires_grad, is_legacy: self.is_legacy() })?;
         Ok(tree.literal(pickler.bytes))
     }
 

@@ -6,12 +6,15 @@
 
 mod calls;
 mod moves;
+mod objects;
 mod outline;
 mod package;
 mod placing;
+mod supplied;
 mod values;
 
-use self::{calls::Calls, outline::Outline, package::Package};
+pub use self::objects::{Call, Object, Objects};
+use self::{calls::Calls, outline::Outline, package::Package, supplied::Supplied};
 use crate::{
     base::{Result, unsupported},
     checkpoint::{Checkpoint, Original, Value},
@@ -29,7 +32,7 @@ pub(crate) fn write(checkpoint: &Checkpoint, format: Format, output: &mut Output
     let opening = fresh_opening(original);
     let package = Package::open(original, format, &opening).map_err(|error| checkpoint.blame(error))?;
     let (tree, pickle) = Tree::load(&package.pickle, &opening.index).map_err(|error| checkpoint.blame(error))?;
-    let mut old = package.checkpoint(&pickle, &Calls::new(format, &pickle), &fresh_opening(original))?;
+    let mut old = package.checkpoint(&pickle, &mut *package.old_storages(&pickle)?, &fresh_opening(original))?;
     original.restore_unnamed(&mut old);
 
     let mut outline = Outline::new(&pickle, tree, &opening.index)?;
@@ -46,6 +49,9 @@ pub(crate) fn write(checkpoint: &Checkpoint, format: Format, output: &mut Output
     olds.retain(|old| old.place.is_none_or(|place| outline.is_in_use(place)));
     let mut calls = Calls::new(format, &pickle);
     placing::place(&mut outline, &mut calls, &olds, checkpoint)?;
+    if let Some(tensors) = &original.supplied {
+        Supplied(tensors.clone()).spell_out(&pickle, &mut outline.tree, &mut calls)?;
+    }
 
     let opening = fresh_opening(original);
     let emitted = outline.tree.emit(&opening.index)?;

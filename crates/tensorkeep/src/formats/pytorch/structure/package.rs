@@ -1,8 +1,13 @@
 //! What lies around a file's main pickle, read again and written around a new one.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use super::calls::{Calls, persistent_ids};
+use hashbrown::HashMap;
+
+use super::{
+    calls::{Calls, persistent_ids},
+    supplied::Supplied,
+};
 use crate::{
     base::{IndexMap, Result, unsupported},
     checkpoint::{Checkpoint, Original},
@@ -17,8 +22,10 @@ use crate::{
             archive::{self, CARRIED_MEMBER},
             legacy::{self, Table},
             pickler::Pickler,
-            storage::{StorageId, class_name},
+            storage::{StorageId, Storages, class_name},
+            tar,
             walk::{self, Container},
+            write::{RECORDS, ROOT},
         },
     },
     io::{Cursor, Source, Window},
@@ -42,6 +49,9 @@ enum Wrapping {
         preamble: Vec<u8>,
         table: Table,
     },
+    Tar(tar::Objects),
+    /// It is to become a zip.
+    Supplied(Supplied),
     None,
 }
 
@@ -65,6 +75,9 @@ impl Package {
     pub(super) fn open(original: &Original, format: Format, opening: &Opening) -> Result<Self> {
         let file = &original.file;
         let (pickle, wrapping) = match format {
+            _ if let Some(tensors) = &original.supplied => {
+                (file.clone(), Wrapping::Supplied(Supplied(tensors.clone())))
+            }
             Format::PyTorchZip => {
                 let archive = Archive::open(file, opening)?;
                 let root = archive::root_folder(&archive)?.to_string();
@@ -80,6 +93,10 @@ impl Package {
                 let preamble = file.slice(0, main_start)?.to_vec()?;
                 (file.slice(main_start, file.len() - main_start)?, Wrapping::Legacy { preamble, table })
             }
+            Format::PyTorchTar => {
+                let (pickle, objects) = tar::open(file, &opening.index)?;
+                (pickle, Wrapping::Tar(objects))
+            }
             _ => (file.clone(), Wrapping::None),
         };
         Ok(Self { pickle, format, wrapping })
@@ -90,23 +107,43 @@ impl Package {
         matches!(&self.wrapping, Wrapping::Zip(zip) if zip.carried.as_ref().is_some_and(|ours| !ours.values.is_empty()))
     }
 
-    /// What `pickle` opens as, over the old storages and those of `calls`.
-    pub(super) fn checkpoint(&self, pickle: &Pickle, calls: &Calls, opening: &Opening) -> Result<Checkpoint> {
-        let storages = self.storages(pickle, calls)?;
-        let mut table = Table(storages.into_iter().map(|(key, stored)| (key.into(), stored.storage)).collect());
-        let container = Container { storages: &mut table, format: self.format, stored: u64::MAX, classes: None };
-        walk::checkpoint(pickle, container, opening)
+    /// What the file's own `pickle` refers to.
+    pub(super) fn old_storages(&self, pickle: &Pickle) -> Result<Box<dyn Storages>> {
+        Ok(match &self.wrapping {
+            Wrapping::Tar(objects) => Box::new(objects.clone()),
+            Wrapping::Supplied(tensors) => Box::new(tensors.clone()),
+            _ => Box::new(self.table(&self.storages(pickle, &HashMap::new())?)?),
+        })
     }
 
-    /// The storages that `pickle` refers to, by key.
-    fn storages<'p>(&self, pickle: &'p Pickle, calls: &Calls) -> Result<IndexMap<&'p str, Stored>> {
+    fn table(&self, storages: &IndexMap<&str, Stored>) -> Result<Table> {
+        let storages = storages.iter().map(|(&key, stored)| (key.into(), stored.storage.clone())).collect();
+        let big_endian = match &self.wrapping {
+            Wrapping::Zip(zip) => archive::is_big_endian(&zip.archive, &zip.root)?,
+            _ => false,
+        };
+        Ok(Table { storages, big_endian })
+    }
+
+    /// What `pickle` opens as.
+    pub(super) fn checkpoint(
+        &self,
+        pickle: &Pickle,
+        storages: &mut dyn Storages,
+        opening: &Opening,
+    ) -> Result<Checkpoint> {
+        walk::checkpoint(pickle, Container { storages, format: self.format, stored: u64::MAX, classes: None }, opening)
+    }
+
+    /// The storages that `pickle` refers to, by key: old ones, and those that hold the values of `new`.
+    fn storages<'p>(&self, pickle: &'p Pickle, new: &HashMap<String, Tensor>) -> Result<IndexMap<&'p str, Stored>> {
         let mut storages = IndexMap::default();
         for (_, key) in persistent_ids(pickle).filter(|&(id, _)| class_name(pickle, id).is_none()) {
             let id = StorageId::parse(pickle, key)?;
             if storages.contains_key(id.key) {
                 continue;
             }
-            let (bytes, storage) = match calls.storages.get(id.key) {
+            let (bytes, storage) = match new.get(id.key) {
                 Some(tensor) => (tensor.clone(), Storage::stored(Window::new(Unwritten(tensor.byte_len())), None)),
                 None => {
                     let Some(storage) = self.old_storage(id.key)? else { continue };
@@ -124,8 +161,8 @@ impl Package {
                 let member = zip.archive.member(&format!("{}data/{key}", zip.root))?;
                 member.map(|(window, crc)| Storage::stored(window, crc))
             }
-            Wrapping::Legacy { table, .. } => table.0.get(key).cloned(),
-            Wrapping::None => None,
+            Wrapping::Legacy { table, .. } => table.storages.get(key).cloned(),
+            _ => None,
         })
     }
 
@@ -139,75 +176,84 @@ impl Package {
         output: &mut Output<'_>,
     ) -> Result<()> {
         let pickle = pickle::load(&mut Cursor::new(emitted.clone()), &opening.index)?;
-        check_tensors(&self.checkpoint(&pickle, calls, opening)?, checkpoint)?;
-        let storages = self.storages(&pickle, calls)?;
-        let emitted = Tensor::bytes_of(Storage::stored(emitted.clone(), None))?;
+        let storages = self.storages(&pickle, &calls.storages)?;
+        let mut table = self.table(&storages)?;
+        if table.big_endian && !calls.storages.is_empty() {
+            return Err(unsupported!("the tensors of a big-endian file can be renamed or dropped, but not changed"));
+        }
+        check_tensors(&self.checkpoint(&pickle, &mut table, opening)?, checkpoint)?;
+
+        let emitted = bytes(emitted.clone(), None)?;
         match &self.wrapping {
-            Wrapping::Zip(zip) => {
-                if !calls.storages.is_empty() && archive::is_big_endian(&zip.archive, &zip.root)? {
-                    return Err(unsupported!(
-                        "the tensors of a big-endian file can be renamed or dropped, but not changed"
-                    ));
-                }
-                let carried = self.carried(zip, checkpoint, output)?;
-                zip.write(emitted, carried, storages, output)
-            }
+            Wrapping::Zip(_) | Wrapping::Supplied(_) => self.write_zip(checkpoint, emitted, storages, output),
             _ if !checkpoint.metadata.is_empty() => Err(unsupported!("a {} file has no metadata", self.format)),
             Wrapping::Legacy { preamble, .. } => write_legacy(preamble, emitted, &storages, output),
-            Wrapping::None => output.write_framed(&[&emitted], |_, _, _| Ok(())),
+            _ => output.write_framed(&[&emitted], |_, _, _| Ok(())),
         }
     }
 
-    /// Our own member, if the file had one or now needs one.
-    fn carried(
+    fn write_zip(
         &self,
-        zip: &Zip,
         checkpoint: &Checkpoint,
+        pickle: Tensor,
+        storages: IndexMap<&str, Stored>,
         output: &mut Output<'_>,
-    ) -> Result<Option<BTreeMap<String, String>>> {
-        if zip.carried.is_none() && checkpoint.metadata.is_empty() {
-            return Ok(None);
+    ) -> Result<()> {
+        let old = if let Wrapping::Zip(zip) = &self.wrapping { Some(zip) } else { None };
+        let root = old.map_or(ROOT, |old| &old.root);
+        let mut members = vec![(format!("{root}data.pkl"), pickle)];
+        match old {
+            Some(old) => members.extend(old.other_members()?),
+            None => {
+                for (name, record) in RECORDS {
+                    members.push((format!("{root}{name}"), bytes(Window::memory(record), None)?));
+                }
+            }
         }
+        if old.is_some_and(|old| old.carried.is_some()) || !checkpoint.metadata.is_empty() {
+            let json = self.carried(checkpoint, output)?;
+            members.push((format!("{root}{CARRIED_MEMBER}"), bytes(Window::memory(json), None)?));
+        }
+        members.extend(storages.into_iter().map(|(key, stored)| (format!("{root}data/{key}"), stored.bytes)));
+
+        let members: Vec<_> = members
+            .iter()
+            .map(|(name, tensor)| TensorMember { name: name.clone(), prefix: Vec::new(), tensor })
+            .collect();
+        let mut zip = ZipWriter::default();
+        zip.add_tensors(output, &members)?;
+        zip.finish(output)
+    }
+
+    /// What our own member is to hold.
+    fn carried(&self, checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<String> {
         let mut omitted = Vec::new();
         let mut packed =
             carried::pack(checkpoint, Native { ids: false, values: !self.carries_values() }, &mut omitted)?;
         if self.carries_values() {
             output.saved.omitted.extend(omitted);
         }
-        packed.with_crcs([]).map(Some)
+        carried::to_json(&packed.with_crcs([])?)
     }
 }
 
 impl Zip {
-    fn write(
-        &self,
-        pickle: Tensor,
-        carried: Option<BTreeMap<String, String>>,
-        storages: IndexMap<&str, Stored>,
-        output: &mut Output<'_>,
-    ) -> Result<()> {
-        let root = &self.root;
-        let mut members = vec![(format!("{root}data.pkl"), pickle)];
+    /// The members that are copied as they are, by name.
+    fn other_members(&self) -> Result<Vec<(String, Tensor)>> {
         let is_replaced = |name: &str| NOT_COPIED.contains(&name) || name.starts_with("data/");
+        let mut members = Vec::new();
         for (number, name) in self.archive.names().enumerate() {
-            if !name.ends_with('/') && !name.strip_prefix(root).is_some_and(is_replaced) {
+            if !name.ends_with('/') && !name.strip_prefix(&self.root).is_some_and(is_replaced) {
                 let (window, crc) = self.archive.member_at(number)?;
-                members.push((name.into(), Tensor::bytes_of(Storage::stored(window, crc))?.named(name)));
+                members.push((name.into(), bytes(window, crc)?.named(name)));
             }
         }
-        members.extend(storages.into_iter().map(|(key, stored)| (format!("{root}data/{key}"), stored.bytes)));
-        let members: Vec<_> = members
-            .iter()
-            .map(|(name, tensor)| TensorMember { name: name.clone(), prefix: Vec::new(), tensor })
-            .collect();
-
-        let mut zip = ZipWriter::default();
-        zip.add_tensors(output, &members)?;
-        if let Some(carried) = carried {
-            zip.add_bytes(output, &format!("{root}{CARRIED_MEMBER}"), carried::to_json(&carried)?.as_bytes())?;
-        }
-        zip.finish(output)
+        Ok(members)
     }
+}
+
+fn bytes(window: Window, crc: Option<u32>) -> Result<Tensor> {
+    Tensor::bytes_of(Storage::stored(window, crc))
 }
 
 fn write_legacy(

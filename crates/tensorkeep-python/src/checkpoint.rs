@@ -1,0 +1,153 @@
+//! Opening, and what an open checkpoint holds.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use pyo3::{exceptions::PyValueError, prelude::*, types::PyList};
+use tensorkeep::{Convention, Limits, OpenOptions, text};
+
+use crate::{
+    errors::{self, Raise},
+    objects,
+    rules::Rules,
+    tensor::Tensor,
+    waiting,
+};
+
+#[pyclass(frozen, module = "tensorkeep._native")]
+pub(crate) struct Checkpoint(pub(crate) Arc<tensorkeep::Checkpoint>);
+
+impl From<tensorkeep::Checkpoint> for Checkpoint {
+    fn from(checkpoint: tensorkeep::Checkpoint) -> Self {
+        Self(checkpoint.into())
+    }
+}
+
+pub(crate) fn open_options(checksums: bool, changes: BTreeMap<String, u64>) -> PyResult<OpenOptions> {
+    let mut limits = Limits::default();
+    for (name, value) in changes {
+        let field = match name.as_str() {
+            "index_bytes" => &mut limits.index_bytes,
+            "tensors" => &mut limits.tensors,
+            "nesting" => &mut limits.nesting,
+            "decompressed_bytes" => &mut limits.decompressed_bytes,
+            "expanded_bytes" => &mut limits.expanded_bytes,
+            "repeated_bytes" => &mut limits.repeated_bytes,
+            _ => return Err(PyValueError::new_err(format!("there is no limit `{name}`; the defaults are {limits:?}"))),
+        };
+        *field = value;
+    }
+    Ok(OpenOptions::new().limits(limits).checksums(checksums))
+}
+
+#[pymethods]
+impl Checkpoint {
+    #[staticmethod]
+    fn open(py: Python<'_>, path: PathBuf, checksums: bool, limits: BTreeMap<String, u64>) -> PyResult<Self> {
+        let options = open_options(checksums, limits)?;
+        waiting::abandonable(py, move || options.open(path))?.map(Self::from).or_raise()
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python<'_>, bytes: &[u8], checksums: bool, limits: BTreeMap<String, u64>) -> PyResult<Self> {
+        let (options, bytes) = (open_options(checksums, limits)?, bytes.to_vec());
+        waiting::abandonable(py, move || options.open_bytes(bytes))?.map(Self::from).or_raise()
+    }
+
+    #[staticmethod]
+    fn from_pickle(py: Python<'_>, pickle: &[u8], tensors: Vec<Tensor>, is_pytorch: bool) -> PyResult<Self> {
+        let (pickle, tensors) = (pickle.to_vec(), tensors.into_iter().map(|tensor| tensor.0).collect());
+        let mut checkpoint = py.detach(|| tensorkeep::Checkpoint::from_pickle(pickle, tensors)).or_raise()?;
+        if is_pytorch {
+            checkpoint.set_convention(Convention::PyTorch);
+        }
+        Ok(checkpoint.into())
+    }
+
+    fn apply(&self, py: Python<'_>, rules: &Rules) -> PyResult<Self> {
+        let (checkpoint, rules) = (self.0.clone(), rules.0.clone());
+        waiting::abandonable(py, move || checkpoint.apply(&rules))?.map(Self::from).or_raise()
+    }
+
+    /// The same with more tensors and metadata.
+    fn extended(&self, tensors: Vec<(String, Tensor)>, metadata: BTreeMap<String, String>) -> PyResult<Self> {
+        let mut checkpoint = (*self.0).clone();
+        for (name, tensor) in tensors {
+            checkpoint.insert(&name, tensor.0).or_raise()?;
+        }
+        checkpoint.metadata_mut().extend(metadata);
+        Ok(checkpoint.into())
+    }
+
+    fn prepare_load(&self, py: Python<'_>) -> PyResult<()> {
+        let checkpoint = self.0.clone();
+        waiting::abandonable(py, move || checkpoint.prepare_load())?.or_raise()
+    }
+
+    fn tensors(&self) -> Vec<Tensor> {
+        self.0.tensors().iter().cloned().map(Tensor).collect()
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.0.tensors().iter().map(tensorkeep::Tensor::name).collect()
+    }
+
+    fn tensor(&self, name: &str) -> PyResult<Tensor> {
+        self.0.tensor(name).cloned().map(Tensor).or_raise()
+    }
+
+    fn contains(&self, name: &str) -> bool {
+        self.0.contains(name)
+    }
+
+    fn count(&self) -> usize {
+        self.0.tensors().len()
+    }
+
+    fn ties(&self) -> Vec<Vec<&str>> {
+        self.0.ties()
+    }
+
+    fn values<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        objects::value(py, self.0.values())
+    }
+
+    /// The place of the root, and the objects.
+    fn objects<'py>(&self, py: Python<'py>) -> PyResult<Option<(usize, Bound<'py, PyList>)>> {
+        let checkpoint = self.0.clone();
+        let found = waiting::abandonable(py, move || checkpoint.objects())?.or_raise()?;
+        found.map(|found| Ok((found.root, objects::list(py, found.list)?))).transpose()
+    }
+
+    fn metadata(&self) -> BTreeMap<String, String> {
+        self.0.metadata().clone()
+    }
+
+    fn format(&self) -> Option<String> {
+        self.0.format().map(|format| format.to_string())
+    }
+
+    fn python_classes(&self) -> Vec<String> {
+        self.0.python_classes().into()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let idle = self.0.changes().idle_rules.iter();
+        let idle = idle.map(|rule| format!("the rule {} matched nothing", text::Escaped(rule)));
+        errors::warnings(self.0.warnings()).into_iter().chain(idle).collect()
+    }
+
+    /// Each tensor's name with its text, with repeated layers folded and safe for a terminal.
+    fn folded(&self, texts: Vec<String>) -> Vec<String> {
+        let lines = text::fold(self.0.tensors().iter().map(tensorkeep::Tensor::name).zip(texts));
+        lines.iter().map(|line| text::Escaped(&line.text).to_string()).collect()
+    }
+}
+
+impl Checkpoint {
+    /// A checkpoint that names no convention is taken, as PyTorch takes it, to follow PyTorch's.
+    pub(crate) fn for_pytorch(&self) -> tensorkeep::Checkpoint {
+        let mut checkpoint = (*self.0).clone();
+        checkpoint.set_convention(self.0.convention().unwrap_or(Convention::PyTorch));
+        checkpoint
+    }
+}

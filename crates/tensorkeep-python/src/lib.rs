@@ -1,0 +1,46 @@
+//! `tensorkeep._native`: the library's public API as Python objects. What users call is in `python/tensorkeep`.
+#![cfg(feature = "extension")]
+
+mod checkpoint;
+mod checks;
+mod errors;
+mod memory;
+mod objects;
+mod plan;
+mod rules;
+mod saving;
+mod tensor;
+mod training;
+mod waiting;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        checkpoint::Checkpoint,
+        checks::{diff, fit, salvage, verify},
+        plan::Plan,
+        rules::Rules,
+        saving::save,
+        tensor::{Reader, Tensor, first_of_ties, snapshot},
+        training::Checkpointer,
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        tensorkeep_cli::prepare();
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))
+    }
+
+    /// Runs the command, and returns its exit status.
+    #[pyfunction]
+    fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| tensorkeep_cli::run_with(arguments))
+    }
+}

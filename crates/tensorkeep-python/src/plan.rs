@@ -1,0 +1,124 @@
+//! The planner, for a model that Python describes.
+
+use pyo3::prelude::*;
+use tensorkeep::{
+    DTypePolicy, LayerKind, ModuleRecord,
+    adapter::{self, Habits, Orientation},
+};
+
+use crate::{
+    checkpoint::Checkpoint,
+    checks::Fit,
+    errors::Raise,
+    rules::Rules,
+    tensor::{Tensor, dtype},
+    waiting,
+};
+
+#[derive(FromPyObject)]
+struct Slot {
+    path: String,
+    dtype: String,
+    shape: Vec<usize>,
+    id: u64,
+    layer: String,
+}
+
+impl Slot {
+    fn described(self) -> PyResult<adapter::Slot> {
+        let is_matrix = self.shape.len() == 2;
+        let mut slot = adapter::Slot::new(self.path, dtype(&self.dtype)?, self.shape);
+        slot.id = Some(self.id.into());
+        slot.layer = match self.layer.as_str() {
+            "linear" => LayerKind::Linear,
+            "conv" => LayerKind::Conv,
+            "embedding" => LayerKind::Embedding,
+            "norm" => LayerKind::Norm,
+            _ => LayerKind::Other,
+        };
+        slot.orientation = (slot.layer == LayerKind::Linear && is_matrix).then_some(Orientation::OutIn);
+        Ok(slot)
+    }
+}
+
+/// The arguments of `tensorkeep.load_into`.
+#[derive(FromPyObject)]
+struct Options {
+    infer_rules: bool,
+    allow_partial: bool,
+    allow_unused: bool,
+    skip_wrong_shapes: bool,
+    keep_rotary_rows: bool,
+    cast: bool,
+}
+
+/// The fields of `tensorkeep.Report`.
+#[derive(IntoPyObject)]
+struct Report {
+    ok: bool,
+    text: String,
+    applied: Vec<String>,
+    missing: Vec<String>,
+    unused: Vec<String>,
+    wrong_shapes: Vec<String>,
+    wrong_dtypes: Vec<String>,
+    cast: Vec<String>,
+    inferred: Rules,
+    proposal: Fit,
+}
+
+/// The report's advice, as Python spells it.
+fn in_python(text: String) -> String {
+    let spellings = [
+        ("allow_partial(true)", "allow_partial=True"),
+        ("allow_unused(true)", "allow_unused=True"),
+        ("infer_rules(true)", "infer_rules=True"),
+        ("keep_rotary_rows(true)", "keep_rotary_rows=True"),
+        ("validate(false)", "skip_wrong_shapes=True"),
+        ("cast_to_module_dtype()", "cast=True"),
+        ("`apply` them", "pass them as `rules`"),
+        ("Rules::new()", "Rules()"),
+    ];
+    spellings.into_iter().fold(text, |text, (rust, python)| text.replace(rust, python))
+}
+
+#[pyclass(frozen, module = "tensorkeep._native")]
+pub(crate) struct Plan(adapter::Plan);
+
+#[pymethods]
+impl Plan {
+    #[new]
+    fn new(py: Python<'_>, checkpoint: &Checkpoint, slots: Vec<Slot>, options: Options) -> PyResult<Self> {
+        let slots = slots.into_iter().map(Slot::described).collect::<PyResult<Vec<_>>>()?;
+        let record = ModuleRecord::from(checkpoint.for_pytorch())
+            .with_dtype_policy(if options.cast { DTypePolicy::CastToModule } else { DTypePolicy::FromRecord })
+            .infer_rules(options.infer_rules)
+            .allow_partial(options.allow_partial)
+            .allow_unused(options.allow_unused)
+            .keep_rotary_rows(options.keep_rotary_rows)
+            .validate(!options.skip_wrong_shapes);
+        let habits = Habits::default().dropping_bookkeeping();
+        waiting::abandonable(py, move || adapter::Plan::new(&record, &slots, habits))?.map(Self).or_raise()
+    }
+
+    /// For each slot, the tensor that it takes.
+    fn tensors(&self) -> Vec<Option<Tensor>> {
+        self.0.tensors().iter().map(|tensor| tensor.clone().map(Tensor)).collect()
+    }
+
+    fn report(&self) -> Report {
+        let report = self.0.report().clone();
+        Report {
+            ok: report.is_ok(),
+            text: in_python(report.to_string()),
+            applied: report.applied,
+            missing: report.missing,
+            unused: report.unused,
+            wrong_shapes: report.wrong_shapes.into_iter().map(|mismatch| mismatch.name).collect(),
+            wrong_dtypes: report.wrong_dtypes.into_iter().map(|mismatch| mismatch.name).collect(),
+            cast: report.cast.into_iter().map(|mismatch| mismatch.name).collect(),
+            inferred: Rules(report.inferred),
+            proposal: report.proposal.into(),
+        }
+    }
+}

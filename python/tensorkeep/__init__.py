@@ -1,0 +1,57 @@
+"""Open any model checkpoint lazily and without running anything in it, and save it so that it can't be lost.
+
+>>> state = tensorkeep.load("train.ckpt")  # nested, as `torch.load` gives it
+>>> tensorkeep.save(state, "train.pt")  # whole or not at all
+>>> rows = tensorkeep.open("model.safetensors")["fc.weight"][:4].numpy()  # reads only those rows
+"""
+
+from tensorkeep._checkpoint import Checkpoint, Tensor, open
+from tensorkeep._checks import Diff, Difference, Fit, Salvaged, Verification, diff, fit, salvage, verify
+from tensorkeep._errors import (
+    CheckpointError,
+    CheckpointWarning,
+    DamagedError,
+    LimitError,
+    LockedError,
+    UnknownNameError,
+    UnstorableError,
+)
+from tensorkeep._inert import Inert
+from tensorkeep._loading import load
+from tensorkeep._modules import MismatchError, Report, load_into
+from tensorkeep._native import VERSION
+from tensorkeep._rules import Rules
+from tensorkeep._saving import save
+from tensorkeep._training import Checkpointer, Step
+
+__version__ = VERSION
+__all__ = [
+    "Checkpoint",
+    "CheckpointError",
+    "CheckpointWarning",
+    "Checkpointer",
+    "DamagedError",
+    "Diff",
+    "Difference",
+    "Fit",
+    "Inert",
+    "LimitError",
+    "LockedError",
+    "MismatchError",
+    "Report",
+    "Rules",
+    "Salvaged",
+    "Step",
+    "Tensor",
+    "UnknownNameError",
+    "UnstorableError",
+    "Verification",
+    "diff",
+    "fit",
+    "load",
+    "load_into",
+    "open",
+    "salvage",
+    "save",
+    "verify",
+]

@@ -1,0 +1,95 @@
+"""A framework's tensors as the library's, with no copy where they lie in this process's memory."""
+
+import math
+import sys
+from collections.abc import Hashable
+from typing import Any
+
+from tensorkeep import _dtypes, _memory, _native
+from tensorkeep._checkpoint import Tensor
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """No framework is imported for this: one that isn't in use has no tensors."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def is_torch(value: object) -> bool:
+    return _is_instance(value, "torch", "Tensor")
+
+
+def is_numpy(value: Any) -> bool:
+    """Whether it is a plain array of numbers. A masked one is more than its values."""
+    is_array = _is_instance(value, "numpy", "ndarray") and not _is_instance(value, "numpy.ma", "MaskedArray")
+    return is_array and _dtypes.find_code(value.dtype) is not None
+
+
+def is_jax(value: object) -> bool:
+    return _is_instance(value, "jax", "Array")
+
+
+def identity(value: Any) -> Hashable:
+    """Equal for tied tensors."""
+    if is_torch(value) and value.numel() and not value.is_meta:
+        flags = value.is_conj(), value.is_neg()
+        return value.device, value.data_ptr(), value.dtype, value.shape, value.stride(), flags
+    return id(value)
+
+
+def check_torch(tensor: Any) -> None:
+    if tensor.is_quantized:
+        raise TypeError("it is quantized; save `tensor.dequantize()`")
+    if hasattr(tensor, "__tensor_flatten__") or tensor.is_nested:
+        raise TypeError(f"a {type(tensor).__name__} of this kind has no values of its own; save a plain tensor")
+
+
+def describe(value: Any) -> _native.Tensor:
+    """What needs a copy gets it only when a save reaches it."""
+    if isinstance(value, _native.Tensor):
+        return value
+    if isinstance(value, Tensor):
+        is_whole = list(value.shape) == value._native.shape
+        return value._native if is_whole else _later(value, value.torch if "torch" in sys.modules else value.numpy)
+    if is_torch(value):
+        return _torch(value)
+    import numpy
+
+    if is_jax(value):
+        return _later(value, lambda: numpy.asarray(value))
+    if not is_numpy(value):
+        raise TypeError(f"a {type(value).__name__} is no tensor")
+    width = value.itemsize
+    if not value.dtype.isnative or any(stride < 0 or stride % width for stride in value.strides):
+        return _later(value, lambda: value.astype(value.dtype.newbyteorder("="), order="C"))
+    strides = [stride // width for stride in value.strides]
+    memory = _memory.at_address(value.ctypes.data, _reach(value.shape, strides) * width, value)
+    return _native.Tensor.over(memory, _dtypes.code(value.dtype), list(value.shape), strides)
+
+
+def _torch(tensor: Any) -> _native.Tensor:
+    check_torch(tensor)
+    tensor, code = tensor.detach(), _dtypes.code(tensor.dtype)
+    shape, is_packed = _dtypes.own_shape(code, list(tensor.shape)), code == "F4"
+    if tensor.is_meta:
+        return _native.Tensor.placeholder(code, shape)
+    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg() or (is_packed and not tensor.is_contiguous()):
+        return _native.Tensor.on_demand(
+            lambda: _torch(tensor.resolve_conj().resolve_neg().contiguous().cpu()), code, shape
+        )
+    size = _reach(tensor.shape, tensor.stride()) * tensor.element_size()
+    # FSDP, for one, frees a tensor's storage and leaves its shape.
+    if size and tensor.storage_offset() * tensor.element_size() + size > tensor.untyped_storage().nbytes():
+        raise TypeError("its storage has been freed")
+    memory = _memory.at_address(tensor.data_ptr(), size, tensor)
+    return _native.Tensor.over(memory, code, shape, None if is_packed else list(tensor.stride()))
+
+
+def _later(like: Any, make: Any) -> _native.Tensor:
+    return _native.Tensor.on_demand(lambda: describe(make()), _dtypes.code(like.dtype), list(like.shape))
+
+
+def _reach(shape: Any, strides: Any) -> int:
+    """How many elements lie from the first to the last."""
+    if math.prod(shape) == 0:
+        return 0
+    return int(1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True)))

@@ -1,0 +1,45 @@
+"""What can go wrong with a checkpoint. Failures of the disk and the network are Python's own `OSError`s."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+
+
+class CheckpointError(ValueError):
+    """The file is no checkpoint, or the request doesn't fit it."""
+
+
+class DamagedError(CheckpointError):
+    """The file is cut off or corrupted. `salvage` may rescue some of it."""
+
+
+class LimitError(CheckpointError):
+    """The file asks for more than one of the limits allows."""
+
+
+class LockedError(CheckpointError):
+    """Another checkpointer is writing to the folder."""
+
+
+class UnknownNameError(CheckpointError, KeyError):
+    """No tensor has that name."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class UnstorableError(CheckpointError, TypeError):
+    """An object can't be saved. The message gives its path."""
+
+
+class CheckpointWarning(UserWarning):
+    """A result may be partial, guessed at or still encoded."""
+
+
+def warn(messages: Iterable[str]) -> None:
+    """Gives each warning at the line that called into this package."""
+    level = 1
+    while sys._getframe(level - 1).f_globals.get("__package__") == __package__:
+        level += 1
+    for message in messages:
+        warnings.warn(message, CheckpointWarning, stacklevel=level)

@@ -1,0 +1,57 @@
+"""What stands for an object whose class is not run."""
+
+import reprlib
+from typing import Any
+
+
+class Inert:
+    """An instance of a class that the file names, with its attributes and none of its code.
+
+    `__python_class__` is the name of the class, or of the function that would have made it. `__args__` is what that
+    would have been called with, or None if this is the class itself. `__state__` is a state that is not attributes.
+    An instance of a subclass of `dict` or `list` is one of those too.
+    """
+
+    __python_class__: str
+    __args__: tuple[Any, ...] | None
+    __state__: Any
+
+    def __new__(cls, python_class: str = "", args: tuple[Any, ...] | None = None) -> "Inert":
+        return super().__new__(_Instance if cls is Inert else cls)
+
+    def __init__(self, python_class: str = "", args: tuple[Any, ...] | None = None) -> None:
+        self.__python_class__, self.__args__, self.__state__ = python_class, args, None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise AttributeError(f"the inert {self.__python_class__!r} has its attributes and no code, and so no {name!r}")
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        parts = [reprlib.repr(arg) for arg in self.__args__ or ()]
+        parts += [f"{name}={reprlib.repr(value)}" for name, value in vars(self).items()]
+        if isinstance(self, dict | list):
+            parts.append(reprlib.repr(dict(self) if isinstance(self, dict) else list(self)))
+        call = "" if self.__args__ is None else f"({', '.join(parts)})"
+        return f"<inert {repr(self.__python_class__)[1:-1]}{call}>"
+
+
+# In slots, so that `vars` gives only the object's own attributes.
+_SLOTS = ("__args__", "__python_class__", "__state__")
+
+
+class _Instance(Inert):
+    __slots__ = _SLOTS
+
+    def __getitem__(self, index: int) -> Any:
+        """A named tuple has its items as its arguments."""
+        return (self.__args__ or ())[index]
+
+
+class InertDict(Inert, dict[Any, Any]):
+    __slots__ = _SLOTS
+
+
+class InertList(Inert, list[Any]):
+    __slots__ = _SLOTS

@@ -1,0 +1,131 @@
+"""The few classes that a load makes for real. Nothing is ever imported because a file names it."""
+
+import argparse
+import collections
+import importlib.util
+import os
+import pathlib
+import re
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from tensorkeep._inert import Inert
+
+_TYPES = {kind.__name__: kind for kind in (bool, int, float, complex, str, bytes, list, tuple, dict, set, object)}
+_TYPES |= {"long": int, "unicode": str}
+
+# What `torch.load(weights_only=True)` calls too. They are given only storages and plain values.
+TORCH_REBUILDERS = frozenset(
+    f"torch._utils._rebuild_{name}"
+    for name in ("tensor", "tensor_v2", "tensor_v3", "sparse_tensor", "qtensor", "nested_tensor")
+)
+META_REBUILDER = "torch._utils._rebuild_meta_tensor_no_storage"
+
+
+def named(name: str, with_torch: bool) -> object:
+    """A class or constant that the file holds as a value."""
+    module, _, last = name.rpartition(".")
+    if module == "builtins" and last in _TYPES:
+        return _TYPES[last]
+    if module == "torch" and with_torch:
+        import torch
+
+        if isinstance(found := vars(torch).get(last), torch.dtype | torch.layout | torch.qscheme | torch.memory_format):
+            return found
+    return Inert(name)
+
+
+def find(function: str, with_torch: bool) -> Callable[..., Any] | None:
+    """What makes the result of `function`. It raises `TypeError` for arguments that the real one is never given."""
+    module, _, last = function.rpartition(".")
+    if module.startswith("pathlib") and last.endswith(("PosixPath", "WindowsPath")):
+        is_native = last == ("WindowsPath" if os.name == "nt" else "PosixPath")
+        return getattr(pathlib, last if is_native else "Pure" + last.removeprefix("Pure"), None)
+    if module.startswith("numpy") and last in _NUMPY and has_numpy():
+        return _NUMPY[last]
+    if module.startswith("torch") and with_torch:
+        import torch
+
+        if function in TORCH_REBUILDERS or function == META_REBUILDER:
+            return getattr(torch._utils, last, None)
+        layout = {"torch.serialization._get_layout": lambda name: named(name, with_torch)}
+        return ({"torch.Size": torch.Size, "torch.device": torch.device} | layout).get(function)
+    return _STANDARD.get(function)
+
+
+def has_numpy() -> bool:
+    return "numpy" in sys.modules or importlib.util.find_spec("numpy") is not None
+
+
+def _container(kind: Callable[..., Any]) -> Callable[..., Any]:
+    def make(members: object = (), *rest: object) -> Any:
+        if not isinstance(members, list | tuple | dict):
+            raise TypeError
+        return kind(members, *rest)
+
+    return make
+
+
+def _bytes(content: object = b"", encoding: object = None) -> bytes:
+    """Old protocols spell bytes as text. A number, which would ask for that much memory, is not taken."""
+    if isinstance(content, str) and encoding in ("latin1", "latin-1"):
+        return content.encode("latin1")
+    if isinstance(content, bytes):
+        return content
+    raise TypeError
+
+
+def _defaultdict(factory: object = None) -> Any:
+    return collections.defaultdict(factory if isinstance(factory, type) else None)
+
+
+_STANDARD: dict[str, Callable[..., Any]] = {
+    **{f"builtins.{kind.__name__}": _container(kind) for kind in (list, tuple, dict, set, frozenset)},
+    **{
+        f"{module}.OrderedDict": _container(collections.OrderedDict)
+        for module in ("UserString", "UserList", "UserDict")
+    },
+    "collections.OrderedDict": _container(collections.OrderedDict),
+    "collections.Counter": _container(collections.Counter),
+    "collections.deque": _container(collections.deque),
+    "collections.defaultdict": _defaultdict,
+    "builtins.bytes": _bytes,
+    "builtins.bytearray": lambda *args: bytearray(_bytes(*args)),
+    "_codecs.encode": _bytes,
+    "builtins.complex": complex,
+    "builtins.range": range,
+    "builtins.xrange": range,
+    "builtins.slice": slice,
+    "argparse.Namespace": argparse.Namespace,
+    "types.SimpleNamespace": types.SimpleNamespace,
+    "torch.Size": _container(tuple),
+}
+
+
+def numpy_dtype(code: object, state: object) -> Any:
+    """Types of numbers, texts and objects. NumPy's own `__setstate__` trusts what it is given, so it is not used."""
+    import numpy
+
+    if not isinstance(code, str) or not re.fullmatch(r"[biufcSUO]\d{1,6}", code) or not isinstance(state, tuple):
+        raise TypeError
+    return numpy.dtype(object if code[0] == "O" else (">" if state[1:2] == (">",) else "<") + code)
+
+
+def numpy_array(shape: Any, dtype: Any, is_fortran: object, content: object) -> Any:
+    """An array of texts or objects. Those of numbers are tensors."""
+    import numpy
+
+    if not isinstance(dtype, numpy.dtype) or dtype.hasobject != isinstance(content, list):
+        raise TypeError
+    if isinstance(content, list):
+        return numpy.fromiter(content, object, len(content)).reshape(shape)
+    flat = numpy.frombuffer(bytearray(_bytes(content, "latin1")), dtype)
+    return flat.reshape(shape, order="F" if is_fortran else "C")
+
+
+_NUMPY: dict[str, Callable[..., Any]] = {
+    "scalar": lambda dtype, content: numpy_array((), dtype, False, content)[()],
+    "_frombuffer": lambda content, dtype, shape, order: numpy_array(shape, dtype, order == "F", content),
+}

@@ -1,0 +1,21 @@
+import json
+from pathlib import Path
+
+import pytest
+
+FIXTURES = Path(__file__).parents[2] / "crates/tensorkeep/tests/fixtures"
+
+
+def listed(*families):
+    """The fixtures of these families, each with the type, shape and hash that its writer gives every tensor."""
+    manifests = [FIXTURES / family / "expected.json" for family in families]
+    return [
+        pytest.param(manifest.parent / name, tensors, id=f"{manifest.parent.name}/{name}")
+        for manifest in manifests
+        for name, tensors in json.loads(manifest.read_text()).items()
+    ]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
