@@ -4,7 +4,7 @@ use Target::{PeakUnder, SecondsUnder, TimesAsFast, TimesTheLimit};
 
 #[cfg(feature = "burn")]
 use crate::contenders::burn;
-use crate::contenders::{Contender, candle, computed, fit, ours, plain, pytorch_reader};
+use crate::contenders::{Contender, candle, checks, computed, fit, ours, plain, pytorch_reader};
 use crate::input::{self, Input};
 
 #[derive(Clone, Copy)]
@@ -72,6 +72,18 @@ pub(crate) const JOBS: &[Job] = &[
     job("open", "open a .pt of 50,000 tensors", input::MANY, ours::OPEN)
         .beside(&[candle::OPEN])
         .must(&[TimesAsFast(10.0), PeakUnder(64.0)]),
+    job("stats", "statistics of a 1 GiB .pt", input::LAYERS, checks::STATS)
+        .against(checks::VERIFY)
+        .must(&[TimesTheLimit(4.0)]),
+    Job {
+        other_inputs: &[input::BF16],
+        ..job("diff-bf16", "diff a 1 GiB .pt and its bf16 copy", input::LAYERS, checks::DIFF_WITH_BF16)
+            .against(checks::VERIFY)
+            .must(&[TimesTheLimit(5.0)])
+    },
+    job("diff-many", "diff two .pt files of 50,000 tensors", input::MANY, checks::DIFF_WITH_ITSELF)
+        .against(checks::OPEN_TWICE)
+        .must(&[TimesTheLimit(4.0)]),
     job("fit-renamed", "infer rules for 10,000 tensors in renamed layers", input::RENAMED, fit::RENAMED)
         .must(&[SecondsUnder(1.0)]),
     job("fit-irregular", "infer rules for 10,000 irregular names", input::IRREGULAR, fit::IRREGULAR)

@@ -3,6 +3,7 @@
 #[cfg(feature = "burn")]
 pub(crate) mod burn;
 pub(crate) mod candle;
+pub(crate) mod checks;
 pub(crate) mod computed;
 pub(crate) mod fit;
 pub(crate) mod ours;
