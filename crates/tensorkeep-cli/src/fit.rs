@@ -86,7 +86,7 @@ fn explain(proposal: &Proposal) -> Result<()> {
         for answer in &doubt.answers {
             terminal::say(format_args!("  {}:", Escaped(&answer.meaning)));
             for line in rule_lines(&answer.rules)? {
-                terminal::say(Escaped(line));
+                terminal::say_unwrapped(Escaped(line));
             }
         }
     }

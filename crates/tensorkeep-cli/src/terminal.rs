@@ -41,9 +41,14 @@ fn unwrapped_stdout() -> impl Write {
     BufWriter::new(anstream::stdout().lock())
 }
 
-/// A line on standard error. If that is closed there is nobody left to tell.
+/// A line on standard error.
 pub(crate) fn say(message: impl Display) {
-    let _ = writeln!(anstream::stderr(), "{}", wrapped(&message.to_string(), width_of(&Term::stderr())));
+    say_unwrapped(wrapped(&message.to_string(), width_of(&Term::stderr())));
+}
+
+/// The same for a line that is meant to be copied. If standard error is closed there is nobody left to tell.
+pub(crate) fn say_unwrapped(message: impl Display) {
+    let _ = writeln!(anstream::stderr(), "{message}");
 }
 
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());

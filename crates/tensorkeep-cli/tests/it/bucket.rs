@@ -4,7 +4,10 @@ use std::{env, fs, process::Stdio};
 
 use tensorkeep::{Checkpoint, Checkpointer, ErrorKind, Parts, SaveOptions, TensorData};
 
-use crate::support::{Folder, Run};
+use crate::{
+    server::tls,
+    support::{Folder, Run},
+};
 
 /// The variables that `.ci/with-s3` sets. Without them a client would go looking for a real cloud.
 fn settings() -> Vec<(&'static str, &'static str)> {
@@ -109,6 +112,7 @@ fn four_parts_make_one_folder_though_one_is_killed_and_run_again() {
 #[ignore = "needs an S3 server"]
 fn the_checkpointer_works_in_a_bucket() {
     settings();
+    tls::install_provider();
     let mut checkpointer = Checkpointer::open("s3://test/run").unwrap().keep_last(2);
     assert!(matches!(Checkpointer::open("s3://test/run").unwrap_err().kind(), ErrorKind::Locked));
     let model = Checkpoint::open(Folder::new().path("spirals.pt")).unwrap();

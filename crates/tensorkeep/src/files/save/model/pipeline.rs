@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{copy::Copies, select::Selection};
 use crate::{
-    base::{Result, invalid},
+    base::{Result, cancel, invalid},
     checkpoint::Warning,
     files::{
         ModelFolder, SaveOptions,
@@ -24,7 +24,7 @@ impl SaveOptions {
     ///
     /// A pipeline's components are saved one after another, each whole and with progress of its own.
     pub fn save_model(&self, model: &ModelFolder, path: impl AsRef<Path>) -> Result<Saved> {
-        self.save_model_to(model, path.as_ref(), Run::Real)
+        cancel::under(Some(self.cancel.clone()), || self.save_model_to(model, path.as_ref(), Run::Real))
     }
 
     /// Like [`dry_run`](Self::dry_run), for [`save_model`](Self::save_model).
