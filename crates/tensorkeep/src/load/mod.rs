@@ -2,6 +2,8 @@
 
 #[cfg(feature = "std")]
 mod by_values;
+#[cfg(feature = "std")]
+mod encoded;
 pub(crate) mod infer;
 mod inverse;
 mod layer;

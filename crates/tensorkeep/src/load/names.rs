@@ -71,6 +71,14 @@ pub(super) fn template(name: &str) -> String {
     template
 }
 
+/// The layer and the older leaf of a tensor that PyTorch's newer weight normalization keeps under a longer name.
+pub(super) fn as_weight_norm_part(name: &str) -> Option<(&str, &'static str)> {
+    let part = |(end, leaf): (&str, &'static str)| Some((name.strip_suffix(end)?, leaf));
+    [(".parametrizations.weight.original0", "weight_g"), (".parametrizations.weight.original1", "weight_v")]
+        .into_iter()
+        .find_map(part)
+}
+
 /// The names with repeated layers folded.
 pub(super) fn folded<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     fold(names.into_iter().map(|name| (name, ""))).into_iter().map(|line| line.text).collect()

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-use tensorkeep::{Checkpoint, Convention, Module, ModuleRecord, Proposal, Rules};
+use tensorkeep::{
+    Cast, Checkpoint, Convention, DType, LayerKind, Module, ModuleRecord, Proposal, Rules,
+    adapter::{Habits, Orientation, Plan, Slot},
+};
 
 use crate::support::models::{Linear, checkpoint, ramp, state};
 
@@ -123,6 +126,9 @@ fn equal_candidates_are_both_named_and_neither_is_picked() {
     let proposal = model("model.fc 2x3+, ema.fc 2x3+").fit(&model("fc 2x3+"));
     assert!(proposal.rules.is_empty());
     assert_eq!(proposal.doubts[0].candidates, ["ema", "model"]);
+
+    let renamed = model("model.h.#.fc 2x3+, ema.h.#.fc 2x3+").fit(&model("blocks.#.dense 2x3+"));
+    assert_eq!(calls(&renamed.doubts[0].answers[1].rules), r#".subtree("ema")"#);
 }
 
 #[test]
@@ -223,6 +229,57 @@ fn a_fused_tensor_that_may_be_interleaved_has_an_answer_for_each_reading() {
     let back = split.fit(&fused);
     let by_head = back.doubts[0].answers.iter().find(|answer| answer.meaning.ends_with("in 2 heads")).unwrap();
     assert_eq!(split.apply(&by_head.rules).unwrap().read_all().unwrap(), fused.read_all().unwrap());
+}
+
+#[test]
+fn a_normalized_weight_is_folded_unless_the_model_normalizes_too() {
+    let old = "conv.weight_g 4x1x1, conv.weight_v 4x2x3, conv.bias 4";
+    assert_proposes(old, "conv 4x2x3+", ".weight_norm()");
+    assert_proposes(old, old, "");
+    let new = "conv.parametrizations.weight.original0 4x1x1, conv.parametrizations.weight.original1 4x2x3, conv.bias 4";
+    assert_proposes(new, "stem 4x2x3+", r#".weight_norm().rename(r"^conv\.", "stem.")"#);
+    let respelled = model(old).apply(&model(old).fit(&model(new)).rules).unwrap();
+    assert_eq!(respelled.read_all().unwrap(), model(new).read_all().unwrap());
+}
+
+#[test]
+fn codes_are_dequantized_and_never_taken_for_weights() {
+    let weights = [("weight", ramp(&[2, 3], 1.0)), ("weight_scale", ramp(&[1], 0.5)), ("bias", ramp(&[2], 0.0))];
+    let to_codes = Rules::new().cast(Cast::to(DType::F8E4M3).matching("weight"));
+    let file = checkpoint(&weights).apply(&to_codes).unwrap();
+    assert_eq!(calls(&file.fit(&model("weight 2x3, bias 2")).rules), ".dequantize()");
+    assert!(file.fit(&file).rules.is_empty());
+
+    let record = || ModuleRecord::from(&file).allow_unused(true).cast_to_module_dtype();
+    let mut layer = Linear::lazy();
+    let message = layer.load_from(record()).unwrap_err().to_string();
+    assert!(message.contains("quantized codes without their scales") && message.contains(".dequantize()"), "{message}");
+    layer.load_from(record().infer_rules(true)).unwrap();
+    assert_eq!(layer.weight.val().as_slice::<f32>().unwrap(), [0.5, 1.0, 1.5, 2.0, 2.5, 3.0]);
+}
+
+#[test]
+fn conv1d_layers_load_into_a_model_that_turns_its_own_weights() {
+    let mut file = model("h.#.attn.c_attn.weight 2x6, h.#.attn.c_proj.weight 2x2, lm_head.weight 5x2");
+    file.set_convention(Convention::PyTorch);
+    let linear = |path: String, shape: [usize; 2]| {
+        let mut slot = Slot::new(path, DType::F32, shape);
+        (slot.layer, slot.orientation) = (LayerKind::Linear, Some(Orientation::InOut));
+        slot
+    };
+    let mut slots = vec![linear("head.weight".into(), [2, 5])];
+    for block in 0..3 {
+        slots.extend(
+            ["query", "key", "value", "output"].map(|name| linear(format!("layers.{block}.mha.{name}.weight"), [2, 2])),
+        );
+    }
+    let record = ModuleRecord::from(file).infer_rules(true);
+    let mut plan = Plan::new(&record, &slots, Habits::default()).unwrap().accepted().unwrap();
+    let loaded = plan.read(0..5).unwrap();
+    let values = |slot: usize| loaded[slot].as_ref().unwrap().as_slice::<f32>().unwrap();
+    assert_eq!(values(0)[..2], [600.0, 602.0]);
+    assert_eq!(values(2), [2.0, 3.0, 8.0, 9.0]);
+    assert_eq!(values(4), [300.0, 301.0, 302.0, 303.0]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use hashbrown::HashSet;
 
 use super::{
     links::{self, Link},
-    meaning::{Caveat, Layer, Role, vocabulary::HEAD_SIZES},
+    meaning::{Caveat, Layer, Projection, Role, vocabulary::HEAD_SIZES},
     pairing::{Dispute, Family, Grain, Pair, Pairing, RivalIndex, Side, State, align, families},
     proposal::{Answer, Doubt},
     sides::Sides,
@@ -97,7 +97,18 @@ impl<'a> Asker<'a> {
             let roles = source.role.as_ref().zip(target.first.role.as_ref());
             let order_is_open = [source.caveat, target.first.caveat].contains(&Some(Caveat::BurnNorm))
                 && matches!(roles, Some((Role::BlockNorm(..), Role::BlockNorm(..))));
-            source.path == target.first.path || order_is_open || !roles.is_some_and(|(a, b)| a.contradicts(b))
+            // Some code fuses the gate into the layer that it still calls `up`.
+            let may_hide_gate = matches!(
+                roles,
+                Some(
+                    (Role::Fused(_), Role::Projection(Projection::Up))
+                        | (Role::Projection(Projection::Up), Role::Fused(_))
+                )
+            );
+            may_hide_gate
+                || source.path == target.first.path
+                || order_is_open
+                || !roles.is_some_and(|(a, b)| a.contradicts(b))
         };
         let plausible: Vec<usize> = fitting.iter().copied().filter(is_plausible).collect();
         // A fusion is only a guess at what the other side might have, so a role against it rules it out.

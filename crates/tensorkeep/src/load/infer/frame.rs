@@ -10,9 +10,12 @@ use super::{
     proposal::{Answer, Doubt},
 };
 use crate::{
-    base::Quoted,
+    base::{IndexMap, Quoted},
     checkpoint::Checkpoint,
-    load::{Slot, names::is_tractable},
+    load::{
+        Slot,
+        names::{is_index, is_tractable, leaf},
+    },
     rules::Rules,
     tensor::Tensor,
 };
@@ -32,7 +35,10 @@ pub(super) fn frame(checkpoint: &Checkpoint, slots: &[Slot]) -> Result<Rules, Do
     let is_enough = |count: usize| count > as_is && 2 * count >= slots.len().min(tensors.len());
     let mut votes: Vec<_> = accepted.votes(checkpoint).into_iter().filter(|&(_, count)| is_enough(count)).collect();
     votes.sort_by_key(|&(change, count)| (Reverse(count), change));
-    let Some(&(_, most)) = votes.first() else { return Ok(Rules::new()) };
+    let Some(&(_, most)) = votes.first() else {
+        let copies = if as_is == 0 { copies(checkpoint, slots) } else { Vec::new() };
+        return if copies.is_empty() { Ok(Rules::new()) } else { Err(which_subtree(copies)) };
+    };
     let best: Vec<Change<'_>> = votes.iter().filter(|&&(_, count)| count == most).map(|&(change, _)| change).collect();
 
     // What lies outside a subtree goes with it, so that must be no part of the model.
@@ -51,6 +57,29 @@ pub(super) fn frame(checkpoint: &Checkpoint, slots: &[Slot]) -> Result<Rules, Do
         }
         _ => Rules::new(),
     })
+}
+
+/// The subtrees with the same names in them, such as `model` and `ema`, if the model has room for only one.
+fn copies(checkpoint: &Checkpoint, slots: &[Slot]) -> Vec<String> {
+    /// As deep as `state_dict.model_ema.module`.
+    const MOST_DEPTH: usize = 3;
+    let mut subtrees: IndexMap<&str, Vec<(&str, usize)>> = IndexMap::default();
+    for tensor in checkpoint.tensors() {
+        for (prefix, rest) in cuts(tensor.name()).take(MOST_DEPTH) {
+            subtrees.entry(prefix.trim_end_matches('.')).or_default().push((rest, tensor.element_count()));
+        }
+    }
+    let size = |slot: &Slot| slot.shape.iter().fold(1usize, |count, &len| count.saturating_mul(len));
+    let model = slots.iter().map(size).fold(0, usize::saturating_add);
+    let mut alike: IndexMap<Vec<(&str, usize)>, Vec<String>> = IndexMap::default();
+    for (path, mut contents) in subtrees {
+        let own = contents.iter().map(|&(_, count)| count).fold(0, usize::saturating_add);
+        if own >= model - model / 4 && contents.len() > 2 && !is_index(leaf(path)) {
+            contents.sort_unstable();
+            alike.entry(contents).or_default().push(path.into());
+        }
+    }
+    alike.into_values().find(|paths| paths.len() > 1).unwrap_or_default()
 }
 
 fn which_subtree(paths: Vec<String>) -> Doubt {

@@ -43,6 +43,12 @@ pub struct Answer {
     pub rules: Rules,
 }
 
+impl Doubt {
+    pub(in crate::load) fn without_answers(question: String) -> Self {
+        Self { question, wanted: Vec::new(), candidates: Vec::new(), answers: Vec::new() }
+    }
+}
+
 impl Answer {
     pub(in crate::load) fn new(meaning: impl Into<String>, rules: Rules) -> Self {
         Self { meaning: meaning.into(), rules }

@@ -1,6 +1,7 @@
 //! The steps of inference, in order.
 
 use alloc::{format, vec, vec::Vec};
+use core::mem;
 
 use hashbrown::{HashMap, HashSet};
 
@@ -44,19 +45,43 @@ impl Checkpoint {
     }
 }
 
-pub(crate) fn propose(given: &Checkpoint, target: &Target<'_>, unsettled: Unsettled<'_>) -> Proposal {
-    let nothing_but = |doubts| Proposal {
-        doubts,
-        unmatched: target.slots.iter().map(|slot| slot.path.clone()).collect(),
-        ..Proposal::default()
+pub(crate) fn propose(checkpoint: &Checkpoint, target: &Target<'_>, unsettled: Unsettled<'_>) -> Proposal {
+    #[cfg(feature = "std")]
+    let decoding = crate::load::encoded::decoding(checkpoint, target.slots);
+    #[cfg(not(feature = "std"))]
+    let decoding = Rules::new();
+    if decoding.is_empty() {
+        return propose_for_weights(checkpoint, target, unsettled);
+    }
+    let decoded = match checkpoint.apply(&decoding) {
+        Ok(decoded) => decoded,
+        Err(error) => {
+            let question = format!("the weights need {}, which fails: {error}", decoding.calls());
+            return only_doubts(vec![Doubt::without_answers(question)], target);
+        }
     };
+    let mut proposal = propose_for_weights(&decoded, target, unsettled);
+    // Answers name the decoded weights too.
+    let answers = proposal.doubts.iter_mut().flat_map(|doubt| &mut doubt.answers).map(|answer| &mut answer.rules);
+    for rules in answers.chain([&mut proposal.rules]) {
+        *rules = decoding.clone().then(mem::take(rules));
+    }
+    proposal
+}
+
+/// A proposal that provides nothing.
+fn only_doubts(doubts: Vec<Doubt>, target: &Target<'_>) -> Proposal {
+    Proposal { doubts, unmatched: target.slots.iter().map(|slot| slot.path.clone()).collect(), ..Proposal::default() }
+}
+
+fn propose_for_weights(given: &Checkpoint, target: &Target<'_>, unsettled: Unsettled<'_>) -> Proposal {
     let frame = match frame(given, target.slots) {
         Ok(frame) => frame,
-        Err(doubt) => return nothing_but(vec![doubt]),
+        Err(doubt) => return only_doubts(vec![doubt], target),
     };
     // Taking a prefix off may give two tensors one name.
     let framed = [frame, Rules::new()].into_iter().find_map(|frame| Some((given.apply(&frame).ok()?, frame)));
-    let Some((framed, frame)) = framed else { return nothing_but(Vec::new()) };
+    let Some((framed, frame)) = framed else { return only_doubts(Vec::new(), target) };
 
     let sides = Sides::new(given, &framed, target);
     let lexicon = Lexicon::new();
@@ -73,7 +98,7 @@ pub(crate) fn propose(given: &Checkpoint, target: &Target<'_>, unsettled: Unsett
     findings.write(script, unsettled).unwrap_or_else(|_| {
         let mut doubts = findings.choices.doubts.clone();
         doubts.push(findings.too_irregular());
-        nothing_but(doubts)
+        only_doubts(doubts, target)
     })
 }
 
@@ -133,7 +158,8 @@ impl<'a> Findings<'a> {
 
         let mut doubts = [&self.choices.doubts[..], &self.ties.doubts].concat();
         doubts.extend(turning::doubts(doubtful.iter().copied(), sides));
-        if !sides.target.allows_unused {
+        // While layers are in question, what is left over may be the answer.
+        if !sides.target.allows_unused && self.choices.doubts.is_empty() {
             doubts.extend(self.leftovers.doubts(sides));
         }
 
@@ -161,6 +187,6 @@ impl<'a> Findings<'a> {
         let wanted = folded(self.links.iter().flat_map(|link| &link.wanted).map(|&wanted| sides.wanted[wanted].name));
         let question =
             format!("{} would fit {}, but their names share no pattern", Quoted(&candidates), Quoted(&wanted));
-        Doubt { question, wanted, candidates, answers: Vec::new() }
+        Doubt { wanted, candidates, ..Doubt::without_answers(question) }
     }
 }

@@ -127,21 +127,28 @@ struct Jury<'a> {
     votes: HashMap<(&'a str, bool), Turn>,
     /// Whether rules have stated a convention for all of them, so that a statement is no exception.
     all_are_marked: bool,
+    /// What the lone parameters say that stand for linear layers. They follow a habit of their own.
+    lone_votes: Option<Turn>,
 }
 
 impl<'a> Jury<'a> {
     fn new(links: &[Link], shown: &[Option<bool>], sides: &'a Sides<'a>) -> Self {
-        let mut jury = Self { sides, votes: HashMap::new(), all_are_marked: shown.iter().any(Option::is_some) };
+        let mut jury =
+            Self { sides, votes: HashMap::new(), lone_votes: None, all_are_marked: shown.iter().any(Option::is_some) };
         for (link, is_turned) in links.iter().zip(shown).filter_map(|(link, shown)| Some((link, (*shown)?))) {
             let mark = sides.sources[link.sources[0]].mark;
             jury.all_are_marked &= matches!(mark, Mark::Convention(_));
             // One that stays as it is may be a table under an unknown name.
             let may_be_table = link.usage == Usage::Unknown && !is_turned && jury.conventions_differ(link);
-            if may_be_table || matches!(link.usage, Usage::Table | Usage::LoneAndLinear) {
+            if may_be_table || link.usage == Usage::Table {
                 continue;
             }
             // If a rule has turned it, that rule may have overlooked its square siblings.
             let vote = if mark == Mark::Transposed { Turn::Doubtful } else { Turn::Shown(is_turned) };
+            if link.usage == Usage::LoneAndLinear {
+                jury.lone_votes = Some(jury.lone_votes.map_or(vote, |votes| votes.and(vote)));
+                continue;
+            }
             for key in jury.modules(link) {
                 jury.votes.entry(key).and_modify(|votes| *votes = votes.and(vote)).or_insert(vote);
             }
@@ -183,6 +190,8 @@ impl<'a> Jury<'a> {
         let by_siblings = self.modules(link).find_map(|key| self.votes.get(&key).copied());
         match (link.usage, by_siblings.unwrap_or(by_conventions)) {
             (Usage::Table, _) => Turn::Unshown,
+            // One that is not turned may be a table, and says nothing of the others.
+            (Usage::LoneAndLinear, _) if self.lone_votes == Some(Turn::Shown(true)) => Turn::Shown(true),
             (Usage::LoneAndLinear, _) | (Usage::Unknown, Turn::Shown(true)) => Turn::Doubtful,
             (_, turn) => turn,
         }

@@ -67,6 +67,8 @@ impl Display for Report {
         )?;
         let reorder = "a `rotary` rule reorders them, or `keep_rotary_rows(true)` if the model does";
         section(f, "rotary rows in the other order", reorder, plain(&self.wrong_rotary_rows), no_hint)?;
+        let decode = "the rule `dequantize` makes weights of them";
+        section(f, "quantized codes without their scales", decode, plain(&self.still_quantized), no_hint)?;
         section(f, "name clash", "several parameters have one path", plain(&self.name_clashes), no_hint)?;
         section(f, "rules that matched nothing", "check their patterns", plain(&self.idle_rules), no_hint)?;
         if self.is_ok() {
@@ -84,6 +86,9 @@ impl Display for Report {
         shown.iter().try_for_each(|doubt| write!(f, "\ndoubt: {doubt}"))?;
         if !rest.is_empty() {
             write!(f, "\n… and {} more in `proposal.doubts`", rest.len())?;
+        }
+        if shown.iter().any(|doubt| !doubt.answers.is_empty()) {
+            write!(f, "\nto answer, `apply` the answer's rules to the checkpoint, and load with `infer_rules(true)`")?;
         }
         self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {warning}"))?;
         match self.overflows {

@@ -88,6 +88,12 @@ pub(super) fn match_by_name(
         }
     }
 
+    #[cfg(feature = "std")]
+    {
+        let wanted = pairs.iter().copied().filter(|&(slot, tensor)| takes_part(slot, Some(tensor)));
+        report.still_quantized = crate::load::encoded::taking_codes(checkpoint, wanted, |name| lookup.is_used(name));
+    }
+
     let mut rotary = rotary::Findings::default();
     if !options.keep_rotary_rows {
         let wanted = found().filter_map(|(slot, tensor)| tensor.filter(|_| takes_part(slot, tensor)));

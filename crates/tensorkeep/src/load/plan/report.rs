@@ -31,6 +31,8 @@ pub struct Report {
     pub unsettled: Vec<String>,
     /// The tensors whose query or key rows are not in the order that the model's rotary encoding expects.
     pub wrong_rotary_rows: Vec<String>,
+    /// The parameters whose tensors are quantized codes, which are not the weights without their scales.
+    pub still_quantized: Vec<String>,
     /// The tensors, such as `num_batches_tracked`, that the model's framework has no use for.
     pub dropped: Vec<String>,
     /// The tensors that are cast to their parameter's type.
@@ -72,6 +74,7 @@ impl Report {
             && self.name_clashes.is_empty()
             && self.unsettled.is_empty()
             && self.wrong_rotary_rows.is_empty()
+            && self.still_quantized.is_empty()
             && (self.proposal.doubts.is_empty() || !self.options.infer_rules)
             && (!self.applied.is_empty() || self.nothing_to_do)
     }

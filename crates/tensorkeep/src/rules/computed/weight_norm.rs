@@ -88,7 +88,6 @@ pub(in crate::rules) fn fold_norms(tensors: &Tensors<'_>) -> Result<Vec<Made>> {
 
 impl Checkpoint {
     /// The name of one part of each weight that is stored normalized.
-    #[allow(dead_code, reason = "no load proposes the rule yet")]
     pub(crate) fn normalized_parts(&self) -> Vec<&str> {
         let tensors = Tensors::of(self);
         self.tensors().iter().filter(|tensor| recognise(tensor, &tensors).is_some()).map(Tensor::name).collect()

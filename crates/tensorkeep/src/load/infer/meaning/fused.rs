@@ -9,6 +9,8 @@ use hashbrown::{HashMap, HashSet};
 use super::{
     layers::{Layer, Signature},
     roles::{Projection, Role},
+    vocabulary::Concept,
+    words::Concepts,
 };
 
 /// Adds to `layers` each fusion of siblings that has the shape of one of `others`.
@@ -44,8 +46,12 @@ pub(crate) fn add_fusions(layers: &mut Vec<Layer<'_>>, others: &[Layer<'_>]) {
             };
             let Some(parts) = order.iter().map(only).collect::<Option<Vec<usize>>>() else { continue };
             let shapes: Vec<&[usize]> = parts.iter().map(|&part| layers[part].shape()).collect();
-            // Matrices may be `[out, in]` or `[in, out]`.
-            let axes = if layer.shape().len() == 2 { 0..2 } else { 0..1 };
+            // Matrices may be `[out, in]` or `[in, out]`, and a stack of experts is `[expert, out, in]`.
+            let axes = match layer.shape().len() {
+                2 => 0..2,
+                3 if Concepts::union(&layer.concepts).has(Concept::Expert) => 1..2,
+                _ => 0..1,
+            };
             let mut fused_shapes = axes.filter_map(|axis| joined(&shapes, axis));
             if let Some(shape) = fused_shapes.find(|shape| signatures.contains(&layer.signature.with_shape(shape))) {
                 fusions.push(fusion(layers, parts, order, shape));

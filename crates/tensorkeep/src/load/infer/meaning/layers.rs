@@ -13,7 +13,7 @@ use crate::{
     base::IndexMap,
     load::{
         LayerKind,
-        names::{ancestors, descent, is_index, leaf, numbered, parent, split_leaf},
+        names::{ancestors, as_weight_norm_part, descent, is_index, leaf, numbered, parent, split_leaf},
     },
 };
 
@@ -194,21 +194,18 @@ fn lists_with_several_members<'a>(paths: impl Iterator<Item = &'a str>) -> HashS
 
 /// For the path of each layer, its tensors with their leaves.
 fn group<'a, 'e>(entries: &'e [Entry<'a>]) -> IndexMap<&'a str, Vec<(&'e Entry<'a>, &'a str)>> {
-    let containers: HashSet<&str> = entries.iter().flat_map(|entry| ancestors(entry.name).skip(1)).collect();
+    let split = |entry: &Entry<'a>| as_weight_norm_part(entry.name).unwrap_or_else(|| split_leaf(entry.name));
+    let modules = || entries.iter().map(|entry| split(entry).0).filter(|module| !module.is_empty());
+    let containers: HashSet<&str> = modules().flat_map(ancestors).collect();
     let with_leaf = |is_sought: fn(&str) -> bool| -> HashSet<&str> {
-        entries
-            .iter()
-            .map(|entry| split_leaf(entry.name))
-            .filter(|(_, leaf)| is_sought(leaf))
-            .map(|(path, _)| path)
-            .collect()
+        entries.iter().map(split).filter(|(_, leaf)| is_sought(leaf)).map(|(module, _)| module).collect()
     };
     let with_weight = with_leaf(|leaf| leaf == "weight");
     let with_known_leaf = with_leaf(|leaf| standard_leaf(leaf).is_some() || lists(ENCODED_LEAVES, leaf));
 
     let mut layers: IndexMap<&str, Vec<_>> = IndexMap::default();
     for entry in entries {
-        let (module, leaf) = split_leaf(entry.name);
+        let (module, leaf) = split(entry);
         let has_weight = with_weight.contains(module);
         // What stands beside other modules, as a block's `gamma` does, is a parameter in its own right.
         let is_in_layer = has_weight || (with_known_leaf.contains(module) && !containers.contains(module));

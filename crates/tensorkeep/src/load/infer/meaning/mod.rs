@@ -10,5 +10,5 @@ mod words;
 
 pub(super) use fused::{add_fusions, joined};
 pub(super) use layers::{Entry, Layer, Signature, layers};
-pub(super) use roles::{Caveat, Role, Timing};
+pub(super) use roles::{Caveat, Projection, Role, Timing};
 pub(super) use words::{Concepts, Lexicon, Words};

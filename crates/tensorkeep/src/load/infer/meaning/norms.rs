@@ -100,7 +100,10 @@ fn sublayer_of(layer: &Layer<'_>) -> Option<Sublayer> {
     match layer.role.as_ref().map(Role::sublayer) {
         Some(Some(Sublayer::Attention)) if is_cross(layer) => Some(Sublayer::CrossAttention),
         Some(sublayer) => sublayer,
-        None => (layer.shape().len() >= 2 && is_in_feed_forward(layer)).then_some(Sublayer::FeedForward),
+        None if layer.shape().len() < 2 => None,
+        None if is_in_feed_forward(layer) => Some(Sublayer::FeedForward),
+        None if !layer.concepts.iter().rev().take(2).any(|concepts| concepts.has(Concept::Attention)) => None,
+        None => Some(if is_cross(layer) { Sublayer::CrossAttention } else { Sublayer::Attention }),
     }
 }
 

@@ -70,8 +70,8 @@ fn by_own_name(layer: &mut Layer<'_>, spelled: &[Projection]) {
         parts => Some(Role::Fused(parts.to_vec())),
     };
     // Attention that is written with one-dimensional convolutions splits its heads first, too.
-    let is_fused = matches!(layer.role, Some(Role::Fused(_)));
-    if is_fused && (layer.shape().len() == 3 || INTERLEAVED.iter().any(|end| ends_with(end))) {
+    let has_heads = matches!(&layer.role, Some(Role::Fused(parts)) if parts.contains(&Projection::Key));
+    if has_heads && (layer.shape().len() == 3 || INTERLEAVED.iter().any(|end| ends_with(end))) {
         layer.caveat = Some(Caveat::Interleaved);
     }
 }

@@ -185,9 +185,10 @@ pub(super) fn assign(layers: &mut [Layer<'_>], lexicon: &Lexicon, is_in_out: boo
     let blocks = norms::assign(layers);
 
     let above_blocks: HashSet<&str> = blocks.iter().flat_map(|block| ancestors(block)).collect();
+    let above_lists: HashSet<&str> = layers.iter().filter_map(|layer| layer.block).flat_map(ancestors).collect();
     for layer in layers.iter_mut() {
         if layer.role.is_none() && layer.block.is_none() {
-            layer.role = outer_role(layer, &above_blocks);
+            layer.role = outer_role(layer, &above_blocks, &above_lists);
         }
         layer.tags = Tags::of(layer);
     }
@@ -237,8 +238,8 @@ fn table_role(layer: &Layer<'_>) -> Option<Role> {
     (names_tokens && layer.shape().len() == 2 && layer.kind != LayerKind::Linear).then_some(Role::TokenTable)
 }
 
-/// The role of a layer that stands before or after the blocks.
-fn outer_role(layer: &Layer<'_>, above_blocks: &HashSet<&str>) -> Option<Role> {
+/// The role of a layer that stands before or after the transformer blocks, or the other lists.
+fn outer_role(layer: &Layer<'_>, above_blocks: &HashSet<&str>, above_lists: &HashSet<&str>) -> Option<Role> {
     use Concept::{After, Before, Embedding, Final, Head, Norm, Out, Pooler, Task};
 
     let path = Concepts::union(&layer.concepts);
@@ -267,7 +268,8 @@ fn outer_role(layer: &Layer<'_>, above_blocks: &HashSet<&str>) -> Option<Role> {
     if path.has(Task) {
         return Some(Role::TaskHead);
     }
-    let is_output = is_beside_blocks && own.has(Out) && own.is_within(&[Out, Embedding]);
+    let is_beside_lists = is_beside_blocks || above_lists.contains(layer.parent());
+    let is_output = is_beside_lists && own.has(Out) && own.is_within(&[Out, Embedding]);
     // The word counts further up, as in `head.fc`, unless it names the whole network.
     let is_head = own.has(Head) || (path.has(Head) && !is_beside_blocks);
     (is_output || is_head).then_some(Role::Head)

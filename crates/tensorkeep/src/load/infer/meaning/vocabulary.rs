@@ -60,12 +60,12 @@ pub(super) const SPELLINGS: &[(Concept, &str)] = &[
     (Concept::Attention, "crossattention crossattn xattn ca encoder_attn encoder_attention src_attn"),
     (Concept::Cross, "cross crossattention crossattn xattn ca encoder_attn encoder_attention src_attn enc_dec"),
     (Concept::FeedForward, "mlp ff ffn ffw pwff feedforward feed_forward relu_dense intermediate moe swiglu glu"),
-    (Concept::Gate, "gate"),
+    (Concept::Gate, "gate wgate"),
     (Concept::Up, "up ups output_blocks"),
     (Concept::Down, "down downs input_blocks"),
     (Concept::Router, "router gate_inp"),
     (Concept::Expert, "expert experts exps shexp"),
-    (Concept::Shared, "shared shexp"),
+    (Concept::Shared, "shared share shexp"),
     (Concept::In, "in input"),
     (Concept::Out, "o out output wo"),
     (Concept::Norm, "norm norms ln layernorm layrnorm rmsnorm normalization bn batchnorm batch_norm gn group_norm"),
@@ -111,7 +111,7 @@ pub(crate) const KERNEL: &str = "kernel";
 
 /// Tensors that hold a weight in another form. They belong to their layer, and are never the weight itself.
 pub(super) const ENCODED_LEAVES: &str = "weight_g weight_v weight_u weight_orig weight_mask weight_packed \
-    weight_scale weight_scale_inv weight_zero_point qweight qzeros scales biases g_idx SCB original original0 original1";
+    weight_scale weight_scale_inv weight_zero_point qweight qzeros scales biases g_idx SCB";
 
 /// Tensors that a model computes from its settings, and that some code saves all the same.
 pub(crate) const BUFFERS: &str = "num_batches_tracked position_ids token_type_ids inv_freq masked_bias causal_mask \
@@ -184,8 +184,12 @@ pub(super) const NORMS: &[(&str, Sublayer, Timing)] = &[
     ("mlp_scale", Sublayer::FeedForward, Timing::After),
 ];
 
-/// The list that diffusion models number by resolution, so that its last member runs first.
-pub(crate) const BACKWARD_LIST: &str = "up";
+/// Lists that some code numbers by resolution, so that their last member runs first.
+pub(crate) const BACKWARD_LISTS: &str = "up refinenet";
+
+/// Words that put two layers of one name in order.
+pub(crate) const ORDINALS: &[[&str; 2]] =
+    &[["in", "out"], ["input", "output"], ["before", "after"], ["pre", "post"], ["first", "second"]];
 
 /// Whether `word` is in one of the lists above.
 pub(crate) fn lists(words: &str, word: &str) -> bool {

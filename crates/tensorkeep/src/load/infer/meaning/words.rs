@@ -99,6 +99,9 @@ impl Lexicon {
         for segment in path.split('.') {
             let read = self.read(segment);
             let concepts = read.iter().fold(Concepts::default(), |all, &(_, meaning)| all | meaning);
+            if read.iter().filter(|(_, meaning)| !meaning.is_empty()).count() > 1 && !concepts.has(Concept::Norm) {
+                words.phrases.push(segment.into());
+            }
             let concepts = concepts.without(&[Concept::Norm, Concept::Unknown]);
             let unknown = read.into_iter().filter(|(_, meaning)| meaning.has(Concept::Unknown)).map(|(word, _)| word);
             // What comes after the mixer is no part of the mixer, so such a segment counts only as a whole.
@@ -145,9 +148,15 @@ pub(crate) struct Words {
     concepts: Concepts,
     /// Those that the vocabulary doesn't have.
     others: Vec<String>,
+    /// The segments that have several words, whose order may matter, as in `image_to_token`.
+    phrases: Vec<String>,
 }
 
 impl Words {
+    pub(crate) fn phrases_shared_with(&self, other: &Self) -> usize {
+        self.phrases.iter().filter(|phrase| other.phrases.contains(phrase)).count()
+    }
+
     /// How many words the two share. A longer name is no worse for its other words.
     pub(crate) fn shared_with(&self, other: &Self) -> usize {
         let concepts = (self.concepts.0 & other.concepts.0).count_ones() as usize;

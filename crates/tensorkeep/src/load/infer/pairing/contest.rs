@@ -47,8 +47,8 @@ struct Field<'a> {
     families: Vec<Family<'a>>,
     profiles: Vec<Profile<'a>>,
     index: RivalIndex<'a>,
-    /// How many layers have each signature.
-    counts: HashMap<&'a Signature<'a>, usize>,
+    /// How many layers have each signature, among those within blocks and among the others.
+    counts: HashMap<(&'a Signature<'a>, bool), usize>,
 }
 
 impl<'a> Field<'a> {
@@ -57,13 +57,18 @@ impl<'a> Field<'a> {
         let profiles = families.iter().map(|family| Profile::new(family.first, family.layers.len(), lexicon)).collect();
         let mut counts = HashMap::new();
         for layer in side.layers.iter().filter(|layer| !layer.is_fusion()) {
-            *counts.entry(&layer.signature).or_default() += 1;
+            *counts.entry((&layer.signature, layer.block.is_some())).or_default() += 1;
         }
         Self { index: RivalIndex::new(&families, side.layers), families, profiles, counts }
     }
 
     fn is_only_one_of_its_shape(&self, layer: &'a Layer<'a>) -> bool {
-        self.counts.get(&layer.signature) == Some(&1)
+        let count = |is_in_block| self.counts.get(&(&layer.signature, is_in_block)).copied().unwrap_or(0);
+        count(false) + count(true) == 1
+    }
+
+    fn is_only_one_outside_blocks(&self, layer: &'a Layer<'a>) -> bool {
+        layer.block.is_none() && self.counts.get(&(&layer.signature, false)) == Some(&1)
     }
 }
 
@@ -72,6 +77,15 @@ struct Contender {
     family: usize,
     is_free: bool,
     evidence: Evidence,
+}
+
+/// How well the shapes of two families go together.
+#[derive(Clone, Copy, PartialEq)]
+enum Fit {
+    Whole,
+    /// Most layers have a like. One side may name a layer otherwise in a few blocks, so this is still a rival.
+    Most,
+    None,
 }
 
 struct Round<'p, 'a> {
@@ -98,18 +112,37 @@ impl<'p, 'a> Round<'p, 'a> {
     }
 
     fn partner_of(&self, target: usize) -> Option<Alignment> {
-        let rivals = self.sources.index.rivals_for(&self.targets.families[target])?;
-        let sources = contenders(rivals, &self.sources, |source| self.weigh(source, target));
-        let &Contender { family: source, evidence, .. } =
-            winner(&sources, |source| self.align(source, target).is_some())?;
+        let rivals = self.sources.index.rivals_for(&self.targets.families[target], self.pairing.target.layers)?;
+        let sources = contenders(&rivals, &self.sources, |source| self.weigh(source, target));
+        let &Contender { family: source, evidence, .. } = winner(&sources, |source| self.fit(source, target))?;
 
-        let rivals = self.targets.index.rivals_for(&self.sources.families[source])?;
-        let targets = contenders(rivals, &self.targets, |target| self.weigh(source, target));
-        if winner(&targets, |target| self.align(source, target).is_some())?.family != target {
+        let rivals = self.targets.index.rivals_for(&self.sources.families[source], self.pairing.source.layers)?;
+        let targets = contenders(&rivals, &self.targets, |target| self.weigh(source, target));
+        if winner(&targets, |target| self.fit(source, target))?.family != target {
             return None;
         }
         let alignment = self.align(source, target)?;
         self.is_enough(&alignment, evidence).then_some(alignment)
+    }
+
+    fn fit(&self, source: usize, target: usize) -> Fit {
+        if self.align(source, target).is_some() {
+            return Fit::Whole;
+        }
+        let (sources, targets) = (&self.sources.families[source].layers, &self.targets.families[target].layers);
+        let is_most = |count: usize| 3 * count >= 2 * sources.len().max(targets.len());
+        if !is_most(sources.len().min(targets.len())) {
+            return Fit::None;
+        }
+        let mut balance: HashMap<&Signature<'_>, isize> = HashMap::new();
+        for &source in sources {
+            *balance.entry(&self.pairing.source.layers[source].signature).or_default() += 1;
+        }
+        for &target in targets {
+            *balance.entry(&self.pairing.target.layers[target].signature).or_default() -= 1;
+        }
+        let unshared: usize = balance.into_values().map(|surplus| surplus.max(0).unsigned_abs()).sum();
+        if is_most(sources.len() - unshared) { Fit::Most } else { Fit::None }
     }
 
     fn weigh(&self, source: usize, target: usize) -> Option<Evidence> {
@@ -132,7 +165,8 @@ impl<'p, 'a> Round<'p, 'a> {
             return evidence.same_role;
         }
         let shapes_tell = alignment.pairs.len() > 1
-            || (self.sources.is_only_one_of_its_shape(source) && self.targets.is_only_one_of_its_shape(target));
+            || (self.sources.is_only_one_of_its_shape(source) && self.targets.is_only_one_of_its_shape(target))
+            || (self.sources.is_only_one_outside_blocks(source) && self.targets.is_only_one_outside_blocks(target));
         evidence.is_positive() || shapes_tell
     }
 }
@@ -144,11 +178,11 @@ fn contenders(rivals: &[usize], field: &Field<'_>, weigh: impl Fn(usize) -> Opti
     rivals.iter().filter_map(contender).collect()
 }
 
-/// The free contender that beats all others. Only those count for which `aligns` holds, which is costly to ask.
-fn winner(contenders: &[Contender], aligns: impl Fn(usize) -> bool) -> Option<&Contender> {
+/// The free contender that fits wholly and beats all others that fit at all. `fit` is costly to ask.
+fn winner(contenders: &[Contender], fit: impl Fn(usize) -> Fit) -> Option<&Contender> {
     let mut best: Option<&Contender> = None;
     for contender in contenders.iter().filter(|contender| contender.is_free) {
-        if best.is_none_or(|best| contender.evidence.beats(&best.evidence)) && aligns(contender.family) {
+        if best.is_none_or(|best| contender.evidence.beats(&best.evidence)) && fit(contender.family) == Fit::Whole {
             best = Some(contender);
         }
     }
@@ -156,7 +190,13 @@ fn winner(contenders: &[Contender], aligns: impl Fn(usize) -> bool) -> Option<&C
     let is_beaten = |rival: &Contender| {
         // Of two towers with the same parts, one may be named and the other not. The roles then pair the second.
         let is_out_of_the_way = best.evidence.same_role && !rival.is_free && !rival.evidence.beats(&best.evidence);
-        best.evidence.beats(&rival.evidence) || is_out_of_the_way || !aligns(rival.family)
+        is_out_of_the_way
+            || best.evidence.beats_by_names(&rival.evidence)
+            || match fit(rival.family) {
+                Fit::None => true,
+                Fit::Most => false,
+                Fit::Whole => best.evidence.beats(&rival.evidence),
+            }
     };
     contenders.iter().filter(|rival| rival.family != best.family).all(is_beaten).then_some(best)
 }

@@ -20,6 +20,8 @@ pub(super) struct Evidence {
     regions: usize,
     /// How many words their paths share.
     words: usize,
+    /// How many segments of several words their paths share, letter for letter.
+    phrases: usize,
     /// Other layers of their two modules are paired.
     same_module: bool,
     /// Other layers of their two lists are paired.
@@ -90,7 +92,7 @@ impl Evidence {
         let same_role = roles.is_some_and(|(a, b)| a.confirms(b));
         // The order of a fusion's parts is known only from a role.
         let is_blind_fusion = (a.is_fusion() || b.is_fusion()) && !same_role;
-        if roles.is_some_and(|(a, b)| a.contradicts(b)) || is_blind_fusion || !caveats_allow(a, b) {
+        if is_blind_fusion || !are_compatible(a, b) {
             return None;
         }
         let lists = source.list.as_deref().zip(target.list.as_deref());
@@ -99,6 +101,7 @@ impl Evidence {
             same_name: !stem(a.name()).is_empty() && stem(a.name()) == stem(b.name()),
             regions: a.tags.shared_with(b.tags)?,
             words: source.words.shared_with(&target.words),
+            phrases: source.words.phrases_shared_with(&target.words),
             same_module: neighbours.modules.contains(&Both(&source.module, &target.module)),
             same_list: lists.is_some_and(|(source, target)| neighbours.lists.contains(&Both(source, target))),
             same_leaves: a.members.iter().map(|member| member.leaf).eq(b.members.iter().map(|member| member.leaf)),
@@ -111,6 +114,11 @@ impl Evidence {
         self.same_role || self.same_name || self.words > 0 || self.same_module
     }
 
+    /// Whether it beats `other` without the help of the families' lengths.
+    pub(super) fn beats_by_names(&self, other: &Self) -> bool {
+        self.beats(&Self { same_length: self.same_length, ..*other })
+    }
+
     /// Whether it is as good as `other` in every way, and better in one. Where the kinds disagree, neither wins.
     pub(super) fn beats(&self, other: &Self) -> bool {
         // A role says more than the habits of a code base, such as calling a layer `proj` or leaving its bias out.
@@ -119,7 +127,7 @@ impl Evidence {
         ours != theirs && ours.iter().zip(theirs).all(|(&ours, theirs)| ours >= theirs)
     }
 
-    fn scores(&self, with_habits: bool) -> [usize; 8] {
+    fn scores(&self, with_habits: bool) -> [usize; 9] {
         [
             self.same_role.into(),
             self.regions,
@@ -127,10 +135,17 @@ impl Evidence {
             self.same_module.into(),
             self.same_list.into(),
             self.same_length.into(),
+            if with_habits { self.phrases } else { 0 },
             (with_habits && self.same_name).into(),
             (with_habits && self.same_leaves).into(),
         ]
     }
+}
+
+/// Whether nothing in the names says that two layers are different things.
+pub(super) fn are_compatible(a: &Layer<'_>, b: &Layer<'_>) -> bool {
+    let roles = a.role.as_ref().zip(b.role.as_ref());
+    !roles.is_some_and(|(a, b)| a.contradicts(b)) && caveats_allow(a, b) && a.tags.shared_with(b.tags).is_some()
 }
 
 /// Whether what either name leaves open is the same on both sides, or is settled by the other.

@@ -85,8 +85,16 @@ impl<'a> RivalIndex<'a> {
         self.0.get(&family.first.signature).map_or(&[], Vec::as_slice)
     }
 
-    /// The same, unless they are too many to compare.
-    pub(super) fn rivals_for(&self, family: &Family<'a>) -> Option<&[usize]> {
-        Some(self.all_for(family)).filter(|rivals| rivals.len() <= MOST_RIVALS)
+    /// The same and those that share its later shapes, unless they are too many to compare. `layers` are the family's.
+    pub(super) fn rivals_for(&self, family: &Family<'a>, layers: &'a [Layer<'a>]) -> Option<Vec<usize>> {
+        let middle = &layers[family.layers[family.layers.len() / 2]];
+        let lists = [self.all_for(family), self.0.get(&middle.signature).map_or(&[], Vec::as_slice)];
+        if lists.iter().any(|rivals| rivals.len() > MOST_RIVALS) {
+            return None;
+        }
+        let mut rivals = lists.concat();
+        rivals.sort_unstable();
+        rivals.dedup();
+        Some(rivals)
     }
 }

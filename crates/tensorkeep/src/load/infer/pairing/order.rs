@@ -15,7 +15,10 @@ use super::{
 use crate::{
     base::IndexMap,
     load::{
-        infer::meaning::{Layer, vocabulary::BACKWARD_LIST},
+        infer::meaning::{
+            Layer,
+            vocabulary::{BACKWARD_LISTS, lists},
+        },
         names::{leaf, stem},
     },
 };
@@ -44,7 +47,7 @@ pub(super) fn check(pairing: &mut Pairing<'_>) {
 }
 
 fn is_backward_list(list: &str) -> bool {
-    leaf(list.trim_end_matches('.')) == BACKWARD_LIST
+    lists(BACKWARD_LISTS, leaf(list.trim_end_matches('.')))
 }
 
 /// Gives the alignments of two lists back to the pairing, in the direction that holds, or else as a dispute.

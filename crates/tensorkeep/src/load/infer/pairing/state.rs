@@ -4,8 +4,9 @@ use alloc::{vec, vec::Vec};
 
 use super::{
     alignment::{Alignment, Pair},
-    contest, namesakes,
+    companions, contest, namesakes,
     order::{self, Dispute},
+    sequences,
 };
 use crate::load::infer::meaning::{Layer, Lexicon};
 
@@ -61,7 +62,9 @@ pub(crate) fn pair<'a>(sources: &'a [Layer<'a>], targets: &'a [Layer<'a>], lexic
     };
     namesakes::pair(&mut pairing);
     contest::pair(&mut pairing, lexicon);
+    sequences::pair(&mut pairing);
     order::check(&mut pairing);
+    companions::pair(&mut pairing);
     pairing
 }
 

@@ -8,6 +8,13 @@ use super::{
 };
 use crate::checkpoint::{Checkpoint, Warning};
 
+impl Checkpoint {
+    /// Whether the files beside it say that it is quantized.
+    pub(crate) fn has_quantization_settings(&self) -> bool {
+        Settings::find(self, &Stated::default()).is_ok_and(|settings| !settings.are_missing())
+    }
+}
+
 /// Adds the warnings to `result`, which rules made of `original`.
 pub(in crate::rules) fn warn_of_casts(original: &Checkpoint, result: &mut Checkpoint) {
     let changes = result.changes.clone();
@@ -23,8 +30,7 @@ pub(in crate::rules) fn warn_of_casts(original: &Checkpoint, result: &mut Checkp
     // One shard can have FP8 codes whose scales are in another, and then only the folder's settings tell.
     let is_lone_float8 =
         |name: &&str| !scales.contains(name) && original.get(name).is_some_and(|tensor| is_float8(tensor.dtype()));
-    let has_lone_codes = cast.iter().any(is_lone_float8)
-        && Settings::find(original, &Stated::default()).is_ok_and(|settings| !settings.are_missing());
+    let has_lone_codes = cast.iter().any(is_lone_float8) && original.has_quantization_settings();
 
     let cast_codes: Vec<_> =
         cast.iter().filter(|name| codes.contains(*name) || (has_lone_codes && is_lone_float8(name))).collect();
