@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use tensorkeep::{
-    Change, Checkpoint,
+    Change, Checkpoint, Saved,
     text::{Escaped, fold},
 };
 
-use crate::terminal::Count;
+use crate::terminal::{self, Count};
 
 /// One line, such as `12 tensors (9 copied, 3 renamed, 2 cast), 1 dropped`.
 pub(crate) fn summary(result: &Checkpoint) -> String {
@@ -18,6 +18,19 @@ pub(crate) fn summary(result: &Checkpoint) -> String {
         counts.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).collect();
     let counts = if counts.is_empty() { String::new() } else { format!(" ({})", counts.join(", ")) };
     format!("{}{counts}, {} dropped", Count(changes.tensors.len(), "tensor"), changes.dropped.len())
+}
+
+/// Names the values that go with the tensors, since whoever publishes the result publishes those too.
+pub(crate) fn tell_of_values(saved: &Saved) {
+    const MOST_NAMED: usize = 12;
+    if saved.values.is_empty() {
+        return;
+    }
+    let mut names: Vec<_> = saved.values.iter().take(MOST_NAMED).map(|key| format!("`{}`", Escaped(key))).collect();
+    if saved.values.len() > MOST_NAMED {
+        names.push(format!("and {} more", saved.values.len() - MOST_NAMED));
+    }
+    terminal::say(format_args!("carries the values {}; `--no-values` leaves them out", names.join(", ")));
 }
 
 /// A line for each tensor, with repeated layers folded.

@@ -49,9 +49,17 @@ fn is_ignored(signal: libc::c_int) -> bool {
 /// Tells of all that a save changed or left behind.
 pub(crate) fn warn_of_losses(saved: &Saved) {
     for omission in &saved.omitted {
-        let is_flattened = *omission == Omission::ValuesForPyTorch;
-        let cure = if is_flattened { "; `tensorkeep edit` keeps a .pt nested, so that it still resumes" } else { "" };
-        terminal::warning(format_args!("not carried over: {omission}{cure}"));
+        match omission {
+            Omission::ValuesOutsideSubtree => terminal::say(format_args!("left behind: {omission}")),
+            Omission::ValuesForPyTorch => terminal::warning(
+                "PyTorch will see one flat dict of tensors; the other values are in the file too, for tensorkeep \
+                 alone; `tensorkeep edit` keeps a .pt nested, so that it still resumes",
+            ),
+            Omission::UnnamedTensor(_) => {
+                terminal::warning(format_args!("not carried over: {omission:#}; to keep it, use `--all-tensors`"));
+            }
+            _ => terminal::warning(format_args!("not carried over: {omission}")),
+        }
     }
     warnings::print(&saved.warnings);
     if let Some(first) = saved.decoded.first() {

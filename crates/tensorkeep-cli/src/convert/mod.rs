@@ -51,6 +51,10 @@ pub(crate) struct Args {
     #[arg(long)]
     dedupe: bool,
 
+    /// Write the tensors without the other values, such as training arguments, which may hold paths and tokens
+    #[arg(long)]
+    no_values: bool,
+
     /// Print what would become of each tensor, and write nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
@@ -115,6 +119,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let saved = save(args, &model)?;
     model_folder::tell_of_files(&saved, args.dry_run);
     saving::warn_of_losses(&saved);
+    account::tell_of_values(&saved);
     let (verb, path) = (if args.dry_run { "would write" } else { "wrote" }, Escaped(display_name(&args.output)));
     let path = args.part.map_or(path.to_string(), |(rank, of)| format!("part {rank}/{of} of {path}"));
     terminal::say(format_args!("{verb} {path} ({}): {}", BinaryBytes(saved.bytes), summary(&model)));
@@ -135,7 +140,7 @@ fn summary(model: &ModelFolder) -> String {
 fn save(args: &Args, model: &ModelFolder) -> Outcome<Saved> {
     let options = args.max_shard_size.into_iter().fold(SaveOptions::new(), SaveOptions::max_shard_size);
     let options = args.part.into_iter().fold(options, |options, (rank, of)| options.part(rank, of));
-    let options = options.overwrite(args.force).dedupe(args.dedupe);
+    let options = options.overwrite(args.force).dedupe(args.dedupe).values(!args.no_values);
     let options = args.format.into_iter().map(Format::from).fold(options, SaveOptions::format);
     let file = model.components().next().filter(|_| !args.makes_folder());
     let saved = match (file, args.dry_run) {

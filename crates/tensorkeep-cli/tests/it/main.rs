@@ -24,3 +24,4 @@ mod shards;
 mod support;
 #[cfg(all(target_os = "linux", feature = "remote"))]
 mod terminal;
+mod warnings;

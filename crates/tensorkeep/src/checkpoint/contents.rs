@@ -61,6 +61,7 @@ pub(crate) struct Origin {
     /// The files of its folder that it is read from.
     #[cfg(feature = "std")]
     pub(crate) own_files: Vec<String>,
+    pub(crate) subtree: Option<Arc<super::subtree::Subtree>>,
     #[cfg(feature = "std")]
     pub(crate) side_files: Option<Arc<SideFiles>>,
     #[cfg(feature = "std")]
@@ -148,6 +149,8 @@ impl Checkpoint {
     }
 
     /// The tree of values that are not tensors.
+    ///
+    /// Rules leave it whole, though after [`subtree`](crate::Rules::subtree) a save carries only that branch of it.
     pub fn values(&self) -> &Value {
         &self.values
     }

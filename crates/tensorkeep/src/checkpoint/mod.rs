@@ -6,6 +6,7 @@ mod hub_cache;
 #[cfg(feature = "std")]
 mod side_files;
 mod structure;
+mod subtree;
 mod ties;
 mod value;
 mod warning;

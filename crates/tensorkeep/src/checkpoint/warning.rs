@@ -44,6 +44,42 @@ pub enum Warning {
         reason: alloc::string::String,
     },
 
+    /// The file is one shard of a folder's.
+    #[non_exhaustive]
+    OneShard {
+        /// Which shard it is, as its name has it.
+        number: u64,
+        /// How many shards there are.
+        count: u64,
+    },
+    /// The file is one of those that several ranks saved, and its folder opens as the whole.
+    #[non_exhaustive]
+    OneRank {
+        /// What kind of checkpoint that is.
+        of: &'static str,
+    },
+    /// The file is one rank's of a model that was divided in a way that only its own code knows.
+    ModelParallel,
+    /// Arrays of a type that has no tensor, such as NumPy's records and dates, lie among the values as raw bytes.
+    #[non_exhaustive]
+    ArraysAmongValues {
+        /// The path of the first.
+        first: String,
+        /// How many there are.
+        count: usize,
+    },
+    /// What was saved has no tensors.
+    NoTensors,
+    /// A cast turned most of a tensor's values to zero, of those that were not.
+    #[non_exhaustive]
+    CastToZero {
+        /// The name of the first such tensor.
+        first: String,
+        /// How many there are.
+        count: usize,
+    },
+    /// A burnpack file was saved with PyTorch's layouts, which only tensorkeep knows to turn on loading.
+    PyTorchLayoutInBurnpack,
     /// The file is one part of a GGUF that was split into several.
     #[non_exhaustive]
     SplitPart {
@@ -97,6 +133,11 @@ pub enum Warning {
 }
 
 impl Warning {
+    /// The warning for these tensors, which a cast turned mostly to zero, if there are any.
+    pub(crate) fn of_zeroed(tensors: &[String]) -> Option<Self> {
+        Some(Self::CastToZero { first: tensors.first()?.clone(), count: tensors.len() })
+    }
+
     /// The setting or rule that cures it, if one does.
     pub fn remedy(&self) -> Option<Remedy> {
         match self {
@@ -156,6 +197,37 @@ impl Warning {
                 "no configuration was found beside the weights; `from_pretrained` needs a `config.json` in the folder",
             ),
             Self::ShardedAdapter => f.write_str("PEFT can't load an adapter that is in shards; save it as one file"),
+            Self::OneShard { number, count } => write!(
+                f,
+                "this is shard {number} of {count}, and lacks the tensors of the others; open the folder that holds \
+                 them all"
+            ),
+            Self::OneRank { of } => write!(
+                f,
+                "this is one rank's file of {of}, and not the whole model; open the folder that holds the files of \
+                 all the ranks"
+            ),
+            Self::ModelParallel => f.write_str(
+                "this is one rank's file of a model that is divided by tensors or layers, and not the whole model; \
+                 join the files with the code that saved them",
+            ),
+            Self::ArraysAmongValues { first, count } => write!(
+                f,
+                "arrays of a type that no tensor has are kept among the values, as raw bytes ({count} in all, first \
+                 `{first}`); to get tensors, save them again as arrays of plain numbers"
+            ),
+            Self::NoTensors => f.write_str(
+                "the result has no tensors; inspect the input, and check that the rules match the names that it has",
+            ),
+            Self::CastToZero { first, count } => write!(
+                f,
+                "a cast turned most of a tensor's values to zero ({count} in all, first `{first}`); leave those out \
+                 of the cast, or choose a type with a wider range, such as BF16"
+            ),
+            Self::PyTorchLayoutInBurnpack => f.write_str(
+                "the matrices keep PyTorch's layout, so Burn's own loader takes square linear weights the wrong way \
+                 round without an error; load the file with tensorkeep-burn, or transpose the linear weights with a rule",
+            ),
             Self::SplitPart { number, count } => write!(
                 f,
                 "this is part {number} of {count} of a split GGUF, and lacks the tensors of the other parts; \

@@ -108,9 +108,11 @@ pub(crate) fn write(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Result<
         return Err(unsupported!("safetensors keeps this name for itself; rename the tensor").at_tensor(METADATA));
     }
     let mut packed = carried::pack(checkpoint, Native::default(), &mut output.saved.omitted)?;
-    if checkpoint.convention == Some(Convention::PyTorch) {
+    match checkpoint.convention {
         // `transformers` looks for it.
-        packed.metadata.insert("format".into(), "pt".into());
+        Some(Convention::PyTorch) => drop(packed.metadata.insert("format".into(), "pt".into())),
+        Some(Convention::Burn) => {}
+        None => packed.add_format(),
     }
 
     // Gaps aren't allowed, so the widest types go first to keep every tensor aligned.

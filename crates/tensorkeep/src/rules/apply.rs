@@ -44,6 +44,11 @@ impl Checkpoint {
         }
 
         let old = self.tensors();
+        for rule in &rules.0 {
+            if let Rule::Subtree(path) = rule {
+                result.note_subtree(path);
+            }
+        }
         let mut changes = Changes { idle_rules, ..Changes::default() };
         let mut kept = vec![false; old.len()];
         for Item { tensor, sources, reshaped, computed_as } in items.0 {

@@ -51,6 +51,8 @@ impl Rules {
     }
 
     /// Keeps the tensors under a dotted path such as `state_dict`, and takes the path off their names.
+    ///
+    /// [`Checkpoint::values`](crate::Checkpoint::values) stays whole, but a save carries only the values under the path.
     pub fn subtree(self, path: impl Into<String>) -> Self {
         self.with(Rule::Subtree(path.into()))
     }

@@ -5,6 +5,7 @@
 mod distance;
 mod moved;
 mod pairs;
+mod unnamed;
 
 use alloc::{vec, vec::Vec};
 
@@ -62,8 +63,19 @@ pub enum Difference {
 }
 
 impl Checkpoint {
-    /// Compares tensors with those of `second`, streaming both. Other values and metadata are not compared.
+    /// Compares tensors with those of `second`, streaming both.
+    ///
+    /// Tensors and arrays that lie among the values count too, under their paths. Other values and metadata don't.
     pub fn diff(&self, second: &Self, tolerance: Tolerance) -> Result<Diff> {
+        let (our_values, their_values) = (self.carried_values(), second.carried_values());
+        let ours = unnamed::with_unnamed_tensors(self, &our_values)?;
+        let mut diff = ours.diff_named(&unnamed::with_unnamed_tensors(second, &their_values)?, tolerance)?;
+        unnamed::compare_raw_arrays(&our_values, &their_values, &mut diff)?;
+        Ok(diff)
+    }
+
+    /// Compares only what a save writes as tensors.
+    pub(crate) fn diff_named(&self, second: &Self, tolerance: Tolerance) -> Result<Diff> {
         let mut findings = Findings::new(self, second);
         findings.compare_namesakes(tolerance)?;
         findings.find_transposed_namesakes()?;

@@ -2,6 +2,7 @@
 
 mod de;
 mod edit;
+mod survey;
 mod tree;
 
 pub use tree::Value;

@@ -5,6 +5,8 @@ pub(crate) mod fault_tests;
 #[cfg(feature = "std")]
 mod file;
 #[cfg(feature = "std")]
+mod findings;
+#[cfg(feature = "std")]
 mod folder;
 #[cfg(feature = "std")]
 mod model;

@@ -8,7 +8,7 @@ use core::{
 
 use crate::{
     base::{ErrorKind, Result},
-    checkpoint::{Checkpoint, dedupe},
+    checkpoint::{Checkpoint, Value, dedupe},
     formats::{Format, Output, Progress, Saved},
     io::Sink,
 };
@@ -32,6 +32,7 @@ pub struct SaveOptions {
     #[cfg(feature = "std")]
     pub(super) role: Role,
     pub(crate) keep_structure: bool,
+    pub(super) values: bool,
     pub(crate) cancel: Arc<AtomicBool>,
     pub(crate) progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
@@ -58,6 +59,7 @@ impl Default for SaveOptions {
             #[cfg(feature = "std")]
             role: Role::Weights,
             keep_structure: false,
+            values: true,
             cancel: Arc::default(),
             progress: Arc::new(drop),
         }
@@ -115,6 +117,14 @@ impl SaveOptions {
         Self { keep_structure, ..self }
     }
 
+    /// Sets whether the [values](Checkpoint::values) that are not tensors are written too. They are by default.
+    ///
+    /// Training arguments can hold paths and tokens. [`Saved::values`] says which were written.
+    #[must_use]
+    pub fn values(self, values: bool) -> Self {
+        Self { values, ..self }
+    }
+
     /// Calls `report` on the saving thread after every few megabytes.
     #[must_use]
     pub fn progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
@@ -127,12 +137,19 @@ impl SaveOptions {
         Self { cancel: flag, ..self }
     }
 
-    /// The tensors to store. PyTorch's format has ties of its own.
+    /// The tensors and values to store.
     pub(crate) fn stored<'a>(&self, checkpoint: &'a Checkpoint, format: Format) -> Result<Cow<'a, Checkpoint>> {
-        match self.dedupe && !self.keep_structure && format != Format::PyTorchZip {
-            true => dedupe(checkpoint).map(Cow::Owned),
-            false => Ok(Cow::Borrowed(checkpoint)),
+        // PyTorch's format has ties of its own.
+        let stores_once = self.dedupe && !self.keep_structure && format != Format::PyTorchZip;
+        let mut stored = if stores_once { Cow::Owned(dedupe(checkpoint)?) } else { Cow::Borrowed(checkpoint) };
+        // A pickle that keeps its structure is cut down to the subtree as it is written.
+        let is_cut_later = self.keep_structure && checkpoint.origin.structure.original.is_some();
+        if !self.values || (checkpoint.origin.subtree.is_some() && !is_cut_later) {
+            let stored = stored.to_mut();
+            stored.values = if self.values { checkpoint.carried_values().into_owned() } else { Value::Null };
+            stored.origin.subtree = None;
         }
+        Ok(stored)
     }
 
     /// Writes one file. Without a sink it only checks and counts.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{file, folder, options::Role};
+use super::{file, findings, folder, options::Role};
 use crate::{
     base::{Remedy, Result, cancel, invalid, unsupported},
     checkpoint::Checkpoint,
@@ -42,12 +42,16 @@ impl SaveOptions {
     }
 
     pub(super) fn save_to(&self, checkpoint: &Checkpoint, path: &Path, run: Run) -> Result<Saved> {
-        let saved = self.format_at(checkpoint, path).and_then(|format| match format {
-            format if format == Format::Sharded || self.names_folder(path) => {
-                folder::save(self, checkpoint, format, path, run)
-            }
-            format => file::save(self, checkpoint, format, path, run),
-        });
+        let save = |format| {
+            let mut saved = if format == Format::Sharded || self.names_folder(path) {
+                folder::save(self, checkpoint, format, path, run)?
+            } else {
+                file::save(self, checkpoint, format, path, run)?
+            };
+            findings::add(&mut saved, self, checkpoint, format);
+            Ok(saved)
+        };
+        let saved = self.format_at(checkpoint, path).and_then(save);
         saved.map_err(|error| error.in_file(Some(&location::display_name(path))))
     }
 

@@ -38,6 +38,9 @@ struct Carried<V> {
     version: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     convention: Option<Convention>,
+    /// Whether the metadata's `format` is there only for readers that insist on one.
+    #[serde(default, skip_serializing_if = "core::ops::Not::not")]
+    format_added: bool,
     /// In decimal text, since JSON readers round numbers to 53 bits.
     #[serde(default, skip_serializing_if = "Ordered::is_empty")]
     ids: Ordered<String>,
@@ -71,11 +74,13 @@ pub(crate) struct Packed {
 /// Adds what can't be carried to `omitted`.
 pub(crate) fn pack(checkpoint: &Checkpoint, native: Native, omitted: &mut Vec<Omission>) -> Result<Packed> {
     omitted.extend(unnamed_tensors(checkpoint));
-    let values = Some(fitting(&checkpoint.values, omitted)?).filter(|values| !native.values && !values.is_empty());
+    let values =
+        Some(fitting(&checkpoint.carried_values(), omitted)?).filter(|values| !native.values && !values.is_empty());
     let with_ids = checkpoint.tensors().iter().filter(|_| !native.ids);
     let carried = Carried {
         version: VERSION,
         convention: checkpoint.convention,
+        format_added: false,
         ids: Ordered(with_ids.filter_map(|tensor| Some((tensor.name().into(), tensor.id?.to_string()))).collect()),
         ties: checkpoint.ties().into_iter().map(|names| names.into_iter().map(String::from).collect()).collect(),
         aliases: Ordered(checkpoint.aliases.clone()),
@@ -87,6 +92,15 @@ pub(crate) fn pack(checkpoint: &Checkpoint, native: Native, omitted: &mut Vec<Om
 }
 
 impl Packed {
+    /// accelerate takes a file without metadata for PyTorch's, but refuses metadata without a `format`. So ours must
+    /// bring one with it, which says nothing of the convention and is gone again when we read the file.
+    pub(crate) fn add_format(&mut self) {
+        if !self.metadata.contains_key("format") {
+            self.metadata.insert("format".into(), "pt".into());
+            self.carried.format_added = true;
+        }
+    }
+
     /// The metadata to write. Its length doesn't depend on the checksums' values.
     pub(crate) fn with_crcs<'a>(
         &mut self,
@@ -166,6 +180,9 @@ pub(crate) fn unpack(
         checkpoint.get_mut(name).into_iter().for_each(|tensor| tensor.set_crc(crc));
     }
 
+    if carried.format_added {
+        checkpoint.metadata.remove("format");
+    }
     checkpoint.convention = carried.convention;
     checkpoint.values = carried.values.unwrap_or_default();
     for (name, id) in carried.ids.0 {

@@ -22,8 +22,12 @@ use crate::{
 pub struct Saved {
     /// The size of the result.
     pub bytes: u64,
+    /// The top-level keys of the values that were written with the tensors. Check them before you publish the result.
+    pub values: Vec<String>,
     /// Reasons to doubt that the result is what you want. Show them to your user.
     pub warnings: Vec<Warning>,
+    /// The tensors that a cast turned mostly to zero.
+    pub(crate) zeroed: Vec<String>,
     /// What the format couldn't carry. Named tensors are never among them.
     pub omitted: Vec<Omission>,
     /// The quantized or sparse tensors that were written as their dense, dequantized values.
@@ -46,6 +50,8 @@ impl Saved {
     pub(crate) fn add(&mut self, part: Self) {
         self.bytes += part.bytes;
         self.overflows += part.overflows;
+        self.values.extend(part.values);
+        self.zeroed.extend(part.zeroed);
         self.omitted.extend(part.omitted);
         self.decoded.extend(part.decoded);
         self.side_files.extend(part.side_files);
@@ -72,16 +78,23 @@ pub enum Omission {
     Metadata,
     /// The parameter ids.
     Ids,
+    /// The values that lie outside the branch that [`Rules::subtree`](crate::Rules::subtree) kept.
+    ValuesOutsideSubtree,
 }
 
 impl fmt::Display for Omission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::UnnamedTensor(path) => write!(f, "`{}`, a tensor that `state_dict()` leaves out", Escaped(path)),
+            Self::UnnamedTensor(path) => {
+                write!(f, "`{}`, a tensor that `state_dict()` leaves out", Escaped(path))?;
+                // As with a warning, the alternate form leaves the cure to a program that has its own words for it.
+                f.write_str(if f.alternate() { "" } else { "; to keep it, use `OpenOptions::all_tensors(true)`" })
+            }
             Self::Values => f.write_str("the values that are not tensors"),
             Self::ValuesForPyTorch => {
                 f.write_str("the other values, for PyTorch, which will see one flat dict of tensors")
             }
+            Self::ValuesOutsideSubtree => f.write_str("the values outside the subtree"),
             Self::Metadata => f.write_str("the metadata"),
             Self::Ids => f.write_str("the parameter ids"),
             Self::LargeValue(path) => write!(f, "`{}`, a value too large for the header", Escaped(path)),
@@ -163,7 +176,7 @@ impl<'a> Output<'a> {
         }
         let mut progress = Progress { done: 0, total: tensors.iter().map(|tensor| tensor.byte_len()).sum() };
         let mut crc = Hasher::new();
-        self.saved.overflows += read::stream(tensors, Coverage::WholeStorages, |Chunk { index, start, bytes }| {
+        let losses = read::stream(tensors, Coverage::WholeStorages, |Chunk { index, start, bytes }| {
             if start == 0 {
                 frame(self, index, Edge::Before)?;
             }
@@ -175,6 +188,8 @@ impl<'a> Output<'a> {
             progress.done += bytes.len() as u64;
             (self.report)(progress)
         })?;
+        self.saved.overflows += losses.overflows;
+        self.saved.zeroed.extend(losses.zeroed());
         Ok(())
     }
 }

@@ -138,7 +138,9 @@ impl Plan {
 
     /// Checks the checksums that span several reads, and gives the report. Change the model only after this.
     pub fn finish(mut self) -> Result<Report, RecordError> {
-        self.report.overflows += self.reader.finish()?;
+        let losses = self.reader.settle()?;
+        self.report.overflows += losses.overflows;
+        self.report.warnings.extend(crate::Warning::of_zeroed(&losses.zeroed()));
         Ok(self.report)
     }
 }

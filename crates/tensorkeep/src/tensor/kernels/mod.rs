@@ -11,6 +11,7 @@ mod region;
 mod strided;
 #[cfg(all(feature = "std", target_arch = "x86_64"))]
 mod x86;
+mod zeros;
 
 pub(crate) use cast::cast;
 pub(crate) use dispatch::vectorized;
@@ -18,3 +19,4 @@ pub(crate) use elementwise::{add, conjugate, negate, swap_bytes};
 #[cfg(feature = "std")]
 pub(crate) use product::add_product;
 pub(crate) use region::Region;
+pub(crate) use zeros::{can_turn_to_zero, count_nonzero};

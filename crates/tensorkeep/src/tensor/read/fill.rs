@@ -159,11 +159,11 @@ impl Worker {
                 Step::Negate => kernels::negate(dtype, input),
                 Step::Cast(to) => {
                     if let Some(output) = region.as_slice().filter(|_| index + 1 == steps.len()) {
-                        self.tally.overflows += kernels::cast(dtype, to, input, output);
+                        self.tally.losses.cast(pass.name, dtype, to, input, output);
                         self.current = values;
                         return Ok(());
                     }
-                    self.tally.overflows += kernels::cast(dtype, to, input, self.spare.first(count * to.width()));
+                    self.tally.losses.cast(pass.name, dtype, to, input, self.spare.first(count * to.width()));
                     mem::swap(&mut values, &mut self.spare);
                     dtype = to;
                 }

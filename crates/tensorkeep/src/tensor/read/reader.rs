@@ -134,13 +134,18 @@ impl TensorReader {
 
     /// Like [`finish`](Self::finish), but reads no more, and so checks only the storages that were read whole.
     pub fn finish_viewed(self) -> Result<u64> {
-        self.tally.settle(Coverage::ViewedBytes)
+        Ok(self.tally.settle(Coverage::ViewedBytes)?.overflows)
     }
 
     /// Checks every storage that was read from, and reads for that whatever no call has read of it.
     ///
     /// Returns how many finite values a cast put out of its type's range.
     pub fn finish(self) -> Result<u64> {
+        Ok(self.settle()?.overflows)
+    }
+
+    /// Like [`finish`](Self::finish), with all that the casts lost.
+    pub(crate) fn settle(self) -> Result<super::losses::CastLosses> {
         self.tally.settle(Coverage::WholeStorages)
     }
 }

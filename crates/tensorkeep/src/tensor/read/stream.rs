@@ -6,6 +6,7 @@ use core::{array, mem, ops::Range};
 use super::{
     announce::announce,
     fill::{self, Job},
+    losses::CastLosses,
     tally::{Coverage, Tally},
 };
 use crate::{
@@ -27,14 +28,14 @@ pub(crate) struct Chunk<'a> {
     pub(crate) bytes: &'a [u8],
 }
 
-/// Hands `consume` all the bytes of `tensors`, reading one batch ahead. Returns how many values overflowed in casts.
+/// Hands `consume` all the bytes of `tensors`, reading one batch ahead. Returns what the casts lost.
 ///
 /// A checksum can fail after some of its bytes were consumed.
 pub(crate) fn stream<E: From<Error>>(
     tensors: &[&Tensor],
     coverage: Coverage,
     mut consume: impl FnMut(Chunk<'_>) -> Result<(), E>,
-) -> Result<u64, E> {
+) -> Result<CastLosses, E> {
     side_by_side(tensors.as_chunks::<1>().0, coverage, |part, [bytes]| {
         let start = part.bytes_in(tensors[part.index]).start;
         consume(Chunk { index: part.index, start, bytes })
@@ -65,7 +66,7 @@ pub(crate) fn side_by_side<const N: usize, E: From<Error>>(
     rows: &[[&Tensor; N]],
     coverage: Coverage,
     mut consume: impl FnMut(&Part, [&[u8]; N]) -> Result<(), E>,
-) -> Result<u64, E> {
+) -> Result<CastLosses, E> {
     let tensors = rows.as_flattened();
     tensors.iter().try_for_each(|tensor| tensor.check_readable())?;
     // A column is usually one file, whose neighbouring tensors can then be fetched together.

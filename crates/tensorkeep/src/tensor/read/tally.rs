@@ -4,6 +4,7 @@ use alloc::{sync::Arc, vec::Vec};
 
 use crc32fast::Hasher;
 
+use super::losses::CastLosses;
 use crate::{
     base::{Error, ErrorKind, Result, memory},
     tensor::{Content, Storage, Tensor},
@@ -27,8 +28,7 @@ pub(crate) enum Coverage {
 pub(super) struct Tally {
     /// Parts of storages that have yet to add up to a whole.
     segments: Vec<Segment>,
-    /// Finite values that a cast put out of range.
-    pub(super) overflows: u64,
+    pub(super) losses: CastLosses,
 }
 
 struct Segment {
@@ -65,7 +65,7 @@ impl Tally {
 
     /// Adds what was read next.
     pub(super) fn merge(&mut self, next: Self) -> Result<()> {
-        self.overflows += next.overflows;
+        self.losses.merge(next.losses);
         next.segments.into_iter().try_for_each(|segment| self.push(segment))
     }
 
@@ -93,8 +93,8 @@ impl Tally {
         own.settle(coverage).map(drop)
     }
 
-    /// Checks the storages that were read in scattered parts, and returns the count of overflows.
-    pub(super) fn settle(mut self, coverage: Coverage) -> Result<u64> {
+    /// Checks the storages that were read in scattered parts, and returns what the casts lost.
+    pub(super) fn settle(mut self, coverage: Coverage) -> Result<CastLosses> {
         self.segments.sort_by_key(|segment| (Arc::as_ptr(&segment.storage), segment.start));
         for parts in self.segments.chunk_by(|a, b| Arc::ptr_eq(&a.storage, &b.storage)) {
             let (storage, tensor) = (parts[0].storage.clone(), parts[0].tensor.clone());
@@ -114,7 +114,7 @@ impl Tally {
                 whole.verify()?;
             }
         }
-        Ok(self.overflows)
+        Ok(self.losses)
     }
 }
 

@@ -145,7 +145,7 @@ fn check_finished(folder: &dyn Folder, index: &Index, checkpoint: &Checkpoint, w
     if weights.shards.are_listed_by(index) {
         let opening = Opening::default();
         let finished = sharded::read(index, folder, &opening, &|file| formats::read(file, &opening))?;
-        if finished.diff(checkpoint, Tolerance::default())?.different.is_empty() {
+        if finished.diff_named(checkpoint, Tolerance::default())?.different.is_empty() {
             return Ok(Saved::default());
         }
     }

@@ -1,0 +1,109 @@
+//! A result that is partial or changed beyond use comes with a warning, and a sound one doesn't.
+
+use std::fs;
+
+use tempfile::TempDir;
+use tensorkeep::{Checkpoint, Convention, DType, Difference, Format, Rules, TensorData, Tolerance, Value, Warning};
+
+use crate::support::{fixtures, floats, round_trip, torch};
+
+fn texts(warnings: &[Warning]) -> String {
+    warnings.iter().map(Warning::to_string).collect()
+}
+
+fn warnings_of_saving(checkpoint: &Checkpoint, name: &str) -> Vec<Warning> {
+    checkpoint.save(TempDir::new().unwrap().path().join(name)).unwrap().warnings
+}
+
+#[test]
+fn one_shard_is_not_taken_for_the_model() {
+    let shard = fixtures::open("model_folders/safetensors_shards/model-00002-of-00003.safetensors");
+    assert!(matches!(shard.warnings(), [Warning::OneShard { number: 2, count: 3, .. }]));
+    assert!(texts(shard.warnings()).contains("open the folder"));
+    for whole in ["model_folders/safetensors_shards", "model_folders/one_file", "torch_distributed/two_ranks"] {
+        assert_eq!(fixtures::open(whole).warnings(), []);
+    }
+}
+
+#[test]
+fn a_part_of_a_model_that_only_its_own_code_can_join_says_so() {
+    let root = TempDir::new().unwrap();
+    let open = |name: &str, degree| {
+        let state = torch::dict(&[("w", torch::byte_tensor(1)), ("mp_world_size", torch::int(degree))]);
+        fs::write(root.path().join(name), torch::zip_file(&state, &[1])).unwrap();
+        Checkpoint::open(root.path().join(name)).unwrap()
+    };
+    assert_eq!(open("mp_rank_00_model_states.pt", 1).warnings(), []);
+    assert_eq!(open("mp_rank_00_model_states.pt", 2).warnings(), [Warning::ModelParallel]);
+    assert_eq!(open("consolidated.00.pth", 1).warnings(), []);
+    assert_eq!(open("consolidated.01.pth", 1).warnings(), [Warning::ModelParallel]);
+    assert_eq!(open("consolidated.00.pth", 1).warnings(), [Warning::ModelParallel]);
+}
+
+#[cfg(feature = "numpy")]
+fn dates(day: u8) -> Checkpoint {
+    let header = format!("{:117}\n", "{'descr': '<M8[D]', 'fortran_order': False, 'shape': (1,)}");
+    let npy = [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), &[day, 0, 0, 0, 0, 0, 0, 0]].concat();
+    Checkpoint::from_bytes(torch::zip(&[("born.npy", &npy)], false)).unwrap()
+}
+
+fn differences(first: &Checkpoint, second: &Checkpoint) -> Vec<Difference> {
+    first.diff(second, Tolerance::default()).unwrap().different.iter().map(|tensor| tensor.difference).collect()
+}
+
+#[test]
+#[cfg(feature = "numpy")]
+fn an_array_among_the_values_is_told_of_and_compared() {
+    assert!(matches!(dates(1).warnings(), [Warning::ArraysAmongValues { first, count: 1, .. }] if first == "born"));
+    assert_eq!(warnings_of_saving(&dates(1), "a.safetensors"), [Warning::NoTensors]);
+    assert_eq!(differences(&dates(1), &round_trip(&dates(1), Format::Safetensors)), []);
+    assert_eq!(differences(&dates(1), &dates(2)), [Difference::Changed]);
+    assert_eq!(differences(&dates(1), &Checkpoint::new()), [Difference::Removed]);
+    assert_eq!(differences(&Checkpoint::new(), &dates(1)), [Difference::Added]);
+}
+
+#[test]
+fn a_tensor_without_a_name_is_compared_too() {
+    let with_constant = |value| {
+        let mut checkpoint = Checkpoint::new();
+        checkpoint.insert("w", floats(&[0.0])).unwrap();
+        let tied = Value::Tensor(checkpoint.tensors()[0].clone().into());
+        *checkpoint.values_mut() = Value::List(vec![Value::Tensor(Box::new(floats(&[value]).into())), tied]);
+        checkpoint
+    };
+    assert_eq!(differences(&with_constant(1.0), &with_constant(1.0)), []);
+    assert_eq!(differences(&with_constant(1.0), &with_constant(2.0)), [Difference::Changed]);
+    let converted = round_trip(&with_constant(1.0), Format::Safetensors);
+    assert_eq!(differences(&with_constant(1.0), &converted), [Difference::Removed]);
+}
+
+#[test]
+fn a_cast_that_turns_most_of_a_tensor_to_zero_names_it() {
+    let mut checkpoint = Checkpoint::new();
+    let mut moments = vec![-1e-12; 700_000];
+    moments[..300_000].fill(2.0);
+    checkpoint.insert("pruned", floats(&[0.0, -0.0, 0.0, 0.0, 3.0])).unwrap();
+    checkpoint.insert("few_small", floats(&[1e-12, 1.0, 2.0])).unwrap();
+    checkpoint.insert("moments", floats(&moments)).unwrap();
+    checkpoint.insert("sparse_and_small", floats(&[0.0, 0.0, 0.0, 1e-12])).unwrap();
+
+    let after = |to| warnings_of_saving(&checkpoint.apply(&Rules::new().cast(to)).unwrap(), "a.safetensors");
+    for to in [DType::F16, DType::F8E4M3, DType::I8] {
+        let warnings = after(to);
+        assert!(matches!(&warnings[..], [Warning::CastToZero { first, count: 2, .. }] if first == "moments"), "{to}");
+    }
+    assert_eq!(after(DType::BF16), []);
+    assert_eq!(after(DType::F64), []);
+}
+
+#[test]
+fn a_burnpack_in_pytorchs_layout_says_how_to_load_it() {
+    let mut checkpoint = Checkpoint::new();
+    checkpoint.insert("fc.weight", TensorData::from_vec(vec![1f32, 2.0, 3.0, 4.0], [2, 2]).unwrap()).unwrap();
+    checkpoint.set_convention(Convention::PyTorch);
+    assert_eq!(warnings_of_saving(&checkpoint, "a.bpk"), [Warning::PyTorchLayoutInBurnpack]);
+    assert_eq!(warnings_of_saving(&checkpoint, "a.safetensors"), []);
+    assert_eq!(warnings_of_saving(&checkpoint.apply(&Rules::new().transpose("*")).unwrap(), "a.bpk"), []);
+    checkpoint.set_convention(Convention::Burn);
+    assert_eq!(warnings_of_saving(&checkpoint, "a.bpk"), []);
+}
