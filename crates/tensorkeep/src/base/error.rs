@@ -119,6 +119,16 @@ pub enum ErrorKind {
         name: String,
     },
 
+    /// A folder lacks the file of one of the processes that saved it.
+    #[error("rank {rank} is missing: the folder has no `{name}`; copy it from the machine that saved it")]
+    #[non_exhaustive]
+    MissingRank {
+        /// Counted from 0.
+        rank: usize,
+        /// The name that its file would have.
+        name: String,
+    },
+
     /// A folder holds more than one checkpoint.
     #[error("the folder holds several checkpoints, so name one of them: {}", Quoted(.names))]
     #[non_exhaustive]
@@ -307,6 +317,7 @@ impl Error {
                 | MissingStorage { .. }
                 | ShortStorage { .. }
                 | MissingFile { .. }
+                | MissingRank { .. }
                 | Checksum { .. }
         )
     }

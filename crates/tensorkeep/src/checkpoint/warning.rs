@@ -58,6 +58,20 @@ pub enum Warning {
         /// What kind of checkpoint that is.
         of: &'static str,
     },
+    /// Ranks that should hold the same values of a tensor don't, and the lowest rank's were taken.
+    #[non_exhaustive]
+    RanksDisagree {
+        /// The name of the first such tensor.
+        first: String,
+        /// How many there are.
+        count: usize,
+    },
+    /// The ranks' files don't say how many there are, so the last ones could be missing.
+    #[non_exhaustive]
+    RankCountUnknown {
+        /// How many ranks the folder has files of.
+        found: usize,
+    },
     /// The file is one rank's of a model that was divided in a way that only its own code knows.
     ModelParallel,
     /// Arrays of a type that has no tensor, such as NumPy's records and dates, lie among the values as raw bytes.
@@ -206,6 +220,16 @@ impl Warning {
                 f,
                 "this is one rank's file of {of}, and not the whole model; open the folder that holds the files of \
                  all the ranks"
+            ),
+            Self::RanksDisagree { first, count } => write!(
+                f,
+                "the ranks hold different copies of a tensor, and the lowest rank's were taken ({count} in all, first \
+                 `{first}`); check that all the files are of one step"
+            ),
+            Self::RankCountUnknown { found } => write!(
+                f,
+                "the files record neither whole shapes nor the number of ranks, so the tensors are cut short if more \
+                 than {found} saved them; check that number against the run"
             ),
             Self::ModelParallel => f.write_str(
                 "this is one rank's file of a model that is divided by tensors or layers, and not the whole model; \

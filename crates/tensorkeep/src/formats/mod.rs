@@ -69,7 +69,11 @@ formats! {
         name: "pytorch-distributed",
         sign: Sign::Folder,
         feature: "pytorch",
-        folder: [Search::usual(folder::distributed::find)],
+        folder: [
+            Search::usual(folder::distributed::find),
+            Search::usual(folder::ranks::unconsolidated::find),
+            Search::last(folder::ranks::megatron::find_latest),
+        ],
     }
     /// What `pickle.dump` writes.
     Pickle {
@@ -145,5 +149,19 @@ formats! {
         sign: Sign::Zip,
         feature: "pytorch",
         code: Code::zip(pytorch::is_export, pytorch::read_export),
+    }
+    /// A folder with a `torch.save` from each rank, of `DTensor`s or `ShardedTensor`s.
+    PyTorchRanks {
+        name: "pytorch-ranks",
+        sign: Sign::Folder,
+        feature: "pytorch",
+        folder: [Search::usual(folder::ranks::saved_apart::find)],
+    }
+    /// A folder that DeepSpeed saved with ZeRO.
+    DeepSpeed {
+        name: "deepspeed",
+        sign: Sign::Folder,
+        feature: "pytorch",
+        folder: [Search::usual(folder::ranks::deepspeed::find), Search::last(folder::ranks::deepspeed::find_latest)],
     }
 }

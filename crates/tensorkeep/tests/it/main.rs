@@ -32,6 +32,7 @@ mod namings;
 #[cfg(feature = "numpy")]
 mod numpy;
 mod other_files;
+mod ranks;
 mod records;
 mod replacing_folders;
 mod reports;

@@ -13,10 +13,7 @@ use crate::{
 
 pub(crate) fn read(folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
     let listing = Listing::new(folder, opening, read_any)?;
-    let mut candidates = first_found(&listing, Turn::First)?;
-    if candidates.is_empty() {
-        candidates = side_by_side(&listing)?;
-    }
+    let mut candidates = directly_inside(&listing)?;
     if candidates.is_empty() {
         candidates = first_found(&listing, Turn::Last)?;
     }
@@ -25,7 +22,26 @@ pub(crate) fn read(folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>
     {
         return Err(refusal);
     }
+    open_only(candidates, folder)
+}
 
+/// Opens the checkpoint in a subfolder that a file has named. That can't point further on, so no chain is endless.
+#[cfg(feature = "pytorch")]
+pub(super) fn read_subfolder(parent: &Listing<'_>, name: &str) -> Result<Checkpoint> {
+    if !parent.folder.subfolders()?.iter().any(|subfolder| subfolder == name) {
+        return Err(ErrorKind::MissingFile { name: name.into() }.into());
+    }
+    let folder = parent.folder.child(name)?;
+    let listing = Listing::new(&*folder, parent.opening, parent.read_any)?;
+    open_only(directly_inside(&listing)?, &*folder)
+}
+
+fn directly_inside<'a>(listing: &'a Listing<'a>) -> Result<Vec<Candidate<'a>>> {
+    let first = first_found(listing, Turn::First)?;
+    if first.is_empty() { side_by_side(listing) } else { Ok(first) }
+}
+
+fn open_only(mut candidates: Vec<Candidate<'_>>, folder: &dyn Folder) -> Result<Checkpoint> {
     if candidates.len() > 1 {
         let names = candidates.into_iter().map(|candidate| candidate.name).collect();
         return Err(ErrorKind::SeveralCheckpoints { names }.into());

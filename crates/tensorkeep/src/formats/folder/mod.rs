@@ -7,6 +7,8 @@ mod elsewhere;
 mod names;
 #[cfg(feature = "pytorch")]
 mod nest;
+#[cfg(feature = "pytorch")]
+pub(super) mod ranks;
 mod search;
 pub(super) mod shard_search;
 pub(crate) mod sharded;

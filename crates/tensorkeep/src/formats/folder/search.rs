@@ -90,6 +90,18 @@ impl<'a> Listing<'a> {
         self.names.iter().map(String::as_str).filter(|name| WEIGHTS.is_match(name) && !TRAINER_STATE.is_match(name))
     }
 
+    /// The text of a file that holds one short line, if the folder has it.
+    #[cfg(feature = "pytorch")]
+    pub(crate) fn read_line(&self, name: &str) -> Result<Option<String>> {
+        const LONGEST: u64 = 255;
+        if !self.has(name) {
+            return Ok(None);
+        }
+        let file = self.folder.require(name)?;
+        let bytes = file.slice(0, file.len().min(LONGEST))?.to_vec()?;
+        Ok(Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().into()))
+    }
+
     /// Opens one of the files as a checkpoint of its own.
     pub(crate) fn open(&self, name: &str) -> Result<Checkpoint> {
         (self.read_any)(&self.folder.require(name)?)

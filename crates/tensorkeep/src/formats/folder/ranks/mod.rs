@@ -1,0 +1,13 @@
+//! One model from the files of the processes, or *ranks*, that trained it together. See docs/ranks.md.
+//!
+//! Nothing is read to join them: each tensor is described as tiles that lie in the ranks' files.
+
+pub(crate) mod deepspeed;
+mod files;
+pub(crate) mod megatron;
+pub(crate) mod saved_apart;
+mod share;
+mod tiles;
+pub(crate) mod unconsolidated;
+
+pub(super) use {files::RankFiles, tiles::Tiling};
