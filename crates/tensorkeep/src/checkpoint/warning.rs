@@ -52,6 +52,12 @@ pub enum Warning {
         /// How many shards there are.
         count: u64,
     },
+    /// The folder's shards have no index, and were joined by their names.
+    #[non_exhaustive]
+    NoIndex {
+        /// How many there are.
+        shards: usize,
+    },
     /// The file is one of those that several ranks saved, and its folder opens as the whole.
     #[non_exhaustive]
     OneRank {
@@ -215,6 +221,11 @@ impl Warning {
                 f,
                 "this is shard {number} of {count}, and lacks the tensors of the others; open the folder that holds \
                  them all"
+            ),
+            Self::NoIndex { shards } => write!(
+                f,
+                "the index of its {shards} shards is missing, so nothing but their names shows that they belong \
+                 together; fetch the index, or check where they came from"
             ),
             Self::OneRank { of } => write!(
                 f,

@@ -107,7 +107,7 @@ formats! {
     Sharded {
         name: "sharded",
         sign: Sign::Folder,
-        folder: [Search::usual(folder::shard_search::with_index), Search::last(folder::shard_search::without_index)],
+        folder: [Search::usual(folder::shard_search::with_index), Search::last(folder::sharded::unindexed::find)],
     }
     /// A [`Checkpointer`](crate::Checkpointer)'s folder, or one step of it.
     Training {

@@ -90,7 +90,7 @@ fn a_missing_or_cut_off_file_is_named() {
     assert_says(Checkpoint::open(&copy), INDEX);
     assert_says(Checkpoint::open(&copy), "truncated");
     fs::remove_file(index).unwrap();
-    assert_says(Checkpoint::open(&copy), "their index is missing");
+    assert_says(Checkpoint::open(&copy), &format!("their index is missing, and so is `{}`", SHARDS[1]));
     fs::remove_file(copy.path().join(SHARDS[0])).unwrap();
     assert_says(Checkpoint::open(&copy), "their index is missing");
 }

@@ -3,9 +3,11 @@
 use std::fs;
 
 use tempfile::TempDir;
-use tensorkeep::{Checkpoint, Convention, DType, Difference, Format, Rules, TensorData, Tolerance, Value, Warning};
+use tensorkeep::{
+    Checkpoint, Convention, DType, Difference, Format, Rules, SaveOptions, TensorData, Tolerance, Value, Warning,
+};
 
-use crate::support::{fixtures, floats, round_trip, torch};
+use crate::support::{assert_says, fixtures, floats, folder, round_trip, torch};
 
 fn texts(warnings: &[Warning]) -> String {
     warnings.iter().map(Warning::to_string).collect()
@@ -106,4 +108,23 @@ fn a_burnpack_in_pytorchs_layout_says_how_to_load_it() {
     assert_eq!(warnings_of_saving(&checkpoint.apply(&Rules::new().transpose("*")).unwrap(), "a.bpk"), []);
     checkpoint.set_convention(Convention::Burn);
     assert_eq!(warnings_of_saving(&checkpoint, "a.bpk"), []);
+}
+
+#[test]
+fn all_the_shards_open_without_their_index_unless_parts_are_writing_them() {
+    const SHARDED: &str = "model_folders/safetensors_shards";
+    let copy = folder::copy(SHARDED);
+    fs::remove_file(copy.path().join("model.safetensors.index.json")).unwrap();
+    let whole = Checkpoint::open(&copy).unwrap();
+    assert_eq!(fixtures::fingerprints(&whole), fixtures::all()[SHARDED]);
+    assert!(matches!(whole.warnings(), [Warning::NoIndex { shards: 3, .. }]));
+
+    let mixed = TempDir::new().unwrap();
+    for (rank, values) in [(1, [1.0, 5.0]), (0, [2.0, 5.0])] {
+        let mut checkpoint = Checkpoint::new();
+        checkpoint.insert("weight", floats(&values[..1])).unwrap();
+        checkpoint.insert("norm", floats(&values[1..])).unwrap();
+        SaveOptions::new().max_shard_size(4).part(rank, 2).save(&checkpoint, &mixed).unwrap();
+    }
+    assert_says(Checkpoint::open(&mixed), "not all of one checkpoint");
 }

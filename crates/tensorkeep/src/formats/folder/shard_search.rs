@@ -1,4 +1,4 @@
-//! Finding shards in a folder.
+//! Finding the indexes of shards in a folder.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use super::{
     search::{Candidate, Listing, pattern},
     sharded::{self, Index},
 };
-use crate::base::{Result, malformed};
+use crate::base::Result;
 
 static INDEX: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[^.].*\.(safetensors|bin|pt)\.index(\.\w+)?\.json$"));
 
@@ -24,11 +24,4 @@ pub(crate) fn with_index<'a>(listing: &'a Listing<'a>) -> Result<Vec<Candidate<'
         candidates.push(Candidate::new(name, open).with_members(shards));
     }
     Ok(candidates)
-}
-
-pub(crate) fn without_index<'a>(listing: &'a Listing<'a>) -> Result<Vec<Candidate<'a>>> {
-    match listing.numbered_weights().next() {
-        Some(shard) => Err(malformed!("the folder has shards such as `{shard}`, but their index is missing")),
-        None => Ok(Vec::new()),
-    }
 }

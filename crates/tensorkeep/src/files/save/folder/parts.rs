@@ -14,7 +14,7 @@ use crate::{
     formats::{
         self, Opening, Saved,
         common::carried::to_json,
-        folder::sharded::{self, Index, SealedShard},
+        folder::sharded::{self, Index, SealedShard, unindexed::PART_MARKER},
     },
     io::{Folder, Store},
 };
@@ -136,7 +136,7 @@ impl Part {
     }
 
     fn marker_name(self) -> String {
-        format!(".tensorkeep-part-{}-of-{}", self.rank, self.count)
+        format!("{PART_MARKER}{}-of-{}", self.rank, self.count)
     }
 }
 

@@ -133,7 +133,7 @@ fn disagreement(tensor: &str, what: String) -> Error {
 }
 
 /// Takes over all that a shard has beside its tensors.
-fn adopt_extras(whole: &mut Checkpoint, shard: &Checkpoint) {
+pub(super) fn adopt_extras(whole: &mut Checkpoint, shard: &Checkpoint) {
     whole.convention = whole.convention.or(shard.convention);
     whole.metadata.extend(shard.metadata.clone());
     whole.origin.add_classes(&shard.origin);

@@ -4,6 +4,7 @@ mod divide;
 mod index;
 mod join;
 mod seal;
+pub(crate) mod unindexed;
 mod unlisted;
 
 pub(crate) use divide::Shards;
