@@ -11,6 +11,7 @@ use tensorkeep::{
 use crate::{
     failure::Outcome,
     input::Reading,
+    model_folder,
     rules::RuleFlags,
     saving,
     terminal::{self, Count},
@@ -64,7 +65,12 @@ pub(crate) fn run(args: &Args) -> Outcome {
     if let Some(bytes) = args.max_shard_size {
         options = options.max_shard_size(bytes);
     }
-    let saved = saving::save(options, &mean, &args.output)?;
+    let saved = if args.max_shard_size.is_some() || model_folder::is_named_by(&args.output) {
+        saving::watched(options, |options| options.save_model(&mean.clone().into(), &args.output))?
+    } else {
+        saving::save(options, &mean, &args.output)?
+    };
+    model_folder::tell_of_files(&saved, false);
     saving::warn_of_losses(&saved);
 
     let copied =

@@ -8,7 +8,7 @@ use tensorkeep::{
     text::{Escaped, display_name},
 };
 
-use crate::{account, failure::Outcome, input::Reading, rules::RuleFlags, saving, terminal};
+use crate::{account, failure::Outcome, input::Reading, model_folder, rules::RuleFlags, saving, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -84,6 +84,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
     } else {
         saving::save(options, &checkpoint, output)?
     };
+    model_folder::tell_of_files(&saved, args.dry_run);
     saving::warn_of_losses(&saved);
     for line in done {
         terminal::say(Escaped(line));

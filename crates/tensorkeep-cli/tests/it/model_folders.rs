@@ -32,6 +32,13 @@ fn a_models_folder_is_written_and_its_files_are_accounted_for() {
 }
 
 #[test]
+fn an_average_gets_the_side_files_of_its_first_model() {
+    let folder = with_model();
+    folder.run("average in in -o mean/").succeeds();
+    assert_eq!(fs::read_to_string(folder.path("mean/config.json")).unwrap(), CONFIG);
+}
+
+#[test]
 fn a_configuration_in_the_folder_is_replaced_only_by_force() {
     let folder = with_model();
     fs::create_dir(folder.path("out")).unwrap();

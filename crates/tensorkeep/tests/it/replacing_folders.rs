@@ -155,6 +155,21 @@ fn the_next_save_clears_what_a_killed_one_left() {
 }
 
 #[test]
+fn shards_without_an_index_are_removed_only_by_a_save_that_may_overwrite() {
+    let folder = saved(1, 2);
+    fs::remove_file(folder.path().join(INDEX)).unwrap();
+    let before = folder::files(folder.path());
+    SaveOptions::new().max_shard_size(4).overwrite(false).save(&version(2, 3), &folder).unwrap();
+    let after = folder::files(folder.path());
+    assert!(before.iter().all(|(name, bytes)| after.get(name) == Some(bytes)));
+
+    fs::remove_file(folder.path().join(INDEX)).unwrap();
+    save(&version(3, 2), folder.path()).unwrap();
+    assert!(folder::names(folder.path()).iter().eq(before.keys().chain([&INDEX.into()])));
+    assert_eq!(which_is_in(folder.path()), 3);
+}
+
+#[test]
 #[cfg(unix)]
 fn new_shards_take_the_mode_and_owner_of_the_old_however_many_there_are() {
     use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};

@@ -89,6 +89,10 @@ fn a_loose_file_takes_only_well_known_files_and_only_with_a_models_configuration
     let (_parent, out, saved) = converted(&file, &Rules::new(), &SaveOptions::new());
     assert_eq!((folder::names(&out), saved.warnings), (vec!["model.safetensors".into()], vec![Warning::NoConfig]));
 
+    put(downloads.path(), "model.safetensors", weights(Format::Safetensors));
+    let usual = downloads.path().join("model.safetensors");
+    assert!(converted(usual, &Rules::new(), &SaveOptions::new().max_shard_size(4)).2.side_files.is_empty());
+
     put(downloads.path(), "config.json", r#"{"model_type": "bert"}"#);
     assert_eq!(converted(&file, &Rules::new(), &SaveOptions::new()).2.side_files, ["config.json", "vocab.txt"]);
 }
@@ -167,6 +171,15 @@ fn a_side_file_that_is_there_stays_unless_overwriting_is_allowed() {
 }
 
 #[test]
+fn a_configuration_that_changes_during_the_save_is_put_right() {
+    let (source, out) = (fixtures::path("model_folders/one_file"), folder::copy("model_folders/one_file"));
+    let path = out.path().to_owned();
+    let overtaken = SaveOptions::new().progress(move |_| put(&path, "config.json", "{}"));
+    convert(&source, &out, &Rules::new(), &overtaken).unwrap();
+    assert_eq!(config(out.path()), config(&source));
+}
+
+#[test]
 fn resharding_in_place_leaves_only_the_new_weights() {
     for fixture in ["model_folders/safetensors_shards", "model_folders/bin_shards", "model_folders/one_file"] {
         let model = folder::copy(fixture);
@@ -193,6 +206,20 @@ fn a_file_that_is_converted_into_its_own_folder_stays() {
     put(model.path(), "pytorch_model.bin", weights(Format::PyTorchZip));
     convert(model.path().join("pytorch_model.bin"), &model, &Rules::new(), &SaveOptions::new()).unwrap();
     assert_eq!(folder::names(model.path()), ["model.safetensors", "pytorch_model.bin"]);
+}
+
+#[test]
+fn an_edit_of_a_models_folder_keeps_its_configuration_true() {
+    let editing = SaveOptions::new().keep_structure(true);
+    for fixture in ["model_folders/safetensors_shards", "model_folders/one_file"] {
+        let model = folder::copy(fixture);
+        editing.save(&Checkpoint::open(&model).unwrap().apply(&half()).unwrap(), &model).unwrap();
+        assert_eq!(Checkpoint::open(&model).unwrap().tensors()[0].dtype(), DType::BF16);
+        assert_eq!((folder::names(model.path()).len(), &config(model.path())["dtype"]), (3, &json!("bfloat16")));
+    }
+    let other = TempDir::new().unwrap();
+    put(other.path(), "best.pt", weights(Format::PyTorchZip));
+    assert_says(editing.save(&Checkpoint::open(&other).unwrap(), &other), "give the path of a file");
 }
 
 #[test]

@@ -56,7 +56,8 @@ impl SaveOptions {
     }
 
     fn names_folder(&self, path: &Path) -> bool {
-        location::is_spelled_as_folder(path) || (self.role != Role::Weights && Format::for_path(path).is_none())
+        let is_for_model = self.role != Role::Weights || (self.keep_structure && path.is_dir());
+        location::is_spelled_as_folder(path) || (is_for_model && Format::for_path(path).is_none())
     }
 
     fn format_at(&self, checkpoint: &Checkpoint, path: &Path) -> Result<Format> {
@@ -81,7 +82,8 @@ impl SaveOptions {
             None if is_folder => Ok(Format::Safetensors),
             None => {
                 let refusal = unsupported!(
-                    "its extension names no format that can be written; use .safetensors, .bpk, .pt or .npz, or end it with `/` for a model's folder"
+                    "its extension names no format that can be written; use .safetensors, .bpk, .pt or .npz, or end \
+                     it with `/` for a model's folder"
                 );
                 Err(refusal.with_remedy(Remedy::Shard))
             }

@@ -31,10 +31,11 @@ impl Family {
 
     /// The name of weights that are one file.
     pub(crate) fn single_file(self, format: Format) -> String {
-        match (self, format) {
-            (Self::Transformers, Format::PyTorchZip) => "pytorch_model.bin".into(),
-            (_, Format::PyTorchZip) => format!("{}.bin", self.stem()),
-            _ => format!("{}.{}", self.stem(), format.extension().unwrap_or_default()),
+        // Of the formats that are written, only PyTorch's older ones have no extension of their own.
+        match format.extension().filter(|_| format != Format::PyTorchZip) {
+            Some(extension) => format!("{}.{extension}", self.stem()),
+            None if self == Self::Transformers => "pytorch_model.bin".into(),
+            None => format!("{}.bin", self.stem()),
         }
     }
 

@@ -63,12 +63,14 @@ impl OldFolder {
         first_choices.into_iter().filter(|name| *name != ours && self.files.contains(name)).collect()
     }
 
-    /// Names for the new shards that the old index doesn't use: the usual ones, if it leaves them free.
+    /// Names for the new shards that the old checkpoint doesn't use: the usual ones, if it leaves them free.
     pub(super) fn free_names(&self, weights: &Weights) -> Result<Vec<String>> {
         if !weights.has_index {
             return Ok(weights.usual_names());
         }
-        let in_use: BTreeSet<&String> = self.shards.iter().collect();
+        // Shards that have lost their index are a checkpoint still.
+        let in_use: BTreeSet<&String> =
+            if self.shards.is_empty() { self.files.iter().collect() } else { self.shards.iter().collect() };
         let spare = weights.family.spare_shards(weights.shards.files.len());
         let mut choices = [weights.usual_names()].into_iter().chain(spare);
         let free = choices.find(|names| !names.iter().any(|name| in_use.contains(name)));

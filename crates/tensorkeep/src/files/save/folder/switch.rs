@@ -15,6 +15,7 @@ const LOCK_NAME: &str = ".tensorkeep-save.lock";
 pub(super) struct Switch<'a> {
     store: &'a dyn Store,
     weights: &'a Weights,
+    overwrite: bool,
     pub(super) old: OldFolder,
     /// The files that are ours to remove if the save fails, since no index names them.
     unnamed: Vec<String>,
@@ -32,7 +33,7 @@ impl<'a> Switch<'a> {
         };
         let old = OldFolder::read(store, weights)?;
         old.check(options, weights)?;
-        Ok(Self { store, weights, old, unnamed: Vec::new(), _lock: lock })
+        Ok(Self { store, weights, overwrite: options.overwrite, old, unnamed: Vec::new(), _lock: lock })
     }
 
     /// Notes a file that is now in the folder, for the next index to name.
@@ -64,6 +65,9 @@ impl<'a> Switch<'a> {
 
     /// Removes the old checkpoint's files, now that the index names `new_names`.
     pub(super) fn remove_stale(&self, new_names: &[String]) -> Result<()> {
+        if !self.overwrite {
+            return Ok(());
+        }
         for name in self.old.stale_files(&*self.store.reader()?, self.weights, new_names) {
             let _harmless_if_it_stays = self.store.remove(name);
         }

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, path::Path};
 
 use crate::{
-    base::Result,
+    base::{Result, invalid},
     checkpoint::Checkpoint,
     files::{
         SaveOptions,
@@ -45,17 +45,21 @@ impl Weights {
         omitted: &mut Vec<Omission>,
     ) -> Result<Self> {
         let stored = options.stored(checkpoint, format)?;
-        let is_model = options.role != Role::Weights || format != Format::Sharded;
-        let family = if is_model || options.keep_structure { model::family(checkpoint) } else { Family::Transformers };
-        let read_from = if options.overwrite { read_from(checkpoint, path) } else { Vec::new() };
+        let is_model = options.role != Role::Weights || format != Format::Sharded || options.keep_structure;
+        let family = if is_model { model::family(checkpoint) } else { Family::Transformers };
+        let read_from = if options.overwrite { read_from(checkpoint, family, path) } else { Vec::new() };
         if format != Format::Sharded {
+            if options.keep_structure && !checkpoint.origin.own_files.contains(&family.single_file(format)) {
+                return Err(invalid!("in a model's folder its file would get another name; give the path of a file"));
+            }
             let shards = Shards::whole(with_ties_once(options, stored, format)?);
             return Ok(Self { shards, has_index: false, format, family, is_model, read_from });
         }
 
         let shards = Shards::divide(&stored, options.max_shard_size.unwrap_or(DEFAULT_SHARD_SIZE), omitted)?;
         // PEFT reads no index, so an adapter does without one if it can.
-        if is_model && family == Family::Peft && shards.files.len() == 1 && options.part.is_none() {
+        let may_be_one_file = options.role != Role::Weights && options.part.is_none();
+        if may_be_one_file && family == Family::Peft && shards.files.len() == 1 {
             omitted.clear();
             return Self::new(options, checkpoint, Format::Safetensors, path, omitted);
         }
@@ -99,10 +103,10 @@ fn with_ties_once(options: &SaveOptions, stored: Cow<'_, Checkpoint>, format: Fo
 }
 
 /// Files of other names, such as a training checkpoint's, hold more than the weights and are never counted.
-fn read_from(checkpoint: &Checkpoint, path: &Path) -> Vec<String> {
+fn read_from(checkpoint: &Checkpoint, family: Family, path: &Path) -> Vec<String> {
     let origin = &checkpoint.origin;
     let is_in_place = origin.file.as_ref().is_some_and(|from| location::are_same(Path::new(from), path));
-    if is_in_place && origin.own_files.iter().any(|name| UsualName::parse(name).is_some()) {
+    if is_in_place && origin.own_files.iter().any(|name| UsualName::parse(name).is_some() || family.is_shard(name)) {
         return origin.own_files.clone();
     }
     Vec::new()

@@ -15,6 +15,8 @@ const PIECE: u64 = 4 << 20;
 pub(in crate::files::save) struct Copies {
     /// Each path, and what is to be there.
     files: Vec<(String, Window)>,
+    /// Like `files`, but the folder has them already.
+    present: Vec<(String, Window)>,
     left_behind: Vec<String>,
     /// The paths at which the folder has other files, which stay.
     kept: Vec<String>,
@@ -49,7 +51,7 @@ impl Copies {
     pub(in crate::files::save) fn skip_present(&mut self, target: &dyn Folder, overwrite: bool) -> Result<()> {
         for (path, file) in std::mem::take(&mut self.files) {
             match target.open(&path)? {
-                Some(present) if are_equal(&present, &file)? => {}
+                Some(present) if are_equal(&present, &file)? => self.present.push((path, file)),
                 Some(_) if !overwrite => self.kept.push(path),
                 _ => self.files.push((path, file)),
             }
@@ -64,15 +66,15 @@ impl Copies {
     }
 
     pub(in crate::files::save) fn write(&self, target: &dyn Store) -> Result<()> {
-        for (path, content) in &self.files {
-            let mut file = target.create(path)?;
-            content.will_read(0, content.len());
-            for piece in pieces(content) {
-                file.append(&piece?)?;
+        // Until this save had the lock, another could still replace them.
+        let folder = target.reader()?;
+        for (path, content) in &self.present {
+            match folder.open(path)? {
+                Some(now) if are_equal(&now, content)? => {}
+                _ => put(target, path, content)?,
             }
-            file.commit()?;
         }
-        Ok(())
+        self.files.iter().try_for_each(|(path, content)| put(target, path, content))
     }
 
     pub(in crate::files::save) fn report(self, saved: &mut Saved) {
@@ -81,6 +83,15 @@ impl Copies {
         saved.left_behind.extend(self.left_behind);
         saved.warnings.extend(self.kept.into_iter().map(|path| Warning::SideFileKept { path }));
     }
+}
+
+fn put(target: &dyn Store, path: &str, content: &Window) -> Result<()> {
+    let mut file = target.create(path)?;
+    content.will_read(0, content.len());
+    for piece in pieces(content) {
+        file.append(&piece?)?;
+    }
+    file.commit()
 }
 
 fn pieces(file: &Window) -> impl Iterator<Item = Result<Vec<u8>>> {

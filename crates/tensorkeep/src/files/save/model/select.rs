@@ -36,7 +36,7 @@ pub(in crate::files::save) fn family(weights: &Checkpoint) -> Family {
     if let Some(usual) = weights.origin.own_files.iter().find_map(|name| UsualName::parse(name)) {
         return usual.family;
     }
-    let has = |file, key: &str| weights.side_json(file).ok().flatten().is_some_and(|json| json.get(key).is_some());
+    let has = |file, key: &str| weights.side_files().is_some_and(|source| has_key(source, file, key));
     let is_lora = weights.tensors().iter().any(|tensor| tensor.name().contains(".lora_A."));
     if is_lora && has(ADAPTER_CONFIG, "peft_type") {
         Family::Peft
@@ -53,9 +53,11 @@ impl Selection {
         let own_files = &weights.origin.own_files;
         // A signed link or a key to one object gives no right to list, and a web server has no way to.
         let listed = source.folder().list().unwrap_or_default();
-        let opened = weights.origin.file.as_deref().unwrap_or_default();
-        let opened_folder = !own_files.iter().any(|name| Path::new(opened).ends_with(name));
-        let is_whole_folder = opened_folder || own_files.iter().any(|name| UsualName::parse(name).is_some());
+        let is_own_file = |opened: &String| own_files.iter().any(|name| Path::new(opened).ends_with(name));
+        let opened_folder = weights.origin.file.as_ref().is_some_and(|opened| !is_own_file(opened));
+        let has_usual_name = own_files.iter().any(|name| UsualName::parse(name).is_some());
+        // A program's own folder can have a `model.safetensors` and a `config.json` too.
+        let is_whole_folder = opened_folder || (has_usual_name && has_models_config(source));
 
         let mut selection = if is_whole_folder && listed.iter().any(|name| SIGNS.contains(&name.as_str())) {
             Self::of_folder(source.folder(), listed, &module_folders(source))?
@@ -101,9 +103,8 @@ impl Selection {
 
     /// Asks for files by name, provided that a model's configuration is there.
     fn well_known(source: &SideFiles) -> Self {
-        let says = |file, key: &str| source.json(file).ok().flatten().is_some_and(|json| json.get(key).is_some());
         let mut selection = Self::default();
-        if says(CONFIG, "model_type") || says(CONFIG, "_diffusers_version") || says(ADAPTER_CONFIG, "peft_type") {
+        if has_models_config(source) {
             for name in SIGNS.into_iter().chain(WELL_KNOWN.split(' ')) {
                 if matches!(source.open(name), Ok(Some(_))) {
                     selection.carried.push(name.into());
@@ -117,6 +118,15 @@ impl Selection {
     fn leave(&mut self, names: &[&str]) {
         self.left_behind.extend(self.carried.extract_if(.., |path| names.contains(&path.as_str())));
     }
+}
+
+fn has_models_config(source: &SideFiles) -> bool {
+    let keys = ["model_type", "architectures", "architecture", "torch_dtype", "_class_name"];
+    keys.into_iter().any(|key| has_key(source, CONFIG, key)) || has_key(source, ADAPTER_CONFIG, "peft_type")
+}
+
+fn has_key(source: &SideFiles, file: &str, key: &str) -> bool {
+    source.json(file).ok().flatten().is_some_and(|json| json.get(key).is_some())
 }
 
 /// Hidden files are a tool's own, such as git's, and may hold secrets.
