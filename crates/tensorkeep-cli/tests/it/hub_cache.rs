@@ -104,6 +104,16 @@ fn a_download_that_fails_its_hash_is_an_error_and_is_not_kept() {
 }
 
 #[test]
+fn a_small_file_is_checked_against_its_hash_in_git() {
+    let setup = Setup::new();
+    setup.cdn.put("blob", b"\x02\0\0\0\0\0\0\0{}".into());
+    // What `git hash-object` gives.
+    setup.hub.state().headers = "x-linked-etag: \"7b19cc601c0e9f2f80f83c1b0b2d9586d018ae2b\"\r\n";
+    setup.folder.run_with("inspect hf://o/r --hub-cache", &setup.variables()).succeeds();
+    assert!(setup.cached("snapshots/c/model.safetensors").is_file());
+}
+
+#[test]
 fn asking_to_cache_what_has_no_hash_is_an_error() {
     let setup = Setup::new();
     setup.hub.state().headers = "";
