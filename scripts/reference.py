@@ -64,7 +64,10 @@ def _walk(node: Any, path: tuple[str, ...], parents: tuple[int, ...]) -> Iterato
     if isinstance(node, torch.Tensor):
         yield path, node
     elif isinstance(node, np.ndarray):
-        if node.dtype.kind in "biufc":
+        if node.dtype.type.__module__ == "ml_dtypes":
+            bits = torch.from_numpy(node.view(f"u{node.itemsize}").copy())
+            yield path, bits.view(getattr(torch, node.dtype.name))
+        elif node.dtype.kind in "biufc":
             yield path, torch.from_numpy(node.astype(node.dtype.newbyteorder("=")))
     elif id(node) not in parents:
         for key, child in _children(node):

@@ -1,6 +1,7 @@
 //! Small files of every format, cut at every length and with changed bytes. It is a binary of its own for the sake of
 //! its allocator.
 #![cfg(all(feature = "burn-records", feature = "gguf", feature = "numpy", feature = "pytorch"))]
+#![cfg(all(feature = "flax", feature = "hdf5", feature = "onnx"))]
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -23,7 +24,7 @@ use proptest::{
 use tempfile::NamedTempFile;
 use tensorkeep::{Checkpoint, Format, Limits, OpenOptions, Result, TensorData};
 
-const FILES: [&str; 17] = [
+const FILES: [&str; 23] = [
     "torch_zip/zip64.pt",
     "torch_zip/deflated.pt",
     "torch_legacy/ties.pth",
@@ -41,6 +42,12 @@ const FILES: [&str; 17] = [
     "gzipped/legacy.pth.gz",
     "joblib/plain.joblib",
     "joblib/zlib.joblib",
+    "onnx/lists.onnx",
+    "onnx/branches.onnx",
+    "hdf5/listed.h5",
+    "flax/state.msgpack",
+    "flax/chunked.msgpack",
+    "archives/model.nemo",
 ];
 
 /// Folders, each with the file that describes the others.

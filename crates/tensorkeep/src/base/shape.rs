@@ -7,6 +7,12 @@ use crate::base::{DType, Result, malformed};
 /// The most axes that PyTorch and NumPy allow.
 pub(crate) const MAX_RANK: usize = 64;
 
+/// The length of an axis as a file gives it.
+#[cfg(any(feature = "flax", feature = "gguf", feature = "hdf5", feature = "onnx"))]
+pub(crate) fn axis(len: u64) -> Result<usize> {
+    usize::try_from(len).map_err(|_| malformed!("an axis of length {len} is impossibly large"))
+}
+
 /// The size of a tensor's values. A shape that passes can be multiplied out freely, in any element type.
 pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
     if shape.len() > MAX_RANK {

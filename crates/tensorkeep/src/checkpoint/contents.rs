@@ -56,6 +56,8 @@ pub(crate) struct Origin {
     /// The parts of the file that have checksums and are no tensors, as bytes.
     pub(crate) other_members: Vec<Tensor>,
     pub(crate) warnings: Vec<Warning>,
+    /// The tensors whose names were made up by an exporter, each with the name that it likely had before.
+    pub(crate) likely_names: Arc<[(String, String)]>,
     pub(crate) structure: Structure,
     pub(crate) outdated: Outdated,
     /// The files of its folder that it is read from.

@@ -57,6 +57,8 @@ pub(crate) fn read_in(folder: &dyn Folder, file: &Window, opening: &Opening) -> 
         Outside::Format(Format::Pickle) if name.ends_with(unpacked::MAIN_PICKLE) && unpacked::is_unpacked(folder) => {
             unpacked::read(folder, opening)
         }
+        #[cfg(feature = "onnx")]
+        Outside::Format(Format::Onnx) => super::onnx::read(file, Some(folder), opening),
         outside => read_as(outside, file, opening),
     });
     let mut checkpoint = Checkpoint::opened_from(file.name(), read)?;

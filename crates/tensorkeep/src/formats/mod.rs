@@ -3,18 +3,26 @@
 //! To add a format, write its module and give it an entry at the end of the table below. `code` reads a
 //! file, and `folder` finds a checkpoint that is several.
 
+#[cfg(feature = "archives")]
+mod archive;
 mod burn;
 pub(crate) mod common;
 #[cfg(feature = "archives")]
 pub(crate) mod containers;
 mod detect;
 mod entry;
+#[cfg(feature = "flax")]
+mod flax;
 #[cfg(feature = "std")]
 pub(crate) mod folder;
 #[cfg(feature = "gguf")]
 mod gguf;
+#[cfg(feature = "hdf5")]
+mod hdf5;
 #[cfg(feature = "archives")]
 mod numpy;
+#[cfg(feature = "onnx")]
+mod onnx;
 #[cfg(feature = "std")]
 mod path;
 mod pieces;
@@ -58,7 +66,7 @@ formats! {
     /// The TAR archive of PyTorch before 0.1.10.
     PyTorchTar {
         name: "pytorch-tar",
-        sign: Sign::Start(signatures::is_tar),
+        sign: Sign::Inner,
         feature: "pytorch",
         code: Code::file(pytorch::read_tar),
     }
@@ -163,5 +171,40 @@ formats! {
         sign: Sign::Folder,
         feature: "pytorch",
         folder: [Search::usual(folder::ranks::deepspeed::find), Search::last(folder::ranks::deepspeed::find_latest)],
+    }
+    /// A zip archive around checkpoints, such as Keras's `.keras` or an agent of stable-baselines3.
+    Zip {
+        name: "zip",
+        sign: Sign::Zip,
+        feature: "archives",
+        code: Code::zip(archive::is_around_checkpoints, archive::read_zip),
+    }
+    /// A TAR archive around checkpoints, such as NeMo's `.nemo`.
+    Tar {
+        name: "tar",
+        sign: Sign::Start(signatures::is_tar),
+        feature: "archives",
+        code: Code::file(archive::read_tar),
+    }
+    /// The initializers of an ONNX model.
+    Onnx {
+        name: "onnx",
+        sign: Sign::Start(signatures::is_onnx),
+        feature: "onnx",
+        code: Code::file(|file, opening| onnx::read(file, None, opening)),
+    }
+    /// HDF5, as Keras and h5py write it.
+    Hdf5 {
+        name: "hdf5",
+        sign: Sign::Magic(b"\x89HDF\r\n\x1a\n"),
+        feature: "hdf5",
+        code: Code::file(hdf5::read),
+    }
+    /// Flax's MessagePack.
+    Flax {
+        name: "flax",
+        sign: Sign::Start(signatures::is_flax),
+        feature: "flax",
+        code: Code::file(flax::read),
     }
 }

@@ -8,7 +8,6 @@ use crate::base::ErrorKind;
 
 /// The offset and bytes of a magic number, and what it means.
 const OTHER_KINDS: &[(usize, &[u8], &str)] = &[
-    (0, b"\x89HDF\r\n", "an HDF5 file, as Keras saves; export the weights to safetensors"),
     (4, b"TFL3", "a TensorFlow Lite model"),
     (0, b"7z\xbc\xaf", "a 7-Zip archive; unpack it first"),
     (0, b"Rar!", "a RAR archive; unpack it first"),
@@ -32,8 +31,6 @@ pub(super) fn refusal(head: &[u8], name: &str) -> ErrorKind {
         (Some(&(.., kind)), _) => Some(kind),
         (_, [b'<', ..]) if is_text => return ErrorKind::WebPage,
         _ if is_text => Some("plain text"),
-        // A protocol buffer that starts with the IR version, then the producer or the graph.
-        (_, [0x08, 1..=32, 0x12 | 0x3a, ..]) => Some("an ONNX model"),
         _ if head.iter().all(|&byte| byte == 0) => Some("zeros, as an unfinished download or save leaves"),
         _ => None,
     };

@@ -1,5 +1,7 @@
 //! Telling a container from a file's first bytes. It is apart from the containers, which a build may leave out.
 
+use super::{burn::signature::is_record, safetensors};
+
 pub(super) fn has(head: &[u8], offset: usize, magic: &[u8]) -> bool {
     head.get(offset..).is_some_and(|rest| rest.starts_with(magic))
 }
@@ -44,9 +46,35 @@ impl Compression {
     }
 }
 
-/// Its magic number lies so far in that another container's content could spell it.
+/// Its magic number lies so far in that any other file's content could spell it, so the header must add up too.
 pub(super) fn is_tar(head: &[u8]) -> bool {
-    has(head, 257, b"ustar") && !is_zip(head) && Compression::of(head).is_none()
+    has(head, 257, b"ustar") && head.first_chunk().is_some_and(has_tar_checksum)
+}
+
+/// The checksum of a TAR header is the sum of its bytes, in octal, with spaces in its own place.
+pub(super) fn has_tar_checksum(header: &[u8; 512]) -> bool {
+    let bytes = header[..148].iter().chain(&[b' '; 8]).chain(&header[156..]);
+    let recorded = str::from_utf8(&header[148..156]).unwrap_or_default().trim_matches([' ', '\0']);
+    u32::from_str_radix(recorded, 8) == Ok(bytes.map(|&byte| u32::from(byte)).sum())
+}
+
+/// A protocol buffer that starts with the IR version, and then the producer, the graph or a field between them.
+pub(super) fn is_onnx(head: &[u8]) -> bool {
+    matches!(head, [0x08, 1..=32, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a, ..]) && !safetensors::is_start(head)
+}
+
+/// A MessagePack map whose first key is a name.
+pub(super) fn is_flax(head: &[u8]) -> bool {
+    let ([0x81..=0x8f, entries @ ..] | [0xde, _, _, entries @ ..] | [0xdf, _, _, _, _, entries @ ..]) = head else {
+        return false;
+    };
+    let key = match entries {
+        [marker @ 0xa1..=0xbf, rest @ ..] => rest.get(..usize::from(marker & 0x1f)),
+        [0xd9, len @ 32..=255, rest @ ..] => rest.get(..usize::from(*len)),
+        _ => None,
+    };
+    let is_name = key.and_then(|key| str::from_utf8(key).ok()).is_some_and(|key| !key.contains(char::is_control));
+    is_name && !is_record(head) && !safetensors::is_start(head)
 }
 
 pub(super) fn is_json(head: &[u8]) -> bool {

@@ -12,7 +12,8 @@ const GGML: &str = "a GGML model from before GGUF; convert it with llama.cpp's `
 const LUA_TORCH: &str = "a Lua Torch file (.t7); read it with the Python package `torchfile`, and save its arrays \
     with `numpy.savez`";
 const OLD_JOBLIB: &str = "from joblib before 0.10; load it and dump it again";
-const ORBAX: &str = "an Orbax checkpoint, or part of one; restore it with Orbax, and save the tree with `pickle.dump`";
+pub(super) const ORBAX: &str =
+    "an Orbax checkpoint, or part of one; restore it with Orbax, and save the tree with `pickle.dump`";
 const TENSORFLOW: &str = "a TensorFlow checkpoint or SavedModel, or part of one; read it with \
     `tf.train.load_checkpoint`, and save its arrays with `numpy.savez`";
 #[cfg(feature = "archives")]
@@ -35,7 +36,7 @@ const MAGIC_NUMBERS: &[(usize, &[u8], &str)] = &[
     (0, b"\x0c\xdb\x20\xde", ORBAX),
 ];
 
-fn refuse(what: &str) -> ErrorKind {
+pub(super) fn refuse(what: &str) -> ErrorKind {
     ErrorKind::Unsupported(["this is ", what].concat())
 }
 

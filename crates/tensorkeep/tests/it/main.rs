@@ -1,6 +1,8 @@
 //! Tests of the library's public behaviour. `scripts/fixtures` makes the files that they open.
 #![cfg(feature = "pytorch")]
 
+#[cfg(all(feature = "gguf", feature = "onnx"))]
+mod archives;
 mod bad_input;
 #[cfg(feature = "burn-records")]
 mod burn_old_records;
@@ -15,11 +17,15 @@ mod distributed;
 mod encodings;
 mod extension;
 mod file_systems;
+#[cfg(feature = "flax")]
+mod flax;
 mod folders;
 #[cfg(feature = "gguf")]
 mod gguf;
 mod growth;
 mod gzip;
+#[cfg(feature = "hdf5")]
+mod hdf5;
 mod inference;
 mod inverse;
 mod laziness;
@@ -31,6 +37,8 @@ mod modules;
 mod namings;
 #[cfg(feature = "numpy")]
 mod numpy;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod other_files;
 mod ranks;
 mod records;

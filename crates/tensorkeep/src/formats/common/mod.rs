@@ -3,7 +3,13 @@
 pub(crate) mod carried;
 pub(crate) mod cost;
 pub(crate) mod json_value;
+#[cfg(any(feature = "flax", feature = "hdf5"))]
+pub(super) mod kernels;
 mod layouts;
+#[cfg(any(feature = "flax", feature = "hdf5"))]
+pub(super) mod numbers;
+#[cfg(feature = "flax")]
+pub(super) mod numpy_names;
 pub(super) mod opening;
 pub(crate) mod ordered;
 pub(super) mod output;

@@ -23,6 +23,9 @@ pub(crate) struct Opening {
     pub(crate) checksums: bool,
     /// Whether a tensor that is not all there is listed, as an error to read, and doesn't stop the rest from opening.
     pub(crate) lenient: bool,
+    /// How many archives the file at hand lies in.
+    #[cfg(feature = "archives")]
+    pub(crate) archives_around: usize,
     /// For all that is read at opening, and all that it is parsed to.
     pub(crate) index: Budget,
     /// For what is made again because several paths reach one thing.
@@ -51,6 +54,8 @@ impl Opening {
             limits,
             checksums,
             lenient,
+            #[cfg(feature = "archives")]
+            archives_around: 0,
             index: budget!(limits, index_bytes),
             #[cfg(feature = "pytorch")]
             repeated: budget!(limits, repeated_bytes),

@@ -7,16 +7,13 @@ use super::search::{Candidate, Listing, Search, Turn};
 use crate::{
     base::{ErrorKind, Result},
     checkpoint::Checkpoint,
-    formats::{ENTRIES, Opening, ReadAny, unread},
+    formats::{ENTRIES, Opening, ReadAny, detect::read_in, unread},
     io::Folder,
 };
 
 pub(crate) fn read(folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
     let listing = Listing::new(folder, opening, read_any)?;
-    let mut candidates = directly_inside(&listing)?;
-    if candidates.is_empty() {
-        candidates = first_found(&listing, Turn::Last)?;
-    }
+    let candidates = find(&listing)?.candidates;
     if candidates.is_empty()
         && let Some(refusal) = elsewhere::refusal(&listing)
     {
@@ -36,6 +33,7 @@ pub(super) fn read_subfolder(parent: &Listing<'_>, name: &str) -> Result<Checkpo
     open_only(directly_inside(&listing)?, &*folder)
 }
 
+#[cfg(feature = "pytorch")]
 fn directly_inside<'a>(listing: &'a Listing<'a>) -> Result<Vec<Candidate<'a>>> {
     let first = first_found(listing, Turn::First)?;
     if first.is_empty() { side_by_side(listing) } else { Ok(first) }
@@ -57,6 +55,33 @@ fn open_only(mut candidates: Vec<Candidate<'_>>, folder: &dyn Folder) -> Result<
             Err(ErrorKind::NotACheckpoint { looks_like: Some("a folder without weights") }.into())
         }
     }
+}
+
+/// The checkpoints that a folder seems to hold.
+pub(crate) struct Found<'a> {
+    pub(crate) candidates: Vec<Candidate<'a>>,
+    /// Whether they account for all that is in it, subfolders included.
+    #[cfg_attr(not(feature = "archives"), allow(dead_code))]
+    pub(crate) is_whole_folder: bool,
+}
+
+pub(crate) fn find<'a>(listing: &'a Listing<'a>) -> Result<Found<'a>> {
+    let first = first_found(listing, Turn::First)?;
+    if !first.is_empty() {
+        return Ok(Found { candidates: first, is_whole_folder: true });
+    }
+    let usual = side_by_side(listing)?;
+    if !usual.is_empty() {
+        return Ok(Found { candidates: usual, is_whole_folder: false });
+    }
+    let last = first_found(listing, Turn::Last)?;
+    if !last.is_empty() {
+        return Ok(Found { candidates: last, is_whole_folder: true });
+    }
+    // An ONNX model can keep its data in other files of the folder.
+    let open = |name| read_in(listing.folder, &listing.folder.require(name)?, listing.opening);
+    let exports = listing.exports().map(|name| Candidate::new(name, move || open(name)));
+    Ok(Found { candidates: exports.collect(), is_whole_folder: false })
 }
 
 fn searches(turn: Turn) -> impl DoubleEndedIterator<Item = &'static Search> {

@@ -20,5 +20,8 @@ pub(crate) use choose::read;
 pub(crate) use elsewhere::PIPELINE_INDEX;
 pub(crate) use names::{Family, UsualName};
 pub(super) use search::Search;
-#[cfg(feature = "pytorch")]
-pub(super) use search::{Candidate, Listing};
+#[cfg(feature = "archives")]
+pub(super) use {
+    choose::find,
+    search::{Candidate, Listing, may_be_weights},
+};

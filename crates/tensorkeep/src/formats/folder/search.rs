@@ -15,6 +15,8 @@ use crate::{
 static WEIGHTS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?i)^[^.].*\.(safetensors|bin|pt|pth|pth\.tar|ckpt|pkl|jit|bpk|mpk|gguf|npz|npy|pt2|joblib)(\.gz)?$")
 });
+/// Other frameworks' files. A model is often published as these too, so they count only where there is nothing else.
+static EXPORTS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^[^.].*\.(onnx|h5|hdf5|keras|msgpack|nemo)$"));
 /// What the Hugging Face trainer saves beside a model.
 static TRAINER_STATE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(training_args|optimizer|scheduler|scaler|rng_state(_\d+)?)\.(bin|pt|pth)$"));
@@ -22,6 +24,12 @@ static NUMBERED: LazyLock<Regex> = LazyLock::new(|| pattern(r"-\d+-of-0*([2-9]|[
 
 pub(super) fn pattern(regex: &str) -> Regex {
     Regex::new(regex).expect("the pattern is valid")
+}
+
+/// Whether a file of this name could be a checkpoint, or a part of one.
+#[cfg(feature = "archives")]
+pub(crate) fn may_be_weights(name: &str) -> bool {
+    WEIGHTS.is_match(name) || EXPORTS.is_match(name) || name.ends_with(".distcp")
 }
 
 /// A format's way to look through a folder. The table of formats lists them under `folder`.
@@ -86,6 +94,18 @@ impl<'a> Listing<'a> {
         self.weights().filter(|name| NUMBERED.is_match(name))
     }
 
+    /// The files that hold a whole model for another framework, such as `model.onnx`.
+    pub(super) fn exports(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(String::as_str).filter(|name| EXPORTS.is_match(name) && !NUMBERED.is_match(name))
+    }
+
+    /// The files that were passed over for their names, such as `optimizer.pt`, though no trainer wrote the folder.
+    #[cfg(feature = "archives")]
+    pub(crate) fn passed_over(&self) -> impl Iterator<Item = &str> {
+        let is_trainers = self.has("training_args.bin") || self.has("trainer_state.json");
+        self.names.iter().map(String::as_str).filter(move |name| !is_trainers && TRAINER_STATE.is_match(name))
+    }
+
     fn weights(&self) -> impl Iterator<Item = &str> {
         self.names.iter().map(String::as_str).filter(|name| WEIGHTS.is_match(name) && !TRAINER_STATE.is_match(name))
     }
@@ -111,9 +131,9 @@ impl<'a> Listing<'a> {
 /// A checkpoint that a folder seems to hold. It is opened only if it is chosen.
 pub(crate) struct Candidate<'a> {
     /// What to call it if the folder holds several.
-    pub(super) name: String,
+    pub(crate) name: String,
     pub(super) members: Vec<String>,
-    pub(super) open: Box<dyn FnOnce() -> Result<Checkpoint> + 'a>,
+    pub(crate) open: Box<dyn FnOnce() -> Result<Checkpoint> + 'a>,
 }
 
 impl<'a> Candidate<'a> {

@@ -2,7 +2,11 @@
 
 use super::types::TensorType;
 use crate::{
-    base::{Budget, ErrorKind, Limits, Result, budget, malformed, shape::MAX_RANK, unsupported},
+    base::{
+        Budget, ErrorKind, Limits, Result, budget, malformed,
+        shape::{self, MAX_RANK},
+        unsupported,
+    },
     checkpoint::Value,
     io::{Cursor, Window},
 };
@@ -137,7 +141,6 @@ impl Parser<'_> {
             return Err(malformed!("a tensor has {rank} axes, and the most is {MAX_RANK}"));
         }
         let lengths = self.repeat(rank.into(), Self::u64)?;
-        let axis = |len| usize::try_from(len).map_err(|_| malformed!("an axis of length {len} is impossibly large"));
-        lengths.into_iter().rev().map(axis).collect()
+        lengths.into_iter().rev().map(shape::axis).collect()
     }
 }

@@ -5,14 +5,13 @@ use super::{
     types::TensorType,
 };
 use crate::{
-    base::{Convention, DType, Result, malformed},
+    base::{Convention, Result, malformed},
     checkpoint::{Checkpoint, Value},
     formats::{
         Format, Opening,
-        common::ranges::{check_disjoint, tensor_at},
+        common::ranges::{check_disjoint, tensor_at, unknown_at},
     },
     io::Window,
-    tensor::Tensor,
 };
 
 const ALIGNMENT_KEY: &str = "general.alignment";
@@ -36,7 +35,7 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
         let tensor = match kind {
             TensorType::Plain(dtype) => tensor_at(&data, *range, *dtype, shape),
             TensorType::Blocks(blocks) => blocks.tensor(&data, *range, shape),
-            TensorType::Unknown(number) => unknown_tensor(&data, *range, *number, shape),
+            TensorType::Unknown(number) => unknown_at(&data, *range, &format!("unknown GGUF type {number}"), shape),
         };
         opening.add(&mut checkpoint, tensor.map_err(|error| error.at_tensor(name))?.named(name.as_str()))?;
     }
@@ -59,13 +58,6 @@ fn measure_unknown_types(mut entries: Vec<Entry>, data_len: u64) -> Vec<Entry> {
         }
     }
     entries
-}
-
-/// A tensor that is listed, and is an error to read.
-fn unknown_tensor(data: &Window, (start, end): (u64, u64), number: u32, shape: &[usize]) -> Result<Tensor> {
-    let len = usize::try_from(end - start).unwrap_or(usize::MAX);
-    let blocks = tensor_at(data, (start, end), DType::U8, &[len])?.named("blocks");
-    Tensor::encoded(format!("unknown GGUF type {number}"), vec![blocks], None, DType::F32, shape.into())
 }
 
 fn alignment(metadata: &[(String, Value)]) -> Result<u64> {

@@ -1,7 +1,5 @@
 //! The TAR container of PyTorch before 0.1.10, with the members `storages`, `tensors` and `pickle`.
 
-use std::io;
-
 use hashbrown::HashMap;
 
 use super::{
@@ -15,56 +13,31 @@ use crate::{
     formats::{
         Format, Opening,
         common::cost,
-        containers::pickle::{self, Id, Pickle},
+        containers::{
+            pickle::{self, Id, Pickle},
+            tar::Tar,
+        },
     },
     io::{Cursor, Window},
     tensor::{Storage, Tensor},
 };
 
-const MEMBERS: [&str; 3] = ["storages", "tensors", "pickle"];
-
 pub(crate) fn read_tar(file: &Window, opening: &Opening) -> Result<Checkpoint> {
-    let (main, mut objects) = open(file, &opening.index)?;
+    let (main, mut objects) = open(file, opening)?;
     let main = pickle::load(&mut Cursor::new(main), &opening.index)?;
     let container = Container { storages: &mut objects, format: Format::PyTorchTar, stored: file.len(), classes: None };
     opening.remember(walk::checkpoint(&main, container, opening)?, file)
 }
 
 /// The main pickle, and what it refers to.
-pub(super) fn open(file: &Window, budget: &Budget) -> Result<(Window, Objects)> {
-    let [storages, tensors, main] = members(file)?;
+pub(super) fn open(file: &Window, opening: &Opening) -> Result<(Window, Objects)> {
+    let tar = Tar::open(file, opening)?;
+    let member = |name| tar.file(name).cloned().ok_or(ErrorKind::Truncated { missing: None });
+    let (storages, tensors, main) = (member("storages")?, member("tensors")?, member("pickle")?);
     let mut objects = Objects::default();
-    objects.read_storages(&mut Cursor::new(storages), budget)?;
-    objects.read_tensors(&mut Cursor::new(tensors), budget)?;
+    objects.read_storages(&mut Cursor::new(storages), &opening.index)?;
+    objects.read_tensors(&mut Cursor::new(tensors), &opening.index)?;
     Ok((main, objects))
-}
-
-fn members(file: &Window) -> Result<[Window; 3]> {
-    let damaged = |error: io::Error| {
-        error.downcast::<Error>().unwrap_or_else(|cause| match file.len().is_multiple_of(512) {
-            true => malformed!("its TAR headers can't be read: {cause}"),
-            false => ErrorKind::Truncated { missing: None }.into(),
-        })
-    };
-    let (mut found, mut is_checkpoint) = ([None, None, None], false);
-    let mut archive = tar::Archive::new(Cursor::new(file.clone()));
-    // Raw, since extended headers hold only times here, and the crate would read any size of them into memory.
-    for entry in archive.entries_with_seek().map_err(damaged)?.raw(true) {
-        let entry = entry.map_err(damaged)?;
-        file.require(entry.raw_file_position().saturating_add(entry.size()))?;
-        let name = entry.path_bytes();
-        is_checkpoint |= *name == *b"sys_info";
-        if let Some(index) = MEMBERS.iter().position(|member| member.as_bytes() == &*name) {
-            found[index] = Some(file.slice(entry.raw_file_position(), entry.size())?);
-        }
-    }
-    match found {
-        [Some(storages), Some(tensors), Some(main)] => Ok([storages, tensors, main]),
-        _ if is_checkpoint => Err(ErrorKind::Truncated { missing: None }.into()),
-        _ => {
-            Err(ErrorKind::NotACheckpoint { looks_like: Some("a TAR archive of other files; unpack it first") }.into())
-        }
-    }
 }
 
 /// Storages and tensors by key, which is the address that each had in the writer.

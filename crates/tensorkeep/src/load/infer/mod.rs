@@ -8,6 +8,7 @@
 mod choices;
 mod frame;
 mod leftovers;
+mod likely;
 mod links;
 mod meaning;
 mod pairing;

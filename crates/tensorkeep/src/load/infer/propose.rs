@@ -9,6 +9,7 @@ use super::{
     choices::{Choices, choices},
     frame::frame,
     leftovers::{self, Leftovers},
+    likely,
     links::{self, Link},
     meaning::{Layer, Lexicon, add_fusions, layers},
     pairing::{Pairing, pair},
@@ -75,8 +76,10 @@ fn only_doubts(doubts: Vec<Doubt>, target: &Target<'_>) -> Proposal {
 }
 
 fn propose_for_weights(given: &Checkpoint, target: &Target<'_>, unsettled: Unsettled<'_>) -> Proposal {
-    let frame = match frame(given, target.slots) {
-        Ok(frame) => frame,
+    let likely_names = likely::renames(given, target.slots);
+    let named = (!likely_names.is_empty()).then(|| given.apply(&likely_names).ok()).flatten();
+    let frame = match frame(named.as_ref().unwrap_or(given), target.slots) {
+        Ok(frame) => likely_names.then(frame),
         Err(doubt) => return only_doubts(vec![doubt], target),
     };
     // Taking a prefix off may give two tensors one name.

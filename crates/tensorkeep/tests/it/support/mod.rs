@@ -3,6 +3,7 @@
 pub(crate) mod computed;
 pub(crate) mod fixtures;
 pub(crate) mod folder;
+pub(crate) mod layouts;
 pub(crate) mod models;
 pub(crate) mod torch;
 

@@ -2,10 +2,9 @@
 
 use std::io::{BufRead, Seek, SeekFrom};
 
-use rmp::Marker;
-
 use crate::{
     base::{Budget, ErrorKind, Result, malformed},
+    formats::containers::message_pack::{Item, next_item},
     io::{Cursor, Window},
 };
 
@@ -108,47 +107,17 @@ impl Tokens {
     }
 
     fn next_packed(&mut self) -> Result<Token> {
-        let int = |value| Token::Scalar(Scalar::Int(value));
-        let float = |value| Token::Scalar(Scalar::Float(value));
-        let marker = Marker::from_u8(self.cursor.array::<1>()?[0]);
-        Ok(match marker {
-            Marker::Null => Token::Scalar(Scalar::Null),
-            Marker::True | Marker::False => Token::Scalar(Scalar::Bool(marker == Marker::True)),
-            Marker::FixPos(value) => int(value.into()),
-            Marker::FixNeg(value) => int(value.into()),
-            Marker::U8 | Marker::U16 | Marker::U32 => int(self.unsigned(marker)?.into()),
-            Marker::U64 => int(u64::from_be_bytes(self.cursor.array()?).into()),
-            Marker::I8 => int(i8::from_be_bytes(self.cursor.array()?).into()),
-            Marker::I16 => int(i16::from_be_bytes(self.cursor.array()?).into()),
-            Marker::I32 => int(i32::from_be_bytes(self.cursor.array()?).into()),
-            Marker::I64 => int(i64::from_be_bytes(self.cursor.array()?).into()),
-            Marker::F32 => float(f32::from_be_bytes(self.cursor.array()?).into()),
-            Marker::F64 => float(f64::from_be_bytes(self.cursor.array()?)),
-            Marker::FixStr(_) | Marker::Str8 | Marker::Str16 | Marker::Str32 => Token::Text(self.skip(marker)?),
-            Marker::Bin8 | Marker::Bin16 | Marker::Bin32 => Token::Bytes(self.skip(marker)?),
-            Marker::FixArray(_) | Marker::Array16 | Marker::Array32 => {
-                Token::List(Items::Counted(self.unsigned(marker)?))
-            }
-            Marker::FixMap(_) | Marker::Map16 | Marker::Map32 => Token::Map(Items::Counted(self.unsigned(marker)?)),
-            _ => return self.damaged("a value"),
+        Ok(match next_item(&mut self.cursor)? {
+            Item::Null => Token::Scalar(Scalar::Null),
+            Item::Bool(value) => Token::Scalar(Scalar::Bool(value)),
+            Item::Int(value) => Token::Scalar(Scalar::Int(value)),
+            Item::Float(value) => Token::Scalar(Scalar::Float(value)),
+            Item::Text(text) => Token::Text(text),
+            Item::Bytes(bytes) => Token::Bytes(bytes),
+            Item::List(len) => Token::List(Items::Counted(len)),
+            Item::Map(len) => Token::Map(Items::Counted(len)),
+            Item::Extension(..) => return self.damaged("a value"),
         })
-    }
-
-    /// The length or number that `marker` holds or announces.
-    fn unsigned(&mut self, marker: Marker) -> Result<u32> {
-        Ok(match marker {
-            Marker::FixStr(len) | Marker::FixArray(len) | Marker::FixMap(len) => len.into(),
-            Marker::U8 | Marker::Str8 | Marker::Bin8 => u8::from_be_bytes(self.cursor.array()?).into(),
-            Marker::U16 | Marker::Str16 | Marker::Bin16 | Marker::Array16 | Marker::Map16 => {
-                u16::from_be_bytes(self.cursor.array()?).into()
-            }
-            _ => u32::from_be_bytes(self.cursor.array()?),
-        })
-    }
-
-    fn skip(&mut self, marker: Marker) -> Result<Window> {
-        let len = self.unsigned(marker)?;
-        self.cursor.skip(len.into())
     }
 
     fn next_json(&mut self) -> Result<Token> {

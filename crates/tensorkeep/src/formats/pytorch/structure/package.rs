@@ -94,7 +94,7 @@ impl Package {
                 (file.slice(main_start, file.len() - main_start)?, Wrapping::Legacy { preamble, table })
             }
             Format::PyTorchTar => {
-                let (pickle, objects) = tar::open(file, &opening.index)?;
+                let (pickle, objects) = tar::open(file, opening)?;
                 (pickle, Wrapping::Tar(objects))
             }
             _ => (file.clone(), Wrapping::None),

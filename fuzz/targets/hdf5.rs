@@ -1,0 +1,4 @@
+//! HDF5, in its old and its new structures.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tensorkeep_fuzz::file(bytes));
