@@ -34,6 +34,11 @@ fn with_f32(from: DType, to: DType, input: &[u8], output: &mut [u8]) -> u64 {
         let (done, overflows) = avx2.cast_halves(from, to, input, output);
         return overflows + portable(from, to, &input[done * from.width()..], &mut output[done * to.width()..]);
     }
+    #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
+    if matches!((from, to), (F16, F32) | (F32, F16)) {
+        let (done, overflows) = super::neon::cast_halves(from, to, input, output);
+        return overflows + portable(from, to, &input[done * from.width()..], &mut output[done * to.width()..]);
+    }
     vectorized(
         #[inline(always)]
         || portable(from, to, input, output),

@@ -4,6 +4,8 @@ mod cast;
 mod dispatch;
 mod elementwise;
 mod float8;
+#[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
+mod neon;
 mod number;
 #[cfg(feature = "std")]
 mod product;

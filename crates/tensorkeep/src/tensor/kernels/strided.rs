@@ -72,12 +72,18 @@ fn each(from: *const u8, to: *mut u8, axes: &[Axis], visit: &impl Fn(*const u8, 
 
 /// `rows`, if given, is contiguous in the output while `columns` is contiguous in the input.
 unsafe fn copy_plane<const WIDTH: usize>(from: *const u8, to: *mut u8, rows: Option<Axis>, columns: Axis) {
-    // SAFETY: each call gets the caller's elements, and AVX2 is used only once detected.
+    // SAFETY: each call gets the caller's elements, AVX2 is used only once detected, and NEON only if built in.
     unsafe {
         let Some(rows) = rows else { return copy_elements::<WIDTH>(from, to, columns, UNIT) };
         #[cfg(all(feature = "std", target_arch = "x86_64"))]
         if let (4, Some(avx2)) = (WIDTH, super::x86::Avx2::detect()) {
             return avx2.run(|| transpose(from, to, rows, columns, |tile| super::x86::transpose_8x8(tile)));
+        }
+        #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
+        match WIDTH {
+            2 => return transpose(from, to, rows, columns, |tile| super::neon::transpose_halves(tile)),
+            4 => return transpose(from, to, rows, columns, |tile| super::neon::transpose_words(tile)),
+            _ => {}
         }
         transpose(from, to, rows, columns, |tile: Tile<WIDTH>| array::from_fn(|i| array::from_fn(|j| tile[j][i])));
     }
@@ -132,5 +138,34 @@ unsafe fn transpose<const WIDTH: usize>(
         }
         let (from, to) = corner(0, tiled_columns);
         copy_elements::<WIDTH>(from, to, rows, Axis { len: columns.len - tiled_columns, ..columns });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::vec;
+
+    use super::*;
+
+    /// The sizes give whole tiles and bands, and every kind of edge.
+    #[test]
+    fn a_transposition_moves_each_element_to_its_place() {
+        let sizes = [1, 7, 8, 9, 16, 31, 40];
+        for width in [1, 2, 4, 8, 16] {
+            for (rows, columns) in sizes.into_iter().flat_map(|rows| sizes.map(|columns| (rows, columns))) {
+                let input: Vec<u8> = (0..rows * columns * width).map(|byte| (byte % 251) as u8).collect();
+                let mut output = vec![0; input.len()];
+                let axes = [
+                    Axis { len: rows, from: columns * width, to: width },
+                    Axis { len: columns, from: width, to: rows * width },
+                ];
+                // SAFETY: both buffers hold exactly these elements.
+                unsafe { copy(input.as_ptr(), output.as_mut_ptr(), axes.into_iter(), width) };
+                for (index, element) in output.chunks(width).enumerate() {
+                    let source = index % rows * columns + index / rows;
+                    assert_eq!(element, &input[source * width..][..width], "{rows} by {columns} of {width} bytes");
+                }
+            }
+        }
     }
 }
