@@ -44,7 +44,7 @@ const FILES: [&str; 23] = [
     "joblib/zlib.joblib",
     "onnx/lists.onnx",
     "onnx/branches.onnx",
-    "hdf5/listed.h5",
+    "hdf5/chunked_latest.h5",
     "flax/state.msgpack",
     "flax/chunked.msgpack",
     "archives/model.nemo",
