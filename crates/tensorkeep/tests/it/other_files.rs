@@ -128,6 +128,19 @@ fn an_unpacked_zip_names_a_storage_that_it_lacks() {
 }
 
 #[test]
+fn a_folder_opens_as_joblib_only_if_it_has_no_other_weights() {
+    let folder = tempfile::tempdir().unwrap();
+    let add = |name, fixture| fs::copy(fixtures::path(fixture), folder.path().join(name)).unwrap();
+    add("labels.joblib", "joblib/plain.joblib");
+    for state in ["optimizer_1.bin", "random_states_0.pkl", "sampler.bin", "custom_checkpoint_0.pkl"] {
+        add(state, "torch_zip/training.pt");
+    }
+    assert_eq!(Checkpoint::open(&folder).unwrap().format(), Some(Format::Joblib));
+    add("model.safetensors", "safetensors/state_dict.safetensors");
+    assert_eq!(Checkpoint::open(&folder).unwrap().format(), Some(Format::Safetensors));
+}
+
+#[test]
 fn a_format_that_we_dont_read_is_named_with_its_way_out() {
     let package = torch::zip(&[("p/.data/extern_modules", b"torch\n"), ("p/model/data.pkl", b"\x80\x02N.")], false);
     let compiled = torch::zip(&[("m/archive_format", b"pt2"), ("m/data/aotinductor/model/m.so", b"")], false);

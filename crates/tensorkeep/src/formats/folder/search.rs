@@ -13,13 +13,17 @@ use crate::{
 
 /// A folder holds tokenizers and configurations too, so here alone names count.
 static WEIGHTS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?i)^[^.].*\.(safetensors|bin|pt|pth|pth\.tar|ckpt|pkl|jit|bpk|mpk|gguf|npz|npy|pt2|joblib)(\.gz)?$")
+    pattern(r"(?i)^[^.].*\.(safetensors|bin|pt|pth|pth\.tar|ckpt|pkl|jit|bpk|mpk|gguf|npz|npy)(\.gz)?$")
 });
 /// Other frameworks' files. A model is often published as these too, so they count only where there is nothing else.
-static EXPORTS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^[^.].*\.(onnx|h5|hdf5|keras|msgpack|nemo)$"));
-/// What the Hugging Face trainer saves beside a model.
-static TRAINER_STATE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(training_args|optimizer|scheduler|scaler|rng_state(_\d+)?)\.(bin|pt|pth)$"));
+static EXPORTS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)^[^.].*\.(onnx|h5|hdf5|keras|msgpack|nemo|pt2|joblib)$"));
+/// What the Hugging Face trainer and accelerate save beside a model.
+static TRAINER_STATE: LazyLock<Regex> = LazyLock::new(|| {
+    let trainer = "training_args|optimizer|scheduler|scaler|rng_state";
+    let accelerate = "random_states|sampler|dl_state_dict|custom_checkpoint";
+    pattern(&format!(r"^({trainer}|{accelerate})(_\d+)?\.(bin|pt|pth|pkl)$"))
+});
 static NUMBERED: LazyLock<Regex> = LazyLock::new(|| pattern(r"-\d+-of-0*([2-9]|[1-9]\d+)\.\w+$"));
 
 pub(super) fn pattern(regex: &str) -> Regex {
