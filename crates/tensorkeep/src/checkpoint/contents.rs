@@ -35,7 +35,8 @@ use crate::{
 /// ```
 #[derive(Clone, Default)]
 pub struct Checkpoint {
-    tensors: Vec<Tensor>,
+    /// Shared with clones, and with the memory of the file as it was opened, until one of them changes.
+    pub(super) tensors: Arc<Vec<Tensor>>,
     positions: HashMap<Arc<str>, usize>,
     pub(crate) values: Value,
     pub(crate) metadata: BTreeMap<String, String>,
@@ -93,7 +94,7 @@ impl Checkpoint {
             return Err(Error::from(ErrorKind::DuplicateName).at_tensor(&tensor.name));
         };
         slot.insert(self.tensors.len());
-        self.tensors.push(tensor);
+        Arc::make_mut(&mut self.tensors).push(tensor);
         Ok(())
     }
 
@@ -103,7 +104,7 @@ impl Checkpoint {
 
     /// Keeps only the tensors that `keep` accepts.
     pub fn retain(&mut self, keep: impl FnMut(&Tensor) -> bool) {
-        self.tensors.retain(keep);
+        Arc::make_mut(&mut self.tensors).retain(keep);
         self.positions = self.tensors.iter().enumerate().map(|(index, tensor)| (tensor.name.clone(), index)).collect();
     }
 
@@ -136,13 +137,13 @@ impl Checkpoint {
 
     /// The tensor must keep its name.
     pub(crate) fn get_mut(&mut self, name: &str) -> Option<&mut Tensor> {
-        self.positions.get(name).map(|&index| &mut self.tensors[index])
+        self.positions.get(name).map(|&index| &mut Arc::make_mut(&mut self.tensors)[index])
     }
 
     /// Each group of names that stand for one tensor, such as an embedding and the output layer that shares it.
     pub fn ties(&self) -> Vec<Vec<&str>> {
         let mut groups: IndexMap<_, Vec<&str>> = IndexMap::default();
-        for tensor in &self.tensors {
+        for tensor in self.tensors() {
             if let Some(identity) = tensor.identity() {
                 groups.entry(identity).or_default().push(tensor.name());
             }
@@ -257,7 +258,7 @@ impl Checkpoint {
         let mut copy = self.clone();
         copy.origin.other_members.clear();
         copy.origin.structure = Structure::default();
-        let mut tensors: Vec<_> = copy.tensors.iter_mut().collect();
+        let mut tensors: Vec<_> = Arc::make_mut(&mut copy.tensors).iter_mut().collect();
         unnamed_tensors(&mut copy.values, &mut tensors);
         tensors.retain(|tensor| tensor.has_data());
 

@@ -10,7 +10,7 @@ pub(crate) struct Original {
     pub(crate) file: Window,
     pub(crate) limits: Limits,
     pub(crate) checksums: bool,
-    pub(crate) named: Vec<Tensor>,
+    pub(crate) named: Arc<Vec<Tensor>>,
     /// In the order of the tree of values.
     pub(crate) unnamed: Vec<Tensor>,
     /// If the file is a bare pickle that a program handed over, the tensors that it refers to.
@@ -40,7 +40,7 @@ impl Checkpoint {
         unnamed_tensors(&mut self.values, &mut unnamed);
         let unnamed = unnamed.into_iter().map(|tensor| tensor.clone()).collect();
         let original =
-            Original { file: file.clone(), limits, checksums, named: self.tensors().to_vec(), unnamed, supplied };
+            Original { file: file.clone(), limits, checksums, named: self.tensors.clone(), unnamed, supplied };
         self.origin.structure.original = Some(original.into());
     }
 }

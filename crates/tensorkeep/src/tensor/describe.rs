@@ -101,7 +101,7 @@ pub(crate) enum Content {
     },
     Memory(TensorData),
     /// Another tensor's row-major values, for a reshape that strides can't express.
-    Values(Tensor),
+    Values(Box<Tensor>),
     /// The row-major values that an encoding stands for.
     Decoded(Arc<Encoding>),
     /// The row-major values that a formula makes from other tensors.

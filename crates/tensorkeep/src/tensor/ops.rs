@@ -103,7 +103,8 @@ impl Tensor {
                 view.strides = shape::row_major(&shape, view.stored.width());
             }
             Body::View(_) | Body::Tiles(_) => {
-                self.body = Self::whole(Storage::new(Content::Values(self.clone())), self.dtype, shape.clone()).body;
+                self.body =
+                    Self::whole(Storage::new(Content::Values(self.clone().into())), self.dtype, shape.clone()).body;
             }
             Body::Packed(_) | Body::Unreadable(_) => {}
         }

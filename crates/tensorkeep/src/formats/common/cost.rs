@@ -20,14 +20,10 @@ const MAP: u64 = 640;
 /// A storage's description, with its reference counts.
 pub(crate) const STORAGE: u64 = size_of::<Storage>() as u64 + 32;
 
-/// What a clone of a tensor takes: itself, its shape and its strides.
-pub(crate) fn description(tensor: &Tensor) -> u64 {
-    size_of::<Tensor>() as u64 + 2 * allocation(size_of_val(tensor.shape()) as u64)
-}
-
 /// A tensor's description, and its place in a checkpoint. Its storage is not counted, since views share theirs.
 pub(crate) fn tensor(tensor: &Tensor) -> u64 {
-    let own = description(tensor) + ITEM + allocation(tensor.name().len() as u64);
+    let shape_and_strides = 2 * allocation(size_of_val(tensor.shape()) as u64);
+    let own = size_of::<Tensor>() as u64 + ITEM + allocation(tensor.name().len() as u64) + shape_and_strides;
     match (&tensor.body, tensor.encoding()) {
         (Body::Packed(_) | Body::Unreadable(_), _) => 2 * own,
         (_, Some(encoding)) => 2 * own + encoding.parts().iter().map(self::tensor).sum::<u64>(),

@@ -101,12 +101,11 @@ impl Opening {
 
     /// Lets a save keep the structure of `file`, which `checkpoint` has just been read from.
     #[cfg(feature = "pytorch")]
-    pub(crate) fn remember(&self, mut checkpoint: Checkpoint, file: &Window) -> Result<Checkpoint> {
+    pub(crate) fn remember(&self, mut checkpoint: Checkpoint, file: &Window) -> Checkpoint {
         if !self.lenient {
-            self.index.spend(checkpoint.tensors().iter().map(cost::description).sum())?;
             checkpoint.remember_original(file, self.limits, self.checksums, None);
         }
-        Ok(checkpoint)
+        checkpoint
     }
 
     /// Adds a tensor, within the limits.

@@ -27,7 +27,7 @@ use crate::{
 pub(super) const CARRIED_MEMBER: &str = "tensorkeep.json";
 
 pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoint> {
-    opening.remember(read_records(archive, root_folder(archive)?, opening)?, &archive.file)
+    Ok(opening.remember(read_records(archive, root_folder(archive)?, opening)?, &archive.file))
 }
 
 /// `root` is the folder that holds `data.pkl`, with its slash.

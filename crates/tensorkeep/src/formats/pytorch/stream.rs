@@ -23,7 +23,7 @@ pub(crate) fn read_stream(file: &Window, opening: &Opening) -> Result<Checkpoint
         (first, legacy::Table::default(), format)
     };
     let container = Container { storages: &mut table, format, stored: file.len(), classes: None };
-    opening.remember(walk::checkpoint(&main, container, opening)?, file)
+    Ok(opening.remember(walk::checkpoint(&main, container, opening)?, file))
 }
 
 /// Opening the first pickle alone would silently lose any that follow. A final newline or padding loses nothing.

@@ -26,7 +26,7 @@ pub(crate) fn read_tar(file: &Window, opening: &Opening) -> Result<Checkpoint> {
     let (main, mut objects) = open(file, opening)?;
     let main = pickle::load(&mut Cursor::new(main), &opening.index)?;
     let container = Container { storages: &mut objects, format: Format::PyTorchTar, stored: file.len(), classes: None };
-    opening.remember(walk::checkpoint(&main, container, opening)?, file)
+    Ok(opening.remember(walk::checkpoint(&main, container, opening)?, file))
 }
 
 /// The main pickle, and what it refers to.

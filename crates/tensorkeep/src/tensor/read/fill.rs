@@ -68,6 +68,15 @@ impl Worker {
     /// A range of row-major bytes is a few boxes: the end of a row, some whole rows, and the start of another.
     fn fill_range(&mut self, tensor: &Tensor, name: &Arc<str>, start: u64, mut output: &mut [u8]) -> Result<()> {
         tensor.check_readable()?;
+        // For a small tensor, working out boxes and blocks would cost more than the read.
+        if let Body::View(view) = &tensor.body
+            && let Content::Stored { window, .. } = &view.storage.content
+            && (1..=BLOCK).contains(&output.len())
+            && view.is_plain(&tensor.shape)
+        {
+            window.read_at(view.offset + start, output)?;
+            return self.tally.record(&view.storage, name, view.offset + start, output);
+        }
         let width = tensor.dtype.width();
         let mut first = (start / width as u64) as usize;
         while !output.is_empty() {
@@ -93,7 +102,7 @@ impl Worker {
     fn fill_view(&mut self, view: &View, dtype: DType, name: &Arc<str>, mut region: Region<'_>) -> Result<()> {
         let is_plain = view.is_plain(region.shape());
         let inner = match &view.storage.content {
-            Content::Values(inner) => Some(inner),
+            Content::Values(inner) => Some(&**inner),
             Content::Deferred(deferred) => Some(deferred.tensor()?),
             _ => None,
         };

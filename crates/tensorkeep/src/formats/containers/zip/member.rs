@@ -10,6 +10,9 @@ use crate::{
     io::{Inflated, Inflaters, Source, Window},
 };
 
+/// A member of up to this size, with its header, takes one read and not two.
+const SMALL_MEMBER: usize = 4096;
+
 #[derive(Clone, Copy)]
 pub(super) struct Member {
     pub(super) header: u64,
@@ -75,7 +78,11 @@ impl Packed {
         if let Some(&start) = self.start.get() {
             return Ok(start);
         }
-        let header = LocalHeader::parse(self.extent.array(0)?);
+        self.start_after(self.extent.array(0)?)
+    }
+
+    fn start_after(&self, header: [u8; LocalHeader::LEN as usize]) -> Result<u64> {
+        let header = LocalHeader::parse(header);
         let start = header.map(|header| header.data_offset()).filter(|start| start + self.len <= self.extent.len());
         let start =
             start.ok_or_else(|| malformed!("a member's local header disagrees with the archive's directory"))?;
@@ -89,7 +96,14 @@ impl Source for Packed {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.extent.read_at(self.start()? + offset, buffer)
+        if self.start.get().is_some() || self.extent.len() > SMALL_MEMBER as u64 {
+            return self.extent.read_at(self.start()? + offset, buffer);
+        }
+        let mut extent = [0; SMALL_MEMBER];
+        self.extent.read_at(0, &mut extent[..self.extent.len() as usize])?;
+        let start = self.start_after(*extent.first_chunk().expect("a header is shorter"))?;
+        buffer.copy_from_slice(&extent[(start + offset) as usize..][..buffer.len()]);
+        Ok(())
     }
 
     fn name(&self) -> Option<&str> {
