@@ -18,7 +18,7 @@ use crate::{
     rules::Rules,
 };
 
-/// Among more candidates than this, a list of all the answers is no help.
+/// Among more candidates or more wanted layers than this, a list of all the answers is no help.
 const MOST_CANDIDATES: usize = 12;
 
 /// The questions, and the tensors that they are about.
@@ -72,20 +72,22 @@ impl<'a> Asker<'a> {
             let candidates: Vec<&Family<'_>> = candidates.into_iter().map(|source| &sources[source]).collect();
             if let ([a, b], [x, y]) = (&candidates[..], &targets[..]) {
                 self.ask_which_is_which([a, b], [x, y]);
+            } else if targets.len() > MOST_CANDIDATES {
+                self.ask_without_answers(&candidates, &targets);
             } else {
                 targets.into_iter().for_each(|target| self.ask_for_one(&candidates, target));
             }
         }
         for targets in crowds.into_values() {
             let candidates: Vec<_> = index.all_for(targets[0]).iter().map(|&source| &sources[source]).collect();
-            let mut doubt = self.about(&candidates, &targets);
-            doubt.question = format!(
-                "for {}, these fit equally well: {}; which is which?",
-                Quoted(&doubt.wanted),
-                Quoted(&doubt.candidates)
-            );
-            self.choices.doubts.push(doubt);
+            self.ask_without_answers(&candidates, &targets);
         }
+    }
+
+    fn ask_without_answers(&mut self, candidates: &[&Family<'_>], targets: &[&Family<'_>]) {
+        let mut doubt = self.about(candidates, targets);
+        doubt.question = which_is_which(&doubt);
+        self.choices.doubts.push(doubt);
     }
 
     /// The rivals whose shapes fit. Those of another role count only if there are no others.
@@ -122,9 +124,7 @@ impl<'a> Asker<'a> {
             return self.ask_for_one(&[a, b], y);
         }
         let mut doubt = self.about(&[a, b], &[x, y]);
-        let (wanted, candidates) = (Quoted(&doubt.wanted), Quoted(&doubt.candidates));
-        doubt.question = format!("for {wanted}, these fit equally well: {candidates}; which is which?");
-        doubt.question += warning(&[a, b], x);
+        doubt.question = which_is_which(&doubt) + warning(&[a, b], x);
         if self.sides.can_afford(2) {
             for (first, second) in [(a, b), (b, a)] {
                 let meaning = format!("{} is {}", self.source_label(first), self.target_label(x));
@@ -224,7 +224,7 @@ impl<'a> Asker<'a> {
         self.choices.sources.extend(tensors_of(sources, &self.pairing.source));
         self.choices.wanted.extend(tensors_of(targets, &self.pairing.target));
         let (candidates, wanted) = (self.source_paths(sources), self.target_paths(targets));
-        Doubt { question: String::new(), wanted, candidates, answers: Vec::new() }
+        Doubt { wanted, candidates, ..Doubt::without_answers(String::new()) }
     }
 
     /// As the given checkpoint has them.
@@ -248,6 +248,10 @@ impl<'a> Asker<'a> {
     fn target_label(&self, family: &Family<'_>) -> String {
         label(family, &self.target_paths(&family.layers))
     }
+}
+
+fn which_is_which(Doubt { wanted, candidates, .. }: &Doubt) -> String {
+    format!("for {}, these fit equally well: {}; which is which?", Quoted(wanted), Quoted(candidates))
 }
 
 /// What to know before answering, if the obvious answer may be wrong.

@@ -67,8 +67,9 @@ impl<'a> Field<'a> {
         count(false) + count(true) == 1
     }
 
-    fn is_only_one_outside_blocks(&self, layer: &'a Layer<'a>) -> bool {
-        layer.block.is_none() && self.counts.get(&(&layer.signature, false)) == Some(&1)
+    fn is_only_norm_outside_blocks(&self, layer: &'a Layer<'a>) -> bool {
+        let is_norm = layer.shape().len() == 1 && !layer.is_bare;
+        is_norm && layer.block.is_none() && self.counts.get(&(&layer.signature, false)) == Some(&1)
     }
 }
 
@@ -166,7 +167,7 @@ impl<'p, 'a> Round<'p, 'a> {
         }
         let shapes_tell = alignment.pairs.len() > 1
             || (self.sources.is_only_one_of_its_shape(source) && self.targets.is_only_one_of_its_shape(target))
-            || (self.sources.is_only_one_outside_blocks(source) && self.targets.is_only_one_outside_blocks(target));
+            || (self.sources.is_only_norm_outside_blocks(source) && self.targets.is_only_norm_outside_blocks(target));
         evidence.is_positive() || shapes_tell
     }
 }
@@ -194,7 +195,7 @@ fn winner(contenders: &[Contender], fit: impl Fn(usize) -> Fit) -> Option<&Conte
             || best.evidence.beats_by_names(&rival.evidence)
             || match fit(rival.family) {
                 Fit::None => true,
-                Fit::Most => false,
+                Fit::Most => !rival.is_free,
                 Fit::Whole => best.evidence.beats(&rival.evidence),
             }
     };

@@ -24,17 +24,18 @@ use crate::{
 type Step = (String, Option<u64>);
 
 pub(super) fn pair(pairing: &mut Pairing<'_>) {
-    pair_within(pairing, |_| Some(""), |_| Some(""));
+    pair_within(pairing, |_| Some(0), |_| Some(0));
 
-    // The layers of different lists have no order, so each list is tried with the one that it is paired with.
-    let mut partners: HashMap<&str, Option<&str>> = HashMap::new();
-    for (source, target) in pairing.pairs().map(|pair| pairing.layers(pair)) {
-        if let Some(list) = list_of(source) {
-            let partner = partners.entry(list).or_insert(list_of(target));
-            *partner = partner.filter(|&partner| Some(partner) == list_of(target));
-        }
+    // The layers of different lists have no order, so each list is tried with those that it is paired with.
+    let layers = pairing.pairs().map(|pair| pairing.layers(pair));
+    let lists: IndexMap<_, ()> = layers.filter_map(|(a, b)| Some(((list_of(a)?, list_of(b)?), ()))).collect();
+    let (mut sources, mut targets) = (HashMap::new(), HashMap::new());
+    for (next, &(source, target)) in lists.keys().enumerate() {
+        let scope = sources.get(source).or(targets.get(target)).copied().unwrap_or(next);
+        sources.entry(source).or_insert(scope);
+        targets.entry(target).or_insert(scope);
     }
-    pair_within(pairing, |source| *partners.get(list_of(source)?)?, list_of);
+    pair_within(pairing, |layer| sources.get(list_of(layer)?).copied(), |layer| targets.get(list_of(layer)?).copied());
 }
 
 fn list_of<'a>(layer: &Layer<'a>) -> Option<&'a str> {
@@ -44,8 +45,8 @@ fn list_of<'a>(layer: &Layer<'a>) -> Option<&'a str> {
 /// Pairs the sequences among the layers for which the two functions give one scope.
 fn pair_within<'a>(
     pairing: &mut Pairing<'a>,
-    source_scope: impl Fn(&Layer<'a>) -> Option<&'a str>,
-    target_scope: impl Fn(&Layer<'a>) -> Option<&'a str>,
+    source_scope: impl Fn(&Layer<'a>) -> Option<usize>,
+    target_scope: impl Fn(&Layer<'a>) -> Option<usize>,
 ) {
     let all_sources = by_shape(&pairing.source, source_scope);
     for (key, targets) in by_shape(&pairing.target, target_scope) {
@@ -55,7 +56,7 @@ fn pair_within<'a>(
         // One layer a block, where the others of its shape are paired, would be a pair by elimination.
         let are_all = !sources.has_paired && !targets.has_paired;
         let are_varied =
-            has_several_names(&sources.free, &pairing.source) && has_several_names(&targets.free, &pairing.target);
+            has_several_names(&sources.free, &pairing.source) || has_several_names(&targets.free, &pairing.target);
         if targets.free.len() < 2 || !(are_all || are_varied) {
             continue;
         }
@@ -77,8 +78,8 @@ struct Alike {
 
 fn by_shape<'a>(
     side: &Side<'a>,
-    scope: impl Fn(&Layer<'a>) -> Option<&'a str>,
-) -> IndexMap<(&'a Signature<'a>, &'a str), Alike> {
+    scope: impl Fn(&Layer<'a>) -> Option<usize>,
+) -> IndexMap<(&'a Signature<'a>, usize), Alike> {
     let mut groups: IndexMap<_, Alike> = IndexMap::default();
     for (number, layer) in side.layers.iter().enumerate().filter(|(_, layer)| !layer.is_fusion()) {
         let Some(scope) = scope(layer) else { continue };
