@@ -1,0 +1,1 @@
+"""Scores `tensorkeep fit` on the names that real code bases give to one architecture."""
