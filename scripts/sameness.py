@@ -45,7 +45,7 @@ class _Comparison:
             return require(self.partners[id(expected)][0] is actual, "it is no longer shared")
         self.partners[id(expected)] = actual, expected
 
-        if isinstance(expected, torch.Tensor) and _has_storage(expected):
+        if isinstance(expected, torch.Tensor) and _has_storage(expected) and expected.numel():
             address, old_address = (tensor.untyped_storage()._cdata for tensor in (actual, expected))
             require(self.storages.setdefault(old_address, address) == address, "its storage is no longer shared")
         ours, theirs = _parts(actual), _parts(expected)

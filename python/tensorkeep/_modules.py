@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from tensorkeep import _arrays, _checkpoint, _dtypes, _native
 from tensorkeep._checks import Fit
@@ -22,7 +22,9 @@ class Report:
     unused: list[str]
     wrong_shapes: list[str]
     wrong_dtypes: list[str]
+    wrong_rotary_rows: list[str]
     cast: list[str]
+    warnings: list[str]
     inferred: Rules
     """The rules that were worked out and applied, on request."""
     proposal: Fit
@@ -44,6 +46,7 @@ class _Options:
     allow_partial: bool
     allow_unused: bool
     skip_wrong_shapes: bool
+    rotary: str | None
     keep_rotary_rows: bool
     cast: bool
 
@@ -74,6 +77,7 @@ def load_into(
     allow_partial: bool = False,
     allow_unused: bool = False,
     skip_wrong_shapes: bool = False,
+    rotary: Literal["pairs", "halves"] | None = None,
     keep_rotary_rows: bool = False,
     cast: bool = True,
     device: object = None,
@@ -92,8 +96,8 @@ def load_into(
     # A checkpoint needs only one of the names of a tie.
     present = {slot.id for slot in slots if slot.path in checkpoint}
     planned = [slot for slot in slots if slot.path in checkpoint or slot.id not in present]
-    options = _Options(infer_rules, allow_partial, allow_unused, skip_wrong_shapes, keep_rotary_rows, cast)
-    plan = _native.Plan(checkpoint._native, planned, options)
+    options = _Options(infer_rules, allow_partial, allow_unused, skip_wrong_shapes, rotary, keep_rotary_rows, cast)
+    plan = _plan(module, checkpoint._native, planned, options)
     fields = plan.report()
     report = Report(inferred=Rules._of(fields.pop("inferred")), proposal=Fit._of(fields.pop("proposal")), **fields)
     if not report.ok:
@@ -105,8 +109,18 @@ def load_into(
     values = _read(_one_for_each_tie(planned, plan.tensors()), device, in_place)
     _remake_meta_buffers(module, device)
     _commit(slots, values, in_place)
-    warn(_left_undone(module))
+    told = checkpoint._native.warnings()
+    warn([*(warning for warning in report.warnings if warning not in told), *_left_undone(module)])
     return report
+
+
+def _plan(module: Any, checkpoint: _native.Checkpoint, slots: list[_Slot], options: _Options) -> _native.Plan:
+    """Most of the models in transformers have their rotary rows in halves, so only other rows are worth a warning."""
+    if options.rotary is None and hasattr(getattr(module, "config", None), "model_type"):
+        usual = _native.Plan(checkpoint, slots, dataclasses.replace(options, rotary="halves", infer_rules=False))
+        if (report := usual.report())["ok"] and not (options.infer_rules and report["missing"]):
+            return usual
+    return _native.Plan(checkpoint, slots, options)
 
 
 def _slots(root: Any) -> Iterator[_Slot]:

@@ -81,8 +81,10 @@ class Checkpointer:
         keep_best: Literal["lowest", "highest"] | None = None,
         framework: Framework = "numpy",
     ) -> None:
+        # The process that has to close it, while it is open.
+        self._owner: int | None = None
         self._native = _native.Checkpointer(os.fspath(folder), keep_last, keep_best)
-        self._framework, self._process = framework, os.getpid()
+        self._framework, self._owner = framework, os.getpid()
         _OPEN.add(self)
 
     def save(self, step: int, *, metric: float | None = None, background: bool = True, **parts: Any) -> None:
@@ -125,8 +127,8 @@ class Checkpointer:
 
     def close(self) -> None:
         """Waits for the last save, and lets go of the folder."""
-        if self in _OPEN and self._process == os.getpid():
-            _OPEN.remove(self)
+        if self._owner == os.getpid():
+            self._owner = None
             try:
                 self.wait()
             finally:
@@ -136,6 +138,10 @@ class Checkpointer:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        """So that the failure of a last save is at least printed."""
         self.close()
 
 

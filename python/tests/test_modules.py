@@ -78,6 +78,8 @@ def test_a_transformers_model_on_the_meta_device_gives_the_same_logits():
     original.save_pretrained("model")
     with torch.device("meta"):
         model = transformers.LlamaForCausalLM(config)
+    with pytest.raises(tensorkeep.MismatchError, match="rotary"):
+        tensorkeep.load_into(model, "model", rotary="pairs")
     tensorkeep.load_into(model, "model")
     tokens = torch.arange(8)[None]
     assert model(tokens).logits.equal(original(tokens).logits)

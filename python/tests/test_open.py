@@ -76,6 +76,27 @@ def test_values_rules_and_repr():
     assert warned[0].filename == __file__
 
 
+def test_rules_rearrange_as_numpy_does():
+    tensorkeep.save({"a": {"0": GRID, "2": GRID + 1}}, "a.safetensors")
+    rules = Rules().renumber("a").join([r"a\.0", r"a\.1"], 0, "both").permute("*", [2, 0, 1]).reshape("*", [6, -1])
+    rules = rules.slice("*", 1, 4).rank("*", 0, 1, of=2).split("both", 1, ["x", "y"], [6, 30]).keep("y")
+    loaded = tensorkeep.load("a.safetensors", framework="numpy", rules=rules.add_prefix("p.").tie("z", "p.y"))
+    expected = np.concatenate([GRID, GRID + 1]).transpose(2, 0, 1).reshape(6, -1)[3:, 10:]
+    np.testing.assert_equal(loaded, {"p.y": expected, "z": expected})
+
+
+def test_rules_that_compute():
+    down, up, weight = torch.ones(1, 2), torch.ones(2, 1), torch.eye(2)
+    Path("adapter").mkdir()
+    Path("adapter/adapter_config.json").write_text('{"peft_type": "LORA", "r": 1, "lora_alpha": 1}')
+    factors = {"base_model.model.fc.lora_A.weight": down, "base_model.model.fc.lora_B.weight": up}
+    tensorkeep.save(factors, "adapter/adapter_model.safetensors")
+    tensorkeep.save({"fc": {"weight_g": up * 3, "weight_v": weight}}, "base.pt")
+    merged = tensorkeep.load("base.pt", rules=Rules().weight_norm().lora("adapter", 0.5))
+    assert merged["fc.weight"].equal(3 * weight + 0.5)
+    assert Rules().dequantize().rotary("*.q", "pairs", 4).convention("*", "burn").to_toml().count("},\n") == 3
+
+
 def test_errors_have_fitting_types():
     training = FIXTURES / "torch_zip/training.pt"
     with pytest.raises(FileNotFoundError, match=r"absent\.pt"):

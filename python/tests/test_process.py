@@ -59,6 +59,8 @@ def test_ctrl_c_stops_a_save_and_leaves_nothing():
             time.sleep(0.01)
             yield name, np.zeros(4 << 20, "uint8")
 
+    # A shell has its background jobs ignore the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         tensorkeep.save(make(), "a.safetensors", shapes=shapes)
     assert len(made) < len(shapes) and not list(Path().iterdir())

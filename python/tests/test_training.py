@@ -1,3 +1,5 @@
+import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -37,6 +39,14 @@ def test_a_background_save_has_the_values_of_its_moment():
     assert (best.number, best.metric, best["arrays"]["a"].tolist()) == (1, 1, [1, 1])
     weight -= 1
     assert_same(latest["state"], state)
+
+
+def test_a_step_of_version_1_still_resumes():
+    shutil.copytree(Path(__file__).with_name("training_version_1"), "run")
+    with tensorkeep.Checkpointer("run") as checkpointer:
+        step = checkpointer.resume()
+    assert (step.number, step["state"][0].tolist(), step["state"]["betas"]) == (7, [0, 1], (0.9, 0.99))
+    assert random.random() == random.Random(1).random()
 
 
 def test_mistakes_are_told():

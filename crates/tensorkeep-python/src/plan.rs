@@ -1,15 +1,15 @@
 //! The planner, for a model that Python describes.
 
-use pyo3::prelude::*;
+use pyo3::{exceptions::PyValueError, prelude::*};
 use tensorkeep::{
-    DTypePolicy, LayerKind, ModuleRecord,
+    DTypePolicy, LayerKind, ModuleRecord, RotaryOrder,
     adapter::{self, Habits, Orientation},
 };
 
 use crate::{
     checkpoint::Checkpoint,
     checks::Fit,
-    errors::Raise,
+    errors::{self, Raise},
     rules::Rules,
     tensor::{Tensor, dtype},
     waiting,
@@ -48,6 +48,7 @@ struct Options {
     allow_partial: bool,
     allow_unused: bool,
     skip_wrong_shapes: bool,
+    rotary: Option<String>,
     keep_rotary_rows: bool,
     cast: bool,
 }
@@ -62,7 +63,9 @@ struct Report {
     unused: Vec<String>,
     wrong_shapes: Vec<String>,
     wrong_dtypes: Vec<String>,
+    wrong_rotary_rows: Vec<String>,
     cast: Vec<String>,
+    warnings: Vec<String>,
     inferred: Rules,
     proposal: Fit,
 }
@@ -98,6 +101,12 @@ impl Plan {
             .keep_rotary_rows(options.keep_rotary_rows)
             .validate(!options.skip_wrong_shapes);
         let habits = Habits::default().dropping_bookkeeping();
+        let habits = match options.rotary.as_deref() {
+            None => habits,
+            Some("pairs") => habits.rotating(RotaryOrder::Pairs),
+            Some("halves") => habits.rotating(RotaryOrder::Halves),
+            Some(_) => return Err(PyValueError::new_err("`rotary` is neither \"pairs\" nor \"halves\"")),
+        };
         waiting::abandonable(py, move || adapter::Plan::new(&record, &slots, habits))?.map(Self).or_raise()
     }
 
@@ -117,6 +126,8 @@ impl Plan {
             wrong_shapes: report.wrong_shapes.into_iter().map(|mismatch| mismatch.name).collect(),
             wrong_dtypes: report.wrong_dtypes.into_iter().map(|mismatch| mismatch.name).collect(),
             cast: report.cast.into_iter().map(|mismatch| mismatch.name).collect(),
+            wrong_rotary_rows: report.wrong_rotary_rows,
+            warnings: errors::warnings(&report.warnings),
             inferred: Rules(report.inferred),
             proposal: report.proposal.into(),
         }
