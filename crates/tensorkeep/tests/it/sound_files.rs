@@ -96,3 +96,11 @@ fn padding_may_follow_a_pickle_or_a_gzip_stream() {
         assert_eq!(Checkpoint::from_bytes(file).unwrap().value("epoch").unwrap(), &Value::Int(3));
     }
 }
+
+#[cfg(feature = "numpy")]
+#[test]
+fn an_npz_is_not_given_a_name_that_reading_passes_over() {
+    let mut checkpoint = Checkpoint::new();
+    checkpoint.insert("__MACOSX/w", floats(&[1.0])).unwrap();
+    assert_says(checkpoint.to_bytes(Format::Npz), "rename the tensor");
+}

@@ -159,9 +159,11 @@ pub(crate) fn write_npz(checkpoint: &Checkpoint, output: &mut Output<'_>) -> Res
     carried::omit_all(checkpoint, &mut output.saved.omitted)?;
     let members = checkpoint.tensors().iter().map(|tensor| {
         // Whoever unzips the file must not get a path that leaves their folder, or one cut short at a NUL.
+        // And our own reader must not pass it over.
         if tensor.name.split(['/', '\\']).any(|part| part == "..")
             || tensor.name.starts_with('/')
             || tensor.name.contains(['\0', '\\'])
+            || is_litter(&format!("{}{EXTENSION}", tensor.name))
         {
             return Err(
                 unsupported!("this name is not safe as a path in a zip; rename the tensor").at_tensor(&tensor.name)
