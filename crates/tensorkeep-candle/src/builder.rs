@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use candle_core::{
@@ -25,6 +25,8 @@ pub struct Weights {
     /// The tensors that are a quantized layer's codes, each with the name of its scheme.
     codes: Arc<HashMap<String, &'static str>>,
     asked: Arc<Mutex<HashSet<String>>>,
+    /// How the download of a model on the Hub went, which comes before the first read.
+    prepared: Arc<OnceLock<tensorkeep::Result<()>>>,
 }
 
 impl Weights {
@@ -70,7 +72,7 @@ impl Weights {
         self.asked.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The tensor, if candle can compute with it as `dtype`, or else as floats of some type.
+    /// The tensor, ready to read, if candle can compute with it as `dtype`, or else as floats of some type.
     fn checked(&self, name: &str, dtype: Option<DType>) -> tensorkeep::Result<&tensorkeep::Tensor> {
         let tensor = self.checkpoint.tensor(name)?;
         // A model that scales the codes itself asks for them as they are.
@@ -86,6 +88,7 @@ impl Weights {
         if self.checkpoint.convention() == Some(Convention::Burn) && tensor.shape().len() == 2 {
             return Err(misfit(name, BURN_LAYOUT));
         }
+        self.prepared.get_or_init(|| self.checkpoint.prepare_load()).clone()?;
         Ok(tensor)
     }
 
@@ -111,7 +114,7 @@ impl From<Checkpoint> for Weights {
     fn from(checkpoint: Checkpoint) -> Self {
         let layers = checkpoint.quantized_layers().into_iter();
         let codes = layers.filter_map(|layer| Some((layer.parts.into_iter().next()?, layer.scheme))).collect();
-        Self { checkpoint: checkpoint.into(), codes: Arc::new(codes), asked: Arc::default() }
+        Self { checkpoint: checkpoint.into(), codes: Arc::new(codes), asked: Arc::default(), prepared: Arc::default() }
     }
 }
 

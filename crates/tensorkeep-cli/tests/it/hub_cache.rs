@@ -3,7 +3,10 @@
 use std::{env, fs, path::PathBuf, process::Command};
 
 use sha2::{Digest, Sha256};
-use tensorkeep::{Checkpoint, Format, OpenOptions, Rules};
+use tensorkeep::{
+    Checkpoint, Format, OpenOptions, Rules,
+    adapter::{Habits, Plan, Slot},
+};
 
 use crate::{
     hub::publish,
@@ -124,17 +127,25 @@ fn asking_to_cache_what_has_no_hash_is_an_error() {
 #[test]
 fn by_default_only_a_load_of_most_of_a_model_fills_it() {
     let Ok(snapshot) = env::var("TEST_SNAPSHOT").map(PathBuf::from) else {
-        let setup = Setup::new();
-        let mut again = Command::new(env::current_exe().unwrap());
-        again.arg("by_default_only_a_load").env_clear().envs(setup.variables()).env("HOME", setup.folder.path(""));
-        let output = again.env("TEST_SNAPSHOT", setup.cached("snapshots")).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
-        return assert!(setup.cached("snapshots/c/model.safetensors").is_file());
+        for way in ["read_all", "plan"] {
+            let setup = Setup::new();
+            let mut again = Command::new(env::current_exe().unwrap());
+            again.arg("by_default_only_a_load").env_clear().envs(setup.variables()).env("HOME", setup.folder.path(""));
+            let output = again.env("TEST_WAY", way).env("TEST_SNAPSHOT", setup.cached("snapshots")).output().unwrap();
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+            assert!(setup.cached("snapshots/c/model.safetensors").is_file(), "{way}");
+        }
+        return;
     };
     crate::server::tls::install_provider();
     let model = Checkpoint::open("hf://o/r").unwrap();
     model.apply(&Rules::new().keep("t1")).unwrap().read_all().unwrap();
     let values = OpenOptions::new().hub_cache(false).open("hf://o/r").unwrap().read_all().unwrap();
     assert!(!snapshot.exists());
-    assert_eq!(model.read_all().unwrap(), values);
+    if env::var("TEST_WAY").unwrap() == "read_all" {
+        return assert_eq!(model.read_all().unwrap(), values);
+    }
+    let slots: Vec<_> = values.iter().map(|(name, data)| Slot::new(name, data.dtype(), data.shape())).collect();
+    let loaded = Plan::new(&model.into(), &slots, Habits::default()).unwrap().read(0..slots.len()).unwrap();
+    assert!(loaded.into_iter().flatten().eq(values.into_values()));
 }

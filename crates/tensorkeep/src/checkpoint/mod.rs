@@ -14,6 +14,7 @@ mod warning;
 pub(crate) use changes::Outdated;
 pub use changes::{Change, Changes};
 pub use contents::Checkpoint;
+pub(crate) use hub_cache::Download;
 #[cfg(feature = "std")]
 pub(crate) use side_files::{SideFiles, replace_non_finite};
 pub(crate) use structure::{Original, Structure};

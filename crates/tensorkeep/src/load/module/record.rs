@@ -147,6 +147,8 @@ impl ModuleRecord {
     }
 
     /// Calls `report` on the loading thread after every few megabytes.
+    ///
+    /// A download into the Hub's cache comes first, and is counted by itself.
     #[must_use]
     pub fn progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         self.watch.report = Some(Arc::new(report));
@@ -178,7 +180,7 @@ impl Plan {
         clashes.extend_from_slice(&record.clashes);
         clashes.sort_unstable();
         clashes.dedup();
-        Ok(plan.watched_by(record.watch.clone()))
+        Ok(plan.prepared(record.watch.clone(), record.checkpoint.download()))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The plan of a load: matching by name, with inferred rules where that fails.
 
 use alloc::{boxed::Box, vec, vec::Vec};
-use core::ops::Range;
+use core::{mem, ops::Range};
 
 use super::{
     matching::{Matching, match_by_name},
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     base::invalid,
-    checkpoint::Checkpoint,
+    checkpoint::{Checkpoint, Download},
     load::{
         Slot,
         infer::{self, Target},
@@ -29,6 +29,8 @@ pub struct Plan {
     pub(in crate::load) report: Report,
     reader: TensorReader,
     watch: Watch,
+    /// What comes before the first read.
+    download: Download,
 }
 
 impl Plan {
@@ -66,11 +68,12 @@ impl Plan {
     }
 
     fn unread(tensors: Vec<Option<Tensor>>, report: Report) -> Self {
-        Self { tensors, report, reader: TensorReader::new(), watch: Watch::default() }
+        Self { tensors, report, reader: TensorReader::new(), watch: Watch::default(), download: Download::default() }
     }
 
-    pub(in crate::load) fn watched_by(mut self, watch: Watch) -> Self {
-        self.watch = watch;
+    /// Makes it ready to read.
+    pub(in crate::load) fn prepared(mut self, watch: Watch, download: Download) -> Self {
+        (self.watch, self.download) = (watch, download);
         self.watch.total = self.tensors.iter().flatten().map(Tensor::byte_len).fold(0, u64::saturating_add);
         self
     }
@@ -116,6 +119,7 @@ impl Plan {
 
     /// Reads the values for a range of the slots in one pass. A slot that takes no tensor gets `None`.
     pub fn read(&mut self, slots: Range<usize>) -> Result<Vec<Option<TensorData>>, RecordError> {
+        self.download_once()?;
         let wanted = self.tensors.get(slots.clone()).ok_or_else(|| invalid!("the plan has no slots {slots:?}"))?;
         let present: Vec<_> = wanted.iter().flatten().collect();
         let values = if self.watch.is_wanted() {
@@ -129,11 +133,17 @@ impl Plan {
 
     /// Reads one slot's values into memory of your own, which must be as long as its tensor's bytes.
     pub fn read_into(&mut self, slot: usize, output: &mut [u8]) -> Result<(), RecordError> {
+        self.download_once()?;
         let Some(Some(tensor)) = self.tensors.get(slot) else {
             return Err(invalid!("slot {slot} takes no tensor").into());
         };
         self.reader.read_into(tensor, output)?;
         Ok(self.watch.advance(tensor.byte_len())?)
+    }
+
+    fn download_once(&mut self) -> Result<(), RecordError> {
+        let download = mem::take(&mut self.download);
+        Ok(self.watch.follow(|| download.run_for(self.tensors.iter().flatten()))?)
     }
 
     /// Checks the checksums that span several reads, and gives the report. Change the model only after this.

@@ -7,8 +7,7 @@ use core::{
 };
 
 use crate::{
-    base::{ErrorKind, Result},
-    formats::Progress,
+    base::{ErrorKind, Progress, Result},
     tensor::{Tensor, TensorData, TensorReader},
 };
 
@@ -28,13 +27,22 @@ impl Watch {
 
     /// Reads in steps, and advances after each.
     pub(super) fn read(&mut self, reader: &mut TensorReader, tensors: &[&Tensor]) -> Result<Vec<TensorData>> {
-        // A wait for the network can outlast many steps, so it watches the flag too.
-        #[cfg(feature = "std")]
-        return crate::base::cancel::under(self.cancel.clone(), || {
-            reader.read_paced(tensors, &mut |bytes| self.advance(bytes))
-        });
-        #[cfg(not(feature = "std"))]
-        reader.read_paced(tensors, &mut |bytes| self.advance(bytes))
+        self.clone().follow(|| reader.read_paced(tensors, &mut |bytes| self.advance(bytes)))
+    }
+
+    /// Does `work`, in which a download is reported and a wait for the network can be cancelled.
+    #[cfg(feature = "std")]
+    pub(super) fn follow<T>(&self, work: impl FnOnce() -> T) -> T {
+        let reported = || match self.report.clone() {
+            Some(report) => Progress::watch(move |progress| report(progress), work),
+            None => work(),
+        };
+        if self.cancel.is_some() { crate::base::cancel::under(self.cancel.clone(), reported) } else { reported() }
+    }
+
+    #[cfg(not(feature = "std"))]
+    pub(super) fn follow<T>(&self, work: impl FnOnce() -> T) -> T {
+        work()
     }
 
     /// Notes that more bytes were read. Fails if the load is cancelled.
