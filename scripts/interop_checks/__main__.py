@@ -2,11 +2,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from interop_checks import burn, computed, editing, gpt2, memory, model_folders, resharding, resuming, writers, zip64
+from interop_checks import burn, computed, editing, gpt2, memory, model_folders, resharding, resuming, tuning, writers, zip64
 from interop_checks.command import Command
 
 CHECKS = {
     "burn": burn.run,
+    "tuning": tuning.run,
     "writers": writers.run,
     "resharding": resharding.run,
     "model_folders": model_folders.run,
