@@ -83,6 +83,8 @@ pub trait Weights: Module {
     }
 
     /// Saves under Burn's names and layouts, in the format of the path's extension, whole or not at all.
+    ///
+    /// A `.pt` file gets Burn's too. For one that a PyTorch model loads, use [`export_weights`](Self::export_weights).
     fn save_weights(&self, path: impl AsRef<Path>) -> Result<Saved, RecordError> {
         Ok(self.to_checkpoint(Convention::Burn)?.save(path)?)
     }

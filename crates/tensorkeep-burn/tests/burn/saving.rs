@@ -94,3 +94,15 @@ fn quantized_weights_stay_quantized() {
     floats.load_weights_from(model.to_checkpoint(Convention::PyTorch).unwrap()).unwrap();
     assert_eq!(floats.weight.val().into_data(), model.weight.val().dequantize().into_data());
 }
+
+#[test]
+fn a_model_saved_in_half_precision_runs_again_in_its_own_type() {
+    let mut model = Mlp::new(&cpu());
+    model.load_weights_from(weights("mlp")).unwrap();
+    let to_half = tensorkeep::Rules::new().cast(tensorkeep::DType::F16);
+    let half = model.to_checkpoint(Convention::Burn).unwrap().apply(&to_half).unwrap();
+
+    let mut loaded = Mlp::new(&cpu());
+    loaded.load_weights_from(tensorkeep::ModuleRecord::from(half).cast_to_module_dtype()).unwrap();
+    assert!((loaded.forward(input()) - model.forward(input())).abs().max().into_scalar::<f32>() < 0.05);
+}
