@@ -52,6 +52,8 @@ pub enum Warning {
         /// How many shards there are.
         count: u64,
     },
+    /// The file is one shard of a Keras, TensorFlow or Flax model, whose shards are not opened as one.
+    UnjoinedShard,
     /// The folder's shards have no index, and were joined by their names.
     #[non_exhaustive]
     NoIndex {
@@ -221,6 +223,10 @@ impl Warning {
                 f,
                 "this is shard {number} of {count}, and lacks the tensors of the others; open the folder that holds \
                  them all"
+            ),
+            Self::UnjoinedShard => f.write_str(
+                "this is one shard of a model, and lacks the tensors of the others; convert each shard, or have the \
+                 library that wrote them save one file",
             ),
             Self::NoIndex { shards } => write!(
                 f,

@@ -20,7 +20,8 @@ pub(crate) struct SavedPlace {
 ///
 /// It is not for the files that a folder's reader opens and joins.
 pub(crate) fn warn_of_piece(checkpoint: &mut Checkpoint) {
-    let piece = [split_gguf, one_rank, one_shard, model_parallel].iter().find_map(|sign| sign(checkpoint));
+    let piece =
+        [split_gguf, one_rank, one_shard, unjoined_shard, model_parallel].iter().find_map(|sign| sign(checkpoint));
     for warning in piece.into_iter().chain(raw_arrays(checkpoint)) {
         checkpoint.warn(warning);
     }
@@ -74,15 +75,38 @@ fn is_unconsolidated(checkpoint: &Checkpoint) -> bool {
     file_name(checkpoint).starts_with("shard-") || offsets.any(|&offset| offset > 0)
 }
 
-/// Only its name, such as `model-00001-of-00003.safetensors`, shows a shard for what it is.
 fn one_shard(checkpoint: &Checkpoint) -> Option<Warning> {
     if !matches!(checkpoint.format()?, Format::Safetensors | Format::PyTorchZip | Format::PyTorchLegacy) {
         return None;
     }
+    shard_numbers(checkpoint).map(|(number, count)| Warning::OneShard { number, count })
+}
+
+/// transformers numbers TensorFlow's and Flax's shards as it does PyTorch's. Keras has `model_00000.weights.h5`.
+fn unjoined_shard(checkpoint: &Checkpoint) -> Option<Warning> {
+    let keras_number = file_name(checkpoint).strip_suffix(".weights.h5").and_then(|stem| stem.rsplit_once('_'));
+    let is_keras_shard =
+        keras_number.is_some_and(|(_, digits)| digits.len() == 5 && digits.bytes().all(|byte| byte.is_ascii_digit()));
+    let is_shard = shard_numbers(checkpoint).is_some() || (is_keras_shard && has_keras_index(checkpoint));
+    (is_shard && matches!(checkpoint.format()?, Format::Hdf5 | Format::Flax)).then_some(Warning::UnjoinedShard)
+}
+
+/// Without the index, the number in a name could as well be a training step.
+#[cfg_attr(not(feature = "std"), expect(unused_variables))]
+fn has_keras_index(checkpoint: &Checkpoint) -> bool {
+    #[cfg(feature = "std")]
+    if let (Some(files), Some((stem, _))) = (checkpoint.side_files(), file_name(checkpoint).rsplit_once('_')) {
+        return matches!(files.open(&format!("{stem}.weights.json")), Ok(Some(_)));
+    }
+    false
+}
+
+/// Only its name, such as `model-00001-of-00003.safetensors`, shows a shard for what it is.
+fn shard_numbers(checkpoint: &Checkpoint) -> Option<(u64, u64)> {
     let (before, after) = file_name(checkpoint).rsplit_once("-of-")?;
     let number = before.rsplit_once('-')?.1.parse().ok()?;
     let count = after.split_once('.')?.0.parse().ok()?;
-    (count > 1 && number <= count).then_some(Warning::OneShard { number, count })
+    (count > 1 && number <= count).then_some((number, count))
 }
 
 /// DeepSpeed and Megatron note how many files the model's layers and matrices are divided among.

@@ -18,6 +18,20 @@ fn warnings_of_saving(checkpoint: &Checkpoint, name: &str) -> Vec<Warning> {
 }
 
 #[test]
+#[cfg(all(feature = "flax", feature = "hdf5"))]
+fn a_shard_of_flax_or_keras_is_not_taken_for_the_model() {
+    let folder = TempDir::new().unwrap();
+    let warnings = |fixture: &str, name: &str| {
+        fs::copy(fixtures::path(fixture), folder.path().join(name)).unwrap();
+        Checkpoint::open(folder.path().join(name)).unwrap().warnings().to_vec()
+    };
+    assert_eq!(warnings("flax/state.msgpack", "flax_model-00001-of-00002.msgpack"), [Warning::UnjoinedShard]);
+    assert_eq!(warnings("hdf5/model.weights.h5", "model_00001.weights.h5"), []);
+    fs::write(folder.path().join("model.weights.json"), "{}").unwrap();
+    assert_eq!(warnings("hdf5/model.weights.h5", "model_00001.weights.h5"), [Warning::UnjoinedShard]);
+}
+
+#[test]
 fn one_shard_is_not_taken_for_the_model() {
     let shard = fixtures::open("model_folders/safetensors_shards/model-00002-of-00003.safetensors");
     assert!(matches!(shard.warnings(), [Warning::OneShard { number: 2, count: 3, .. }]));
