@@ -2,7 +2,19 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from interop_checks import burn, computed, editing, gpt2, memory, model_folders, resharding, resuming, tuning, writers, zip64
+from interop_checks import (
+    burn,
+    computed,
+    editing,
+    gpt2,
+    memory,
+    model_folders,
+    resharding,
+    resuming,
+    tuning,
+    writers,
+    zip64,
+)
 from interop_checks.command import Command
 
 CHECKS = {

@@ -19,8 +19,12 @@ def pretrained(name: str | Path) -> torch.nn.Module:
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
-@torch.no_grad()
 def run(command: Command, scratch: Path) -> None:
+    with torch.no_grad():
+        round_trip(command, scratch)
+
+
+def round_trip(command: Command, scratch: Path) -> None:
     torch.manual_seed(0)
     adapted = get_peft_model(pretrained(MODEL), LoraConfig(r=4, lora_alpha=8, target_modules=["q_proj", "up_proj"]))
     for name, parameter in adapted.named_parameters():
