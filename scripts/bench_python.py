@@ -5,6 +5,7 @@ Usage: scripts/python -m bench_python [FOLDER]
 
 import argparse
 import contextlib
+import ctypes
 import os
 import re
 import statistics
@@ -97,6 +98,8 @@ def memory_mib(field: str) -> float:
 
 def measure(work: Timed) -> tuple[float, float, float]:
     """The seconds that pass, the seconds of CPU time, and how many MiB the peak lies above the start."""
+    # Or a contender would be given the pages that an earlier run freed, which a program's first load is not.
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before, start, cpu_start = memory_mib("VmRSS"), time.perf_counter(), time.process_time()
     _freed_after_the_clock_stops = work()
