@@ -32,6 +32,7 @@ impl Description {
     }
 
     /// With every linear weight `[in, out]`, as Burn computes with it even if it stores it otherwise.
+    #[cfg(feature = "training")]
     pub(crate) fn in_memory(module: &impl Module) -> Result<Self> {
         let mut description = Self::of(module)?;
         for slot in description.slots.iter_mut().filter(|slot| slot.orientation == Some(Orientation::OutIn)) {
