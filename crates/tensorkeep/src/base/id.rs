@@ -8,6 +8,8 @@ use core::{
 
 /// The identity of a parameter across saves and loads. Optimizers key their state by it. It prints in decimal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+// The looser alignment keeps a tensor's description to 128 bytes, which move without a call.
+#[repr(Rust, packed(4))]
 pub struct ParamId(u64);
 
 impl ParamId {
@@ -36,6 +38,6 @@ impl From<ParamId> for u64 {
 
 impl fmt::Display for ParamId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        u64::from(*self).fmt(f)
     }
 }

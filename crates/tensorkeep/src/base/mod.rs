@@ -1,5 +1,6 @@
 //! Plain values and small tools that every other folder uses.
 
+mod axes;
 #[cfg(feature = "std")]
 pub(crate) mod cancel;
 mod convention;
@@ -18,6 +19,7 @@ mod rotary;
 pub(crate) mod shape;
 mod text;
 
+pub(crate) use axes::Axes;
 pub use convention::Convention;
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};

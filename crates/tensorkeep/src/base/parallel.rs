@@ -30,17 +30,3 @@ pub(crate) fn overlap<A>(here: impl FnOnce() -> A, elsewhere: impl FnOnce() + Se
     #[cfg(not(feature = "std"))]
     join(here, elsewhere).0
 }
-
-/// Calls `work` on each item, on all threads if `is_worth_it`.
-pub(crate) fn try_each<T: Send, E: Send>(
-    items: &mut [T],
-    is_worth_it: bool,
-    work: impl Fn(&mut T) -> Result<(), E> + Sync + Copy,
-) -> Result<(), E> {
-    if !is_worth_it || items.len() < 2 {
-        return items.iter_mut().try_for_each(work);
-    }
-    let (front, back) = items.split_at_mut(items.len() / 2);
-    let done = join(|| try_each(front, true, work), || try_each(back, true, work));
-    done.0.and(done.1)
-}

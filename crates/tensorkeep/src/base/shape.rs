@@ -1,8 +1,6 @@
 //! Checked arithmetic on shapes.
 
-use alloc::{boxed::Box, vec};
-
-use crate::base::{DType, Result, malformed};
+use crate::base::{Axes, DType, Result, malformed};
 
 /// The most axes that PyTorch and NumPy allow.
 pub(crate) const MAX_RANK: usize = 64;
@@ -30,14 +28,14 @@ pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
 }
 
 /// The strides, in bytes, of row-major elements of `width` bytes.
-pub(crate) fn row_major(shape: &[usize], width: usize) -> Box<[u64]> {
-    let mut strides = vec![0; shape.len()];
+pub(crate) fn row_major(shape: &[usize], width: usize) -> Axes<u64> {
+    let mut strides: Axes<u64> = shape.iter().map(|_| 0).collect();
     let mut stride = width as u64;
     for (slot, &len) in strides.iter_mut().zip(shape).rev() {
         *slot = stride;
         stride *= len.max(1) as u64;
     }
-    strides.into()
+    strides
 }
 
 /// Whether the elements lie in row-major order with no gaps.
@@ -65,6 +63,6 @@ pub(crate) fn offset(index: &[usize], strides: &[u64]) -> u64 {
 }
 
 /// The per-axis `values` with their axes in the given `order`.
-pub(crate) fn permuted<T: Copy>(values: &[T], order: &[usize]) -> Box<[T]> {
+pub(crate) fn permuted<T: Copy>(values: &[T], order: &[usize]) -> Axes<T> {
     order.iter().map(|&axis| values[axis]).collect()
 }

@@ -6,7 +6,7 @@ use super::damage::find_damage;
 use crate::{
     base::{Error, Result},
     checkpoint::{Checkpoint, Value, Warning},
-    tensor::{Body, Content, Tensor},
+    tensor::Tensor,
 };
 
 /// What reading a whole checkpoint found.
@@ -64,35 +64,10 @@ impl Checkpoint {
             let name = tensor.name().into();
             match error {
                 Some(error) => verification.damaged.push(Damage { name, error }),
-                None if has_checksum(tensor) => verification.checked.push(name),
+                None if tensor.has_checksum() => verification.checked.push(name),
                 None => verification.unchecked.push(name),
             }
         }
         Ok(verification)
     }
-}
-
-fn has_checksum(tensor: &Tensor) -> bool {
-    match &tensor.unpacked().body {
-        _ if tensor.element_count() == 0 => true,
-        Body::View(view) => match &view.storage.content {
-            Content::Stored { crc, .. } => crc.is_some(),
-            Content::Values(inner) => has_checksum(inner),
-            Content::Deferred(deferred) => deferred.tensor().is_ok_and(has_checksum),
-            // A scale that lies in a zip's pickle is in memory, and was checked with the pickle.
-            Content::Decoded(encoding) => encoding.parts().first().is_some_and(has_checksum),
-            Content::Computed(computation) => {
-                // A table of what codes stand for is made in memory, and comes from no file.
-                let stored: Vec<_> = computation.inputs.iter().filter(|input| !is_in_memory(input)).collect();
-                !stored.is_empty() && stored.into_iter().all(has_checksum)
-            }
-            Content::Memory(_) => false,
-        },
-        Body::Tiles(tiles) => tiles.iter().all(|tile| has_checksum(&tile.tensor)),
-        Body::Packed(_) | Body::Unreadable(_) => false,
-    }
-}
-
-fn is_in_memory(tensor: &Tensor) -> bool {
-    matches!(&tensor.body, Body::View(view) if matches!(view.storage.content, Content::Memory(_)))
 }

@@ -3,8 +3,9 @@
 use alloc::{collections::BTreeMap, string::String, sync::Arc, vec::Vec};
 use core::fmt;
 
-use hashbrown::{HashMap, hash_map::Entry};
+use hashbrown::HashMap;
 
+use super::positions::Positions;
 #[cfg(feature = "std")]
 use crate::checkpoint::SideFiles;
 use crate::{
@@ -37,7 +38,7 @@ use crate::{
 pub struct Checkpoint {
     /// Shared with clones, and with the memory of the file as it was opened, until one of them changes.
     pub(super) tensors: Arc<Vec<Tensor>>,
-    positions: HashMap<Arc<str>, usize>,
+    positions: Positions,
     pub(crate) values: Value,
     pub(crate) metadata: BTreeMap<String, String>,
     pub(crate) convention: Option<Convention>,
@@ -90,22 +91,21 @@ impl Checkpoint {
     }
 
     pub(crate) fn push(&mut self, tensor: Tensor) -> Result<()> {
-        let Entry::Vacant(slot) = self.positions.entry(tensor.name.clone()) else {
+        if !self.positions.add(tensor.name(), &self.tensors) {
             return Err(Error::from(ErrorKind::DuplicateName).at_tensor(&tensor.name));
-        };
-        slot.insert(self.tensors.len());
+        }
         Arc::make_mut(&mut self.tensors).push(tensor);
         Ok(())
     }
 
     pub(crate) fn reserve(&mut self, count: usize) {
-        self.positions.reserve(count);
+        self.positions.reserve(count, &self.tensors);
     }
 
     /// Keeps only the tensors that `keep` accepts.
     pub fn retain(&mut self, keep: impl FnMut(&Tensor) -> bool) {
         Arc::make_mut(&mut self.tensors).retain(keep);
-        self.positions = self.tensors.iter().enumerate().map(|(index, tensor)| (tensor.name.clone(), index)).collect();
+        self.positions = Positions::of(&self.tensors);
     }
 
     /// Every tensor, in the file's order. Nothing is read.
@@ -115,7 +115,7 @@ impl Checkpoint {
 
     /// Whether a tensor has this name.
     pub fn contains(&self, name: &str) -> bool {
-        self.positions.contains_key(name)
+        self.position(name).is_some()
     }
 
     /// The tensor with this name. The error for an unknown one suggests the nearest names.
@@ -127,17 +127,17 @@ impl Checkpoint {
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Tensor> {
-        self.positions.get(name).map(|&index| &self.tensors[index])
+        self.position(name).map(|index| &self.tensors[index])
     }
 
     /// A tensor's place in [`tensors`](Self::tensors).
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
-        self.positions.get(name).copied()
+        self.positions.get(name, &self.tensors)
     }
 
     /// The tensor must keep its name.
     pub(crate) fn get_mut(&mut self, name: &str) -> Option<&mut Tensor> {
-        self.positions.get(name).map(|&index| &mut Arc::make_mut(&mut self.tensors)[index])
+        self.position(name).map(|index| &mut Arc::make_mut(&mut self.tensors)[index])
     }
 
     /// Each group of names that stand for one tensor, such as an embedding and the output layer that shares it.

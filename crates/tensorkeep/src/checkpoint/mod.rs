@@ -3,6 +3,7 @@
 mod changes;
 mod contents;
 mod hub_cache;
+mod positions;
 #[cfg(feature = "std")]
 mod side_files;
 mod structure;

@@ -9,7 +9,7 @@ use super::{
     unread,
 };
 use crate::{
-    base::{Error, ErrorKind, Result, malformed, shape},
+    base::{Axes, Error, ErrorKind, Result, malformed, shape},
     checkpoint::{Checkpoint, Value},
     io::{Cursor, Window},
     tensor::Tensor,
@@ -188,7 +188,7 @@ fn joined(map: &Value) -> Result<Tensor> {
     Tensor::join(&chunks, 0).and_then(|flat| flat.reshape(shape)).map_err(|_| bad_array())
 }
 
-fn shape_of<'a>(lengths: impl Iterator<Item = &'a Value>) -> Result<Box<[usize]>> {
+fn shape_of<'a>(lengths: impl Iterator<Item = &'a Value>) -> Result<Axes<usize>> {
     let axis = |len: &Value| match len {
         Value::Int(len) => shape::axis(u64::try_from(*len).map_err(|_| bad_array())?),
         _ => Err(bad_array()),

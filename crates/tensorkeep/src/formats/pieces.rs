@@ -1,6 +1,6 @@
 //! Telling a piece of a checkpoint from a whole one.
 
-use alloc::{boxed::Box, collections::BTreeMap, string::String};
+use alloc::{collections::BTreeMap, string::String, vec::Vec};
 
 use serde::Deserialize;
 
@@ -13,7 +13,7 @@ pub(crate) const SHARDING_INFO: &str = "DCP_SHARDING_INFO";
 /// What that has for each tensor.
 #[derive(Deserialize)]
 pub(crate) struct SavedPlace {
-    pub(crate) saved_offsets: Box<[usize]>,
+    pub(crate) saved_offsets: Vec<usize>,
 }
 
 /// Warns if what the caller opened is only a piece, or has arrays that are not among its tensors.

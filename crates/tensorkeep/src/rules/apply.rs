@@ -1,7 +1,6 @@
 //! What each rule does.
 
 use alloc::{
-    boxed::Box,
     format,
     string::{String, ToString},
     vec,
@@ -19,7 +18,7 @@ use super::{
     rule::Rule,
 };
 use crate::{
-    base::{Convention, DType, Error, ErrorKind, IndexMap, Result, invalid},
+    base::{Axes, Convention, DType, Error, ErrorKind, IndexMap, Result, invalid},
     checkpoint::{Change, Changes, Checkpoint, Warning},
     tensor::{Mark, Tensor},
 };
@@ -311,7 +310,7 @@ impl Items {
 }
 
 /// `shape` with its -1, if it has one, made the length that gives `count` elements.
-fn resolve_shape(shape: &[isize], count: usize) -> Result<Box<[usize]>> {
+fn resolve_shape(shape: &[isize], count: usize) -> Result<Axes<usize>> {
     if shape.iter().any(|&len| len < -1) || shape.iter().filter(|&&len| len == -1).count() > 1 {
         return Err(invalid!("a shape may have one -1, and no other negative length"));
     }

@@ -4,7 +4,7 @@ use alloc::{sync::Arc, vec::Vec};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use crate::base::{DType, Result, memory::zeroed};
+use crate::base::{DType, Result, memory::untouched};
 
 /// Bytes in a `Vec` of the elements' alignment, or borrowed for good from another owner.
 #[allow(unreachable_pub, reason = "named by the sealed half of `Element`")]
@@ -17,13 +17,13 @@ pub enum Buffer {
 }
 
 impl Buffer {
-    /// An owned buffer for `len` bytes of `dtype` values.
+    /// An owned buffer for `len` bytes of `dtype` values. Its pages are not yet faulted in.
     pub(crate) fn zeroed(dtype: DType, len: usize) -> Result<Self> {
         Ok(match dtype.component().width() {
-            1 => Self::Align1(zeroed(len)?),
-            2 => Self::Align2(zeroed(len / 2)?),
-            4 => Self::Align4(zeroed(len / 4)?),
-            _ => Self::Align8(zeroed(len / 8)?),
+            1 => Self::Align1(untouched(len)?),
+            2 => Self::Align2(untouched(len / 2)?),
+            4 => Self::Align4(untouched(len / 4)?),
+            _ => Self::Align8(untouched(len / 8)?),
         })
     }
 

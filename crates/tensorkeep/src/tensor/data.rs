@@ -7,7 +7,7 @@ use bytemuck::{CheckedBitPattern, NoUninit, allocation::cast_vec};
 use half::{bf16, f16};
 
 use crate::{
-    base::{DType, Result, invalid, shape},
+    base::{Axes, DType, Result, invalid, shape},
     tensor::Buffer,
 };
 
@@ -23,7 +23,7 @@ use crate::{
 #[derive(Clone)]
 pub struct TensorData {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: Axes<usize>,
     buffer: Arc<Buffer>,
 }
 

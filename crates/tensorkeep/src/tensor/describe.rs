@@ -5,7 +5,7 @@ use core::fmt;
 
 use super::decoder::Decoder;
 use crate::{
-    base::{Convention, DType, Error, ErrorKind, ParamId, Remedy, Result, RotaryRows, shape, unsupported},
+    base::{Axes, Convention, DType, Error, ErrorKind, ParamId, Remedy, Result, RotaryRows, shape, unsupported},
     io::Window,
     tensor::TensorData,
 };
@@ -17,7 +17,7 @@ use crate::{
 pub struct Tensor {
     pub(crate) name: Arc<str>,
     pub(crate) dtype: DType,
-    pub(crate) shape: Box<[usize]>,
+    pub(crate) shape: Axes<usize>,
     pub(crate) id: Option<ParamId>,
     pub(crate) mark: Mark,
     /// Set if it is known to make queries or keys for a rotary encoding.
@@ -55,7 +55,7 @@ pub(crate) enum Body {
 #[derive(Clone)]
 pub(crate) struct Tile {
     /// Where its first element lies in the whole.
-    pub(crate) corner: Box<[usize]>,
+    pub(crate) corner: Axes<usize>,
     pub(crate) tensor: Tensor,
 }
 
@@ -64,9 +64,9 @@ pub(crate) struct Tile {
 pub(crate) struct View {
     pub(crate) storage: Arc<Storage>,
     pub(crate) offset: u64,
-    pub(crate) strides: Box<[u64]>,
+    pub(crate) strides: Axes<u64>,
     pub(crate) stored: DType,
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Box<[Step]>,
 }
 
 impl View {
@@ -135,7 +135,7 @@ pub struct Encoding {
     pub(super) parts: Vec<Tensor>,
     /// None for a kind that can only be listed.
     pub(crate) decoder: Option<Box<dyn Decoder>>,
-    shape: Box<[usize]>,
+    shape: Axes<usize>,
     decoded_len: u64,
 }
 
@@ -199,9 +199,9 @@ impl Tensor {
     pub(crate) fn view(
         storage: Arc<Storage>,
         dtype: DType,
-        shape: Box<[usize]>,
+        shape: Axes<usize>,
         offset: u64,
-        strides: Box<[u64]>,
+        strides: Axes<u64>,
     ) -> Result<Self> {
         let (offset, strides) = match shape::byte_len(dtype, &shape)? {
             // PyTorch lets a tensor without elements point anywhere.
@@ -212,11 +212,11 @@ impl Tensor {
         if needed > available {
             return Err(ErrorKind::ShortStorage { needed, available }.into());
         }
-        Ok(Self::new(dtype, shape, Body::View(View { storage, offset, strides, stored: dtype, steps: Vec::new() })))
+        Ok(Self::new(dtype, shape, Body::View(View { storage, offset, strides, stored: dtype, steps: Box::default() })))
     }
 
     /// Row-major values from the start of the storage.
-    pub(crate) fn dense(storage: Arc<Storage>, dtype: DType, shape: Box<[usize]>) -> Result<Self> {
+    pub(crate) fn dense(storage: Arc<Storage>, dtype: DType, shape: Axes<usize>) -> Result<Self> {
         let (needed, available) = (shape::byte_len(dtype, &shape)? as u64, storage.len());
         match needed <= available {
             true => Ok(Self::whole(storage, dtype, shape)),
@@ -230,7 +230,7 @@ impl Tensor {
         parts: Vec<Self>,
         decoder: Option<Box<dyn Decoder>>,
         dtype: DType,
-        shape: Box<[usize]>,
+        shape: Axes<usize>,
     ) -> Result<Self> {
         let encoding = Encoding {
             name,
@@ -242,19 +242,19 @@ impl Tensor {
         Ok(Self::whole(Storage::new(Content::Decoded(encoding.into())), dtype, shape))
     }
 
-    pub(super) fn whole(storage: Arc<Storage>, dtype: DType, shape: Box<[usize]>) -> Self {
+    pub(super) fn whole(storage: Arc<Storage>, dtype: DType, shape: Axes<usize>) -> Self {
         let body = if dtype.is_packed() {
             let bytes = shape.iter().product::<usize>() * dtype.bits() / 8;
             Body::Packed(Self::whole(storage, DType::U8, [bytes].into()).into())
         } else {
             let strides = shape::row_major(&shape, dtype.width());
-            Body::View(View { storage, offset: 0, strides, stored: dtype, steps: Vec::new() })
+            Body::View(View { storage, offset: 0, strides, stored: dtype, steps: Box::default() })
         };
         Self::new(dtype, shape, body)
     }
 
     /// The shape must have passed [`shape::byte_len`].
-    pub(crate) fn new(dtype: DType, shape: Box<[usize]>, body: Body) -> Self {
+    pub(crate) fn new(dtype: DType, shape: Axes<usize>, body: Body) -> Self {
         Self { name: Arc::default(), dtype, shape, id: None, mark: Mark::None, rotary: None, is_share: false, body }
     }
 

@@ -1,6 +1,7 @@
 //! A tensor as a description of where its elements lie, and the reader that turns descriptions into values.
 
 mod buffer;
+mod checksums;
 #[cfg(feature = "std")]
 mod computed;
 mod data;

@@ -1,10 +1,10 @@
 //! New descriptions from old ones. Nothing here reads.
 
-use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
+use alloc::{sync::Arc, vec, vec::Vec};
 use core::ops::Range;
 
 use super::describe::{Body, Content, Step, Storage, Tensor, Tile};
-use crate::base::{DType, Result, invalid, shape, unsupported};
+use crate::base::{Axes, DType, Result, invalid, shape, unsupported};
 
 impl Tensor {
     pub(crate) fn named(self, name: impl Into<Arc<str>>) -> Self {
@@ -24,7 +24,7 @@ impl Tensor {
             self.dtype = dtype;
         }
         match &mut self.body {
-            Body::View(view) => view.steps.push(step),
+            Body::View(view) => view.steps = [&view.steps[..], &[step]].concat().into(),
             Body::Tiles(tiles) => {
                 *tiles = tiles.iter().cloned().map(|tile| Tile { tensor: tile.tensor.then(step), ..tile }).collect();
             }
@@ -94,7 +94,7 @@ impl Tensor {
     }
 
     /// The same row-major values in another shape.
-    pub(crate) fn reshape(mut self, shape: Box<[usize]>) -> Result<Self> {
+    pub(crate) fn reshape(mut self, shape: Axes<usize>) -> Result<Self> {
         if shape::byte_len(self.dtype, &shape).ok().map(|len| len as u64) != Some(self.byte_len()) {
             return Err(invalid!("{:?} can't be reshaped to {shape:?}", self.shape).at_tensor(&self.name));
         }
@@ -115,7 +115,7 @@ impl Tensor {
     pub(crate) fn join(parts: &[Self], axis: usize) -> Result<Self> {
         let first = parts.first().ok_or_else(|| invalid!("there is nothing to join"))?;
         let (mut shape, mut tiles) = (first.shape.clone(), Vec::new());
-        let mut corner: Box<[usize]> = vec![0; shape.len()].into();
+        let mut corner: Axes<usize> = vec![0; shape.len()].into();
         for part in parts {
             part.check_whole_bytes()?;
             let (len, _) = (part.axis_len(axis)?, first.axis_len(axis)?);
@@ -134,7 +134,7 @@ impl Tensor {
     }
 
     /// The tiles must be of this type, and cover the shape exactly.
-    pub(crate) fn tiled(dtype: DType, shape: Box<[usize]>, mut tiles: Vec<Tile>) -> Result<Self> {
+    pub(crate) fn tiled(dtype: DType, shape: Axes<usize>, mut tiles: Vec<Tile>) -> Result<Self> {
         shape::byte_len(dtype, &shape)?;
         tiles.retain(|tile| tile.tensor.element_count() > 0);
         let unreadable = tiles.iter().find_map(|tile| tile.tensor.check_readable().err());
@@ -149,32 +149,6 @@ impl Tensor {
             }
             false => Ok(()),
         }
-    }
-
-    /// Gives a tensor that was just made, and fills its own storage, the CRC of what is stored.
-    pub(crate) fn set_crc(&mut self, value: u32) {
-        match &mut self.body {
-            Body::Packed(bytes) => Arc::make_mut(bytes).set_crc(value),
-            Body::View(view) => match Arc::get_mut(&mut view.storage).map(|storage| &mut storage.content) {
-                Some(Content::Stored { crc, .. }) => *crc = Some(value),
-                Some(Content::Decoded(encoding)) => {
-                    Arc::get_mut(encoding)
-                        .into_iter()
-                        .flat_map(|encoding| &mut encoding.parts)
-                        .for_each(|part| part.set_crc(value));
-                }
-                _ => {}
-            },
-            _ => {}
-        }
-    }
-
-    /// The CRC that its file records for the storage that it views, if any.
-    #[cfg(feature = "std")]
-    pub(crate) fn recorded_crc(&self) -> Option<u32> {
-        let Body::View(view) = &self.unpacked().body else { return None };
-        let Content::Stored { crc, .. } = view.storage.content else { return None };
-        crc
     }
 
     /// Marks this tensor as a stored copy of `original`.

@@ -1,9 +1,9 @@
 //! Tensors that stand for bytes whose meaning is unknown.
 
-use alloc::{boxed::Box, sync::Arc, vec};
+use alloc::{sync::Arc, vec};
 
 use super::describe::{Storage, Tensor};
-use crate::base::{DType, Result, malformed};
+use crate::base::{Axes, DType, Result, malformed};
 
 impl Tensor {
     /// All of a storage, as `U8` values.
@@ -20,7 +20,7 @@ impl Tensor {
 
     /// A tensor whose element type is newer than this library. It is listed with the type's name as its encoding, and
     /// its `bytes` can be verified, but it is an error to read.
-    pub(crate) fn of_unknown_type(type_name: &str, bytes: Self, shape: Box<[usize]>) -> Result<Self> {
+    pub(crate) fn of_unknown_type(type_name: &str, bytes: Self, shape: Axes<usize>) -> Result<Self> {
         /// No real name is longer, and each tensor keeps a copy.
         const LONGEST_NAME: usize = 64;
         let name = type_name.chars().take(LONGEST_NAME).collect();

@@ -52,13 +52,18 @@ fn a_damaged_member_is_an_error_and_not_left_out() {
 }
 
 #[test]
-fn verify_checks_the_checksums_of_the_archive() {
+fn a_flipped_bit_that_only_the_archive_can_show_is_found() {
     let mut bytes = zip(&[("model.safetensors", &fixtures::bytes("safetensors/state_dict.safetensors"))], false);
     let value = bytes.windows(4).position(|window| window == 21f32.to_le_bytes()).unwrap();
     bytes[value] ^= 1;
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, bytes).unwrap();
+    fs::write(&file, &bytes).unwrap();
     assert_eq!(OpenOptions::new().verify(&file).unwrap().file_damage.len(), 1);
+    for damaged in [Checkpoint::open(&file).unwrap(), Checkpoint::from_bytes(bytes).unwrap()] {
+        assert_says(damaged.read_all(), "checksum");
+        assert_says(damaged.to_bytes(Format::Safetensors), "checksum");
+    }
+    OpenOptions::new().checksums(false).open(&file).unwrap().read_all().unwrap();
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! It is read as the folder that it would unpack to, except that it may hold several checkpoints.
 
+mod guarded;
 mod members;
 mod read;
 

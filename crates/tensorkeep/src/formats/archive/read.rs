@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::members::{Members, is_content};
+use super::{
+    guarded::Guard,
+    members::{Members, is_content},
+};
 use crate::{
     base::{ErrorKind, Result, unsupported},
     checkpoint::{Checkpoint, SideFiles, Value},
@@ -35,17 +38,24 @@ pub(crate) fn is_around_checkpoints(archive: &Archive) -> bool {
 }
 
 pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoint> {
-    let (mut files, mut checked) = (Vec::new(), Vec::new());
+    let (mut files, mut checked, guard) = (Vec::new(), Vec::new(), Guard::default());
     for (number, path) in archive.names().enumerate() {
         let member = archive.member_at(number);
         opening.index.spend(2 * (path.len() as u64 + cost::STORAGE))?;
         if let Ok((bytes, crc @ Some(_))) = &member {
             opening.index.push(&mut checked, Tensor::bytes_of(Storage::stored(bytes.clone(), *crc))?.named(path))?;
         }
-        opening.index.push(&mut files, (path, member.map(|(bytes, _)| bytes)))?;
+        let file = member.map(|(bytes, crc)| match crc {
+            Some(crc) => guard.over(bytes, crc),
+            None => bytes,
+        });
+        opening.index.push(&mut files, (path, file))?;
     }
     let mut checkpoint = read(&Members::new(files.into_iter()), Format::Zip, opening)?;
     checkpoint.origin.other_members = checked;
+    if !checkpoint.tensors().iter().all(Tensor::has_checksum) {
+        guard.turn_on();
+    }
     Ok(checkpoint)
 }
 

@@ -8,7 +8,7 @@ use super::{
     dataset::Array,
     file::{Fields, File, damaged},
 };
-use crate::base::{Result, shape};
+use crate::base::{Axes, Result, shape};
 
 #[derive(Clone, Copy)]
 pub(super) struct Place {
@@ -20,7 +20,7 @@ pub(super) struct Place {
 
 pub(super) struct ChunkIndex {
     /// With as many axes as the dataset's tensor has.
-    pub(super) chunk_shape: Box<[usize]>,
+    pub(super) chunk_shape: Axes<usize>,
     /// The bytes of a chunk before any filter.
     pub(super) chunk_len: usize,
     /// Whether the chunks that reach past the dataset's edge skip all filters.
@@ -61,7 +61,7 @@ impl ChunkIndex {
         if lengths.get(rank..) != Some(&[array.datatype.size]) || lengths.contains(&0) {
             return Err(damaged("chunk shape"));
         }
-        let chunk_shape: Box<[usize]> = lengths[..tensor_shape.len()].into();
+        let chunk_shape: Axes<usize> = lengths[..tensor_shape.len()].into();
         let mut index = Self {
             chunk_len: shape::byte_len(dtype, &chunk_shape)?,
             has_plain_edges: flags & 1 != 0,

@@ -12,7 +12,7 @@ use super::{
     object::{Kind, Object},
 };
 use crate::{
-    base::{DType, Result, shape, unsupported},
+    base::{Axes, DType, Result, shape, unsupported},
     io::Window,
     tensor::{Body, Step, Storage, Tensor},
 };
@@ -25,7 +25,7 @@ pub(super) struct Array {
 
 impl Array {
     /// An element that is no number is taken as its bytes, along one more axis.
-    pub(super) fn dtype_and_shape(&self) -> (DType, Box<[usize]>) {
+    pub(super) fn dtype_and_shape(&self) -> (DType, Axes<usize>) {
         match self.datatype.class {
             Class::Number(number) => (number.dtype, self.space.shape.as_slice().into()),
             _ => (DType::U8, [&self.space.shape[..], &[self.datatype.size]].concat().into()),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    base::{DType, Result, shape},
+    base::{Axes, DType, Result, shape},
     tensor::{Step, Storage, Tensor},
 };
 
@@ -53,7 +53,7 @@ impl NumpyType {
     }
 
     /// An array that fills `storage`, where `order` lists its axes from the outermost to the innermost.
-    pub(crate) fn array(self, storage: Arc<Storage>, shape: Box<[usize]>, order: &[usize]) -> Result<Tensor> {
+    pub(crate) fn array(self, storage: Arc<Storage>, shape: Axes<usize>, order: &[usize]) -> Result<Tensor> {
         shape::byte_len(self.dtype, &shape)?;
         let mut strides = vec![0; shape.len()];
         for (&axis, stride) in order.iter().zip(shape::row_major(&shape::permuted(&shape, order), self.dtype.width())) {

@@ -13,7 +13,7 @@ use winnow::{
 
 use super::array::NumpyType;
 use crate::{
-    base::{Result, malformed, shape::MAX_RANK, unsupported},
+    base::{Axes, Result, malformed, shape::MAX_RANK, unsupported},
     formats::Opening,
     io::Window,
     tensor::Tensor,
@@ -32,7 +32,7 @@ pub(super) struct Header {
     /// A type such as `<f4`, or the list of a structured type's fields as the header spells it.
     pub(super) descr: String,
     pub(super) fortran: bool,
-    pub(super) shape: Box<[usize]>,
+    pub(super) shape: Axes<usize>,
     /// All the bytes before the data.
     pub(super) bytes: Vec<u8>,
 }

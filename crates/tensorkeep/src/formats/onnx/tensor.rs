@@ -8,7 +8,7 @@ use super::{
     varints::Varints,
 };
 use crate::{
-    base::{DType, Result, malformed, shape, unsupported},
+    base::{Axes, DType, Result, malformed, shape, unsupported},
     checkpoint::Value,
     io::{Folder, Window},
     tensor::{Body, Storage, Tensor},
@@ -113,7 +113,7 @@ impl TensorProto {
     }
 
     /// A tensor that is an error to read.
-    fn listed(&self, parser: &Parser, type_name: &str, shape: Box<[usize]>) -> Result<Tensor> {
+    fn listed(&self, parser: &Parser, type_name: &str, shape: Axes<usize>) -> Result<Tensor> {
         let stored = match self.data {
             Data::Bytes(span) | Data::Varints(span) => parser.window(span)?,
             Data::Absent | Data::Scattered => Window::memory([]),
@@ -165,7 +165,7 @@ fn push_dims(parser: &mut Parser, dims: &mut Vec<u64>, field: Field) -> Result<(
     Ok(())
 }
 
-fn shape_of(dims: &[u64]) -> Result<Box<[usize]>> {
+fn shape_of(dims: &[u64]) -> Result<Axes<usize>> {
     dims.iter().map(|&len| shape::axis(len)).collect()
 }
 

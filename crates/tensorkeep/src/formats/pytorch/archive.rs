@@ -42,6 +42,7 @@ pub(super) fn read_records(archive: &impl Records, root: &str, opening: &Opening
             archive,
             folder: format!("{root}{name}/"),
             big_endian,
+            next: 0,
             opened: vec![None; archive.names().len()],
         };
         let container =
@@ -142,6 +143,8 @@ struct Members<'a, R> {
     archive: &'a R,
     folder: String,
     big_endian: bool,
+    /// The member after the last one that was asked for. Storages lie in the pickle's order, so it is a good guess.
+    next: usize,
     /// By the member's number.
     opened: Vec<Option<Arc<Storage>>>,
 }
@@ -151,9 +154,11 @@ impl<R: Records> Storages for Members<'_, R> {
         let id = StorageId::parse(pickle, key)?;
         let folder_len = self.folder.len();
         self.folder += id.key;
-        let number = self.archive.number(&self.folder);
+        let is_next = self.archive.name(self.next) == Some(&self.folder);
+        let number = if is_next { Some(self.next) } else { self.archive.number(&self.folder) };
         self.folder.truncate(folder_len);
         let Some(number) = number else { return id.over(None, self.big_endian) };
+        self.next = number + 1;
         if self.opened[number].is_none() {
             self.opened[number] = Some(self.archive.open(number).map(|(window, crc)| Storage::stored(window, crc))?);
         }

@@ -6,7 +6,7 @@ use super::{
     tensors::{Rebuilder, bad_call, strided},
 };
 use crate::{
-    base::{DType, Result, malformed, shape, unsupported},
+    base::{Axes, DType, Result, malformed, shape, unsupported},
     formats::containers::pickle::{Id, Node},
     tensor::{Body, Encoding, Tensor, TensorData},
 };
@@ -52,7 +52,7 @@ impl Rebuilder<'_> {
             scheme => scheme,
         };
 
-        let shape: Box<[usize]> = pickle.sizes(view[2]).ok_or_else(bad)?;
+        let shape: Axes<usize> = pickle.sizes(view[2]).ok_or_else(bad)?;
         let (codes, bits) = match self.packed_bits(view[0]) {
             None => self.view(view, None).map(|codes| (codes.clone(), codes.dtype.bits()))?,
             Some(bits) => {

@@ -14,7 +14,7 @@ use super::{
     tensors::strided,
 };
 use crate::{
-    base::{Convention, DType, Result, malformed, unsupported},
+    base::{Axes, Convention, DType, Result, malformed, unsupported},
     checkpoint::Checkpoint,
     formats::{
         Format, Opening,
@@ -162,7 +162,7 @@ impl Reader<'_> {
             self.storages.insert(path.clone(), Storage::stored(bytes, crc));
         }
         let storage = self.storages[&path].clone();
-        let shape: Box<[usize]> = description.sizes.iter().map(|len| len.as_int).collect();
+        let shape: Axes<usize> = description.sizes.iter().map(|len| len.as_int).collect();
         let Some(dtype) = dtypes::by_export_number(description.dtype) else {
             let name = format!("torch.export type {}", description.dtype);
             return Tensor::of_unknown_type(&name, Tensor::bytes_of(storage)?, shape);

@@ -21,7 +21,7 @@ const PROTOCOL: i64 = 1001;
 
 /// Whether a file that starts with this pickle is a legacy checkpoint.
 pub(super) fn is_magic_number(first: &Pickle) -> bool {
-    matches!(&first[first.root], Node::BigInt(digits) if &**digits == MAGIC_NUMBER)
+    matches!(&first[first.root], Node::BigInt(digits) if &***digits == MAGIC_NUMBER)
 }
 
 /// The storages that follow the pickles, by key.

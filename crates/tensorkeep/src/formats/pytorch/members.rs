@@ -10,7 +10,7 @@ use crate::formats::containers::pickle::{Collection, Id, Object, Pickle};
 pub(super) struct Members<'a> {
     /// None for a standard container.
     pub(super) class: Option<&'a str>,
-    pub(super) list: Vec<Member<'a>>,
+    pub(super) list: Vec<Member>,
     /// The attributes that are Python numbers, and that `state_dict()` gives as tensors.
     pub(super) numbers: Vec<(&'a str, Id)>,
     /// Whether it is a mapping, even when it has no members to tell by.
@@ -20,17 +20,18 @@ pub(super) struct Members<'a> {
     pub(super) searched: usize,
 }
 
-pub(super) struct Member<'a> {
-    pub(super) key: Key<'a>,
+pub(super) struct Member {
+    pub(super) key: Key,
     pub(super) value: Id,
     /// Whether tensors in it get names. The others stay in the tree of values.
     pub(super) named: bool,
 }
 
-pub(super) enum Key<'a> {
+pub(super) enum Key {
     Index(usize),
     Object(Id),
-    Text(&'a str),
+    /// Behind one word, since a state dict has a key for each tensor.
+    Text(&'static &'static str),
 }
 
 impl<'a> Members<'a> {
@@ -51,7 +52,7 @@ impl<'a> Members<'a> {
     /// A key that is about to be hashed or searched.
     fn name(&mut self, pickle: &'a Pickle, key: Id) -> Option<&'a str> {
         let name = pickle.word(key);
-        self.searched += size_of::<Member<'_>>() + name.map_or(0, str::len);
+        self.searched += size_of::<Member>() + name.map_or(0, str::len);
         name
     }
 
@@ -101,7 +102,7 @@ impl<'a> Members<'a> {
             // `torch.compile` and `torch.fx` pickle their modules as calls. The other arguments are compiler state.
             (Some("torch._dynamo.eval_frame.OptimizedModule"), &[original, ..]) => {
                 (self.keyed, self.is_module) = (true, true);
-                return self.list.push(Member { key: Key::Text("_orig_mod"), value: original, named: true });
+                return self.list.push(Member { key: Key::Text(&"_orig_mod"), value: original, named: true });
             }
             (Some("torch.fx.graph_module.reduce_graph_module"), &[state, ..]) => {
                 self.class = Some("torch.fx.graph_module.GraphModule");
@@ -120,7 +121,7 @@ impl<'a> Members<'a> {
             (None, Some(items)) => self.add_items(items),
             (None, None) => {
                 self.keyed = true;
-                self.list.push(Member { key: Key::Text("state"), value: state, named: true });
+                self.list.push(Member { key: Key::Text(&"state"), value: state, named: true });
             }
         }
     }

@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 
 use super::dtypes;
 use crate::{
-    base::{DType, Remedy, Result, invalid, shape, unsupported},
+    base::{Axes, DType, Remedy, Result, invalid, shape, unsupported},
     checkpoint::Value,
     formats::numpy::NumpyType,
     tensor::Tensor,
@@ -217,7 +217,7 @@ impl Pickler {
 }
 
 /// PyTorch's last axis counts pairs of 4-bit values.
-fn torch_shape(tensor: &Tensor) -> Result<Box<[usize]>> {
+fn torch_shape(tensor: &Tensor) -> Result<Axes<usize>> {
     let mut shape = tensor.shape.clone();
     match shape.last_mut() {
         _ if tensor.dtype != DType::F4 => {}

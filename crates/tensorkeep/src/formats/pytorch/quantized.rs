@@ -1,7 +1,7 @@
 //! PyTorch's affine quantization: `(code - zero point) * scale`, for a whole tensor or for each slice along one axis.
 
 use crate::{
-    base::{DType, Result, malformed},
+    base::{Axes, DType, Result, malformed},
     tensor::{Decoder, Parts, Tensor, kernels},
 };
 
@@ -28,7 +28,7 @@ struct Affine {
 }
 
 /// `parts` are the codes, scales and zero points. Codes of under 8 bits come as flat bytes, lowest bits first.
-pub(super) fn tensor(scheme: Scheme, code_bits: usize, shape: Box<[usize]>, parts: [Tensor; 3]) -> Result<Tensor> {
+pub(super) fn tensor(scheme: Scheme, code_bits: usize, shape: Axes<usize>, parts: [Tensor; 3]) -> Result<Tensor> {
     let (kind, channels, run) = match scheme {
         Scheme::Whole => ("tensor", Some(1), u64::MAX),
         Scheme::Channels { axis } | Scheme::FloatChannels { axis } => (

@@ -25,9 +25,9 @@ pub(super) fn unpack<'a>(members: &mut Members<'a>, pickle: &'a Pickle) {
     let is_convolution = !members.keyed && matches!(members.list.len(), 14 | 15);
     if is_convolution {
         (members.keyed, members.is_module) = (true, true);
-        for (member, name) in members.list.iter_mut().zip(CONVOLUTION) {
+        for (member, name) in members.list.iter_mut().zip(&CONVOLUTION) {
             member.key = Key::Text(name);
-            member.named = matches!(name, "weight" | "bias");
+            member.named = matches!(*name, "weight" | "bias");
         }
     }
     let is_linear = members.list.iter().any(|member| name(pickle, member) == Some("_packed_params"));
@@ -43,9 +43,9 @@ pub(super) fn unpack<'a>(members: &mut Members<'a>, pickle: &'a Pickle) {
     }
 }
 
-fn name<'a>(pickle: &'a Pickle, member: &Member<'a>) -> Option<&'a str> {
+fn name<'a>(pickle: &'a Pickle, member: &Member) -> Option<&'a str> {
     match member.key {
-        Key::Text(name) => Some(name),
+        Key::Text(name) => Some(*name),
         Key::Object(key) => pickle.word(key),
         Key::Index(_) => None,
     }

@@ -9,6 +9,9 @@ pub(super) trait Records {
     /// A record's place in [`names`](Self::names).
     fn number(&self, name: &str) -> Option<usize>;
 
+    /// The name at a place, if there is one.
+    fn name(&self, number: usize) -> Option<&str>;
+
     /// A record's bytes, and their CRC-32 if there is one to check.
     fn open(&self, number: usize) -> Result<(Window, Option<u32>)>;
 
@@ -26,6 +29,10 @@ impl Records for Archive {
 
     fn number(&self, name: &str) -> Option<usize> {
         self.number(name)
+    }
+
+    fn name(&self, number: usize) -> Option<&str> {
+        self.name(number)
     }
 
     fn open(&self, number: usize) -> Result<(Window, Option<u32>)> {

@@ -53,7 +53,7 @@ pub(super) fn untagged(pickle: &Pickle, id: Id) -> Id {
 /// If these are the members of a script module, names only what its `state_dict()` names, in that order.
 pub(super) fn keep_to_state_dict(members: &mut Members<'_>, pickle: &Pickle, classes: &ScriptClasses) {
     let Some(ranks) = members.class.and_then(|class| classes.get(class)) else { return };
-    let rank = |key: &Key<'_>| if let Key::Object(key) = *key { ranks.get(pickle.word(key)?).copied() } else { None };
+    let rank = |key: &Key| if let Key::Object(key) = *key { ranks.get(pickle.word(key)?).copied() } else { None };
     for member in &mut members.list {
         member.named = rank(&member.key).is_some()
             || pickle.call(member.value).is_some_and(|(class, _)| classes.contains_key(class));

@@ -3,7 +3,7 @@
 use once_cell::race::OnceBox;
 
 use crate::{
-    base::{DType, Error, ErrorKind, Result, malformed, memory, shape, unsupported},
+    base::{Axes, DType, Error, ErrorKind, Result, malformed, memory, shape, unsupported},
     tensor::{Decoder, Parts, Tensor, kernels},
 };
 
@@ -18,7 +18,7 @@ enum Layout {
 struct Sparse {
     layout: Layout,
     dtype: DType,
-    shape: Box<[usize]>,
+    shape: Axes<usize>,
     /// The type and count of elements of each part. The last is the values.
     parts: Vec<(DType, usize)>,
     /// Values that are consecutive both as stored and in the dense tensor.
@@ -33,7 +33,7 @@ struct Entries {
 }
 
 /// `parts` are the index tensors and then the values, as `layout` (such as `torch.sparse_csr`) has them.
-pub(super) fn tensor(layout: &str, shape: Box<[usize]>, parts: Vec<Tensor>) -> Result<Tensor> {
+pub(super) fn tensor(layout: &str, shape: Axes<usize>, parts: Vec<Tensor>) -> Result<Tensor> {
     let kind = layout.strip_prefix("torch.sparse_").unwrap_or(layout);
     let (values, indexes) = parts.split_last().ok_or_else(misfit)?;
     let (dtype, stored) = (values.dtype, &values.shape[..]);

@@ -7,7 +7,7 @@ use super::{
     storage::{Storages, class_name},
 };
 use crate::{
-    base::{DType, Error, Result, malformed, shape, unsupported},
+    base::{Axes, DType, Error, Result, malformed, shape, unsupported},
     formats::{
         Opening,
         common::cost,
@@ -177,7 +177,7 @@ pub(super) fn strided(
     storage: &Tensor,
     dtype: DType,
     first: u64,
-    shape: Box<[usize]>,
+    shape: Axes<usize>,
     strides: &[u64],
 ) -> Result<Tensor> {
     let whole = match &storage.body {
@@ -203,7 +203,7 @@ pub(super) fn strided(
 }
 
 /// PyTorch's last axis counts the bytes of a packed type, and ours counts values.
-fn unpacked_shape(dtype: DType, shape: Box<[usize]>) -> Box<[usize]> {
+fn unpacked_shape(dtype: DType, shape: Axes<usize>) -> Axes<usize> {
     match shape.split_last() {
         _ if !dtype.is_packed() => shape,
         Some((last, outer)) => [outer, &[last.saturating_mul(2)]].concat().into(),

@@ -99,6 +99,10 @@ impl Records for Files<'_> {
         self.by_path.get_index_of(name)
     }
 
+    fn name(&self, number: usize) -> Option<&str> {
+        self.by_path.get_index(number).map(|(path, _)| path.as_str())
+    }
+
     fn open(&self, number: usize) -> Result<(Window, Option<u32>)> {
         Ok((self.by_path[number].clone(), None))
     }

@@ -180,10 +180,10 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn key(&mut self, member: &Member<'_>, position: usize, again: bool) -> Result<String> {
+    fn key(&mut self, member: &Member, position: usize, again: bool) -> Result<String> {
         let key = match member.key {
             Key::Index(index) => return Ok(index.to_string()),
-            Key::Text(text) => Cow::from(text),
+            Key::Text(text) => Cow::from(*text),
             Key::Object(id) if let Some(text) = self.rebuilder.pickle.text(id) => text.into(),
             Key::Object(id) => leaves::key(self.rebuilder.pickle, id, position, &self.opening.index)?.into(),
         };

@@ -1,18 +1,17 @@
 //! A mutable strided view, so that threads can fill interleaved parts of one buffer.
 #![allow(unsafe_code)]
 
-use alloc::boxed::Box;
 use core::marker::PhantomData;
 
 use super::strided::{self, Axis};
-use crate::base::shape;
+use crate::base::{Axes, shape};
 
 /// Exclusive access to the elements at `start + Σ i[axis] * strides[axis]`, which are distinct and in bounds.
 /// Every way to make one from another keeps that true.
 pub(crate) struct Region<'a> {
     start: *mut u8,
-    shape: Box<[usize]>,
-    strides: Box<[u64]>,
+    shape: Axes<usize>,
+    strides: Axes<u64>,
     width: usize,
     buffer: PhantomData<&'a mut [u8]>,
 }

@@ -4,6 +4,9 @@
 use alloc::vec::Vec;
 use core::{array, ptr};
 
+#[cfg(all(feature = "std", target_arch = "x86_64"))]
+use super::x86;
+
 const TILE: usize = 8;
 /// Input columns taken at a time: a whole cache line of 4-byte elements.
 const BAND: usize = 16;
@@ -76,8 +79,14 @@ unsafe fn copy_plane<const WIDTH: usize>(from: *const u8, to: *mut u8, rows: Opt
     unsafe {
         let Some(rows) = rows else { return copy_elements::<WIDTH>(from, to, columns, UNIT) };
         #[cfg(all(feature = "std", target_arch = "x86_64"))]
-        if let (4, Some(avx2)) = (WIDTH, super::x86::Avx2::detect()) {
-            return avx2.run(|| transpose(from, to, rows, columns, |tile| super::x86::transpose_8x8(tile)));
+        if let (2 | 4, Some(avx2)) = (WIDTH, x86::Avx2::detect()) {
+            return avx2.run(
+                #[inline(always)]
+                || match WIDTH {
+                    2 => transpose_on_x86(from, to, rows, columns, |tile| x86::transpose_halves(tile)),
+                    _ => transpose_on_x86(from, to, rows, columns, |tile| x86::transpose_words(tile)),
+                },
+            );
         }
         #[cfg(all(target_arch = "aarch64", target_feature = "neon", target_endian = "little"))]
         match WIDTH {
@@ -100,6 +109,45 @@ unsafe fn copy_elements<const WIDTH: usize>(from: *const u8, to: *mut u8, inner:
             }
         }
     }
+}
+
+/// An output that is larger than the cache is put together a band at a time, and written past the cache. Plain stores
+/// would first fetch each line of it from memory.
+#[cfg(all(feature = "std", target_arch = "x86_64"))]
+#[inline(always)]
+unsafe fn transpose_on_x86<const WIDTH: usize>(
+    from: *const u8,
+    to: *mut u8,
+    rows: Axis,
+    columns: Axis,
+    flip: impl Fn(Tile<WIDTH>) -> Tile<WIDTH> + Copy,
+) {
+    const CACHE: usize = 2 << 20;
+    /// The bytes of each output line that are put together at a time.
+    const RUN: usize = 1024;
+    /// Lines that lie a power of two apart would compete for the same places in the cache.
+    const PITCH: usize = RUN + x86::CACHE_LINE;
+
+    if columns.len * columns.to < CACHE || rows.len * WIDTH < 2 * x86::CACHE_LINE {
+        // SAFETY: these are the caller's elements.
+        return unsafe { transpose(from, to, rows, columns, flip) };
+    }
+    let mut band = [[0; PITCH]; BAND];
+    for column in (0..columns.len).step_by(BAND) {
+        for row in (0..rows.len).step_by(RUN / WIDTH) {
+            let some_rows = Axis { len: (rows.len - row).min(RUN / WIDTH), ..rows };
+            let lines = Axis { len: (columns.len - column).min(BAND), from: WIDTH, to: PITCH };
+            // SAFETY: these rows and columns are among the caller's, and `band` has room for them.
+            unsafe {
+                transpose(from.add(row * rows.from + column * WIDTH), band.as_mut_ptr().cast(), some_rows, lines, flip);
+                for (index, line) in band[..lines.len].iter().enumerate() {
+                    let to = to.add((column + index) * columns.to + row * WIDTH);
+                    x86::write_past_cache(&line[..some_rows.len * WIDTH], to, BAND * columns.to);
+                }
+            }
+        }
+    }
+    x86::finish_writing();
 }
 
 /// Finishes a band of output lines before starting the next, since the input is in cache and the output is not.
@@ -147,12 +195,14 @@ mod tests {
 
     use super::*;
 
-    /// The sizes give whole tiles and bands, and every kind of edge.
+    /// The sizes give whole tiles and bands, every kind of edge, and an output that is written past the cache.
     #[test]
     fn a_transposition_moves_each_element_to_its_place() {
         let sizes = [1, 7, 8, 9, 16, 31, 40];
         for width in [1, 2, 4, 8, 16] {
-            for (rows, columns) in sizes.into_iter().flat_map(|rows| sizes.map(|columns| (rows, columns))) {
+            let large = matches!(width, 2 | 4).then_some((1027, 2050 / width));
+            for (rows, columns) in sizes.into_iter().flat_map(|rows| sizes.map(|columns| (rows, columns))).chain(large)
+            {
                 let input: Vec<u8> = (0..rows * columns * width).map(|byte| (byte % 251) as u8).collect();
                 let mut output = vec![0; input.len()];
                 let axes = [

@@ -1,11 +1,13 @@
 //! AVX2 and F16C loops, for the work that the compiler doesn't vectorize by itself.
 #![allow(unsafe_code)]
 
-use core::arch::x86_64::*;
+use core::{arch::x86_64::*, array};
 
 use bytemuck::cast;
 
 use crate::base::DType;
+
+pub(super) const CACHE_LINE: usize = 64;
 
 /// Proof that this processor has AVX2 and F16C.
 #[derive(Clone, Copy)]
@@ -84,7 +86,7 @@ fn narrow(input: &[u8], output: &mut [u8]) -> u64 {
 /// The transpose of an 8 by 8 tile of 4-byte elements.
 #[inline]
 #[target_feature(enable = "avx2")]
-pub(super) fn transpose_8x8(rows: [[[u8; 4]; 8]; 8]) -> [[[u8; 4]; 8]; 8] {
+pub(super) fn transpose_words(rows: [[[u8; 4]; 8]; 8]) -> [[[u8; 4]; 8]; 8] {
     let [a, b, c, d, e, f, g, h]: [__m256; 8] = cast(rows);
     let quarters = |a, b, c, d| {
         let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
@@ -100,4 +102,47 @@ pub(super) fn transpose_8x8(rows: [[[u8; 4]; 8]; 8]) -> [[[u8; 4]; 8]; 8] {
     let left = |i: usize| _mm256_permute2f128_ps::<0x20>(top[i], bottom[i]);
     let right = |i: usize| _mm256_permute2f128_ps::<0x31>(top[i], bottom[i]);
     cast([left(0), left(1), left(2), left(3), right(0), right(1), right(2), right(3)])
+}
+
+/// The transpose of an 8 by 8 tile of 2-byte elements.
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) fn transpose_halves(rows: [[[u8; 2]; 8]; 8]) -> [[[u8; 2]; 8]; 8] {
+    // Interleaving rows that lie half the height apart, as often as the height halves, transposes.
+    let zip = |rows: [__m128i; 8]| -> [__m128i; 8] {
+        array::from_fn(|line| {
+            let (upper, lower) = (rows[line / 2], rows[line / 2 + 4]);
+            if line % 2 == 0 { _mm_unpacklo_epi16(upper, lower) } else { _mm_unpackhi_epi16(upper, lower) }
+        })
+    };
+    cast(zip(zip(zip(cast(rows)))))
+}
+
+/// Copies `bytes` without fetching the cache lines that they fill. Those that they only share have to be fetched, so it
+/// asks now for the ones of the write that will come `ahead` bytes further on.
+///
+/// # Safety
+///
+/// `to` must be writable for as many bytes, and [`finish_writing`] be called before they are used.
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) unsafe fn write_past_cache(bytes: &[u8], to: *mut u8, ahead: usize) {
+    _mm_prefetch::<_MM_HINT_T1>(to.wrapping_add(ahead).cast());
+    _mm_prefetch::<_MM_HINT_T1>(to.wrapping_add(ahead + bytes.len() - 1).cast());
+    let (head, rest) = bytes.split_at((to.addr().wrapping_neg() % CACHE_LINE).min(bytes.len()));
+    let (lines, tail) = rest.as_chunks::<CACHE_LINE>();
+    // SAFETY: the three parts are the caller's bytes, and the head ends where a cache line starts.
+    unsafe {
+        to.copy_from_nonoverlapping(head.as_ptr(), head.len());
+        for (index, &vector) in lines.as_flattened().as_chunks::<32>().0.iter().enumerate() {
+            _mm256_stream_si256(to.add(head.len()).cast::<__m256i>().add(index), cast(vector));
+        }
+        to.add(bytes.len() - tail.len()).copy_from_nonoverlapping(tail.as_ptr(), tail.len());
+    }
+}
+
+/// Makes the writes that went past the cache visible to all.
+pub(super) fn finish_writing() {
+    // SAFETY: every x86-64 processor has SSE.
+    unsafe { _mm_sfence() }
 }

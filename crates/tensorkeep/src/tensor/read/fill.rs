@@ -1,11 +1,11 @@
 //! The one path from storage to memory: read a block, check it, convert it and put it in place while it is in cache.
 
-use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
+use alloc::{sync::Arc, vec, vec::Vec};
 use core::{cmp::Reverse, mem};
 
 use super::{scratch::Scratch, tally::Tally};
 use crate::{
-    base::{DType, Result, malformed, parallel, shape},
+    base::{Axes, DType, Result, malformed, memory, parallel, shape},
     tensor::{
         Body, Content, Parts, Step, Tensor, Tile, View,
         kernels::{self, Region},
@@ -15,7 +15,9 @@ use crate::{
 /// Bytes handled at a time: they stay in a core's own cache from the read to the last conversion.
 const BLOCK: usize = 256 << 10;
 /// Work below this many bytes stays on one thread.
-pub(super) const TASK: usize = 2 << 20;
+const TASK: usize = 2 << 20;
+/// What a job costs however small it is, in bytes: mostly its system calls.
+const JOB_OVERHEAD: usize = 8 << 10;
 /// A transposing block takes this many input rows if it can, so that it writes whole cache lines.
 const TRANSPOSED_ROWS: usize = 128;
 /// Reading across a gap of up to a page is cheaper than another system call.
@@ -26,18 +28,23 @@ pub(super) struct Job<'a> {
     pub(super) tensor: &'a Tensor,
     pub(super) start: u64,
     pub(super) output: &'a mut [u8],
+    /// Whether the output was just allocated.
+    pub(super) is_fresh: bool,
 }
 
 /// Runs the jobs, sharing them between threads by size and not by number.
 pub(super) fn run(jobs: &mut [Job<'_>]) -> Result<Tally> {
-    if jobs.len() > 1 && jobs.iter().map(|job| job.output.len()).sum::<usize>() > TASK {
+    if jobs.len() > 1 && jobs.iter().map(|job| JOB_OVERHEAD + job.output.len()).sum::<usize>() > TASK {
         let (front, back) = jobs.split_at_mut(jobs.len() / 2);
         let (front, back) = parallel::join(|| run(front), || run(back));
         let mut tally = front?;
         return tally.merge(back?).map(|()| tally);
     }
     let mut worker = Worker::default();
-    for Job { tensor, start, output } in jobs {
+    for Job { tensor, start, output, is_fresh } in jobs {
+        if *is_fresh {
+            memory::fault_in_ends(output);
+        }
         let done = worker.fill_range(tensor.unpacked(), &tensor.name, *start, output);
         done.map_err(|error| error.at_tensor(&tensor.name))?;
         if tensor.is_share {
@@ -59,7 +66,7 @@ struct Worker {
 struct Pass<'a> {
     view: &'a View,
     name: &'a Arc<str>,
-    strides: Box<[u64]>,
+    strides: Axes<u64>,
     block_elements: usize,
     task_elements: usize,
 }
@@ -110,6 +117,7 @@ impl Worker {
             // Left whole, so that the inner tensor is divided in its own storage's order.
             return self.fill_range(inner, name, view.offset, output);
         }
+        let is_one_copy = is_plain && region.as_slice().is_some();
         let mut order: Vec<usize> = (0..view.strides.len()).collect();
         // Stride 0 wraps round to sort outermost, where repeating is a plain copy.
         order.sort_by_key(|&axis| Reverse(view.strides[axis].wrapping_sub(1)));
@@ -120,6 +128,8 @@ impl Worker {
         let in_order = matches!(&view.storage.content, Content::Stored { window, .. } if window.is_sequential());
         let least_block = match &view.storage.content {
             Content::Computed(computation) => computation.least_block,
+            // Nothing looks at these bytes again, so they need not stay in cache.
+            Content::Stored { crc: None, .. } if is_one_copy => TASK / width,
             _ => 0,
         };
         let pass = Pass {

@@ -11,7 +11,7 @@ use super::{
     tally::Tally,
 };
 use crate::{
-    base::{Result, parallel},
+    base::Result,
     tensor::{Body, Buffer, Content, Tensor, TensorData},
 };
 
@@ -48,7 +48,8 @@ pub(super) fn read_many(
             State::Ready(data)
         } else {
             announce(tensor);
-            State::Filling(Buffer::Align1(Vec::new()))
+            let buffer = Buffer::zeroed(tensor.dtype, tensor.byte_len() as usize);
+            State::Filling(buffer.map_err(|error| error.at_tensor(&tensor.name))?)
         };
         states.push(state);
     }
@@ -56,17 +57,10 @@ pub(super) fn read_many(
     let ready = states.iter().zip(tensors).filter(|(state, _)| !matches!(state, State::Filling(_)));
     let without_reading = ready.map(|(_, tensor)| tensor.byte_len()).sum();
 
-    let mut unfilled: Vec<_> = (states.iter_mut().zip(tensors))
-        .filter_map(|(state, &tensor)| if let State::Filling(buffer) = state { Some((buffer, tensor)) } else { None })
-        .collect();
-    // Making a large buffer clears its first huge page, which is work enough to share.
-    let any_large = tensors.iter().any(|tensor| tensor.byte_len() >= fill::TASK as u64);
-    parallel::try_each(&mut unfilled, any_large, |(buffer, tensor)| {
-        Buffer::zeroed(tensor.dtype, tensor.byte_len() as usize)
-            .map(|zeroed| **buffer = zeroed)
-            .map_err(|error| error.at_tensor(&tensor.name))
-    })?;
-    let jobs = unfilled.into_iter().map(|(buffer, tensor)| Job { tensor, start: 0, output: buffer.owned_bytes() });
+    let jobs = states.iter_mut().zip(tensors).filter_map(|(state, &tensor)| match state {
+        State::Filling(buffer) => Some(Job { tensor, start: 0, output: buffer.owned_bytes(), is_fresh: true }),
+        _ => None,
+    });
     match on_read {
         Some(on_read) => {
             on_read(without_reading)?;
@@ -111,7 +105,7 @@ fn without_copy(tensor: &Tensor, ownership: Ownership, tally: &mut Tally) -> Res
         Content::Memory(data) if data.dtype() == tensor.dtype && data.shape() == tensor.shape() => {
             Ok(Some(data.clone()))
         }
-        Content::Stored { window, .. } => {
+        Content::Stored { window, .. } if window.as_bytes().is_some() => {
             let window = window.slice(view.offset, tensor.byte_len())?;
             let Some(bytes) = window.as_bytes().filter(|bytes| tensor.is_aligned_at(bytes)) else { return Ok(None) };
             tally.record(&view.storage, &tensor.name, view.offset, bytes)?;

@@ -29,11 +29,12 @@ pub(super) fn run<'a>(jobs: impl Iterator<Item = Job<'a>>, tally: &mut Tally, on
 }
 
 /// A transposed tensor stays whole, since each piece of it would go through all of its storage.
-fn cut(Job { tensor, start, output }: Job<'_>) -> impl Iterator<Item = Job<'_>> {
+fn cut(Job { tensor, start, output, is_fresh }: Job<'_>) -> impl Iterator<Item = Job<'_>> {
     let len = if tensor.is_transposed() { output.len().max(1) } else { STEP };
     output.chunks_mut(len).enumerate().map(move |(index, output)| Job {
         tensor,
         start: start + (index * len) as u64,
         output,
+        is_fresh,
     })
 }

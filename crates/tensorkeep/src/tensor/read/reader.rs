@@ -127,7 +127,7 @@ impl TensorReader {
             if start == 0 {
                 announce(tensor);
             }
-            jobs.push(Job { tensor, start, output });
+            jobs.push(Job { tensor, start, output, is_fresh: false });
         }
         self.tally.merge(fill::run(&mut jobs)?)
     }

@@ -163,7 +163,7 @@ impl<const N: usize> Batch<N> {
             for part in &self.parts {
                 let tensor = tensor_of(part);
                 let output = free.split_off_mut(..part.len_in(tensor)).expect("the buffer has room for every part");
-                jobs.push(Job { tensor, start: part.bytes_in(tensor).start, output });
+                jobs.push(Job { tensor, start: part.bytes_in(tensor).start, output, is_fresh: false });
             }
         }
         fill::run(&mut jobs)

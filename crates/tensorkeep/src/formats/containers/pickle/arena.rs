@@ -29,38 +29,48 @@ impl Span {
     }
 }
 
+/// A rare text or string, behind a pointer of one word, which keeps every [`Node`] to two.
+type Thin<T> = Box<Box<T>>;
+
+pub(super) fn thin<T: ?Sized>(value: impl Into<Box<T>>) -> Thin<T> {
+    Box::new(value.into())
+}
+
 pub(crate) enum Node {
     None,
     Bool(bool),
     Int(i64),
     /// An integer beyond 64 bits, in decimal.
-    BigInt(Box<str>),
+    BigInt(Thin<str>),
     Float(f64),
     Text(Span),
     /// A Python 2 string that is valid UTF-8, and so may be text or bytes.
-    OldText(Box<str>),
+    OldText(Thin<str>),
     /// Any other Python 2 string.
-    OldString(Box<[u8]>),
+    OldString(Thin<[u8]>),
     /// Left where they lie, since they can be a whole array.
     Bytes(Box<Window>),
     Tuple(Span),
+    /// A tuple of two, as most shapes and strides are, needs no room in the pool.
+    Pair([Id; 2]),
     /// A class or function, as `module.name`.
-    Global(Box<str>),
+    Global(Thin<str>),
     /// A reference to something outside the pickle.
     Persistent(Id),
     /// The result of calling `class` with the tuple `args`. Lists, dicts and sets are objects too.
     Object {
         class: Id,
         args: Id,
-        contents: Option<Box<Contents>>,
+        /// A place in the pickle's list of them. The first stays empty, for all that have none.
+        contents: u32,
     },
 }
 
 impl Node {
     pub(super) fn old_string(bytes: Vec<u8>) -> Self {
         match String::from_utf8(bytes) {
-            Ok(text) => Self::OldText(text.into()),
-            Err(error) => Self::OldString(error.into_bytes().into()),
+            Ok(text) => Self::OldText(thin(text)),
+            Err(error) => Self::OldString(thin(error.into_bytes())),
         }
     }
 }
@@ -76,8 +86,6 @@ pub(crate) struct Contents {
     pub(crate) keywords: Option<Id>,
 }
 
-static NO_CONTENTS: Contents = Contents { items: Vec::new(), entries: Vec::new(), state: None, keywords: None };
-
 /// A view of a [`Node::Object`].
 #[derive(Clone, Copy)]
 pub(crate) struct Object<'a> {
@@ -90,6 +98,7 @@ pub(crate) struct Pickle {
     pub(super) nodes: Vec<Node>,
     pub(super) texts: String,
     pub(super) tuples: Vec<Id>,
+    pub(super) contents: Vec<Contents>,
     pub(crate) root: Id,
 }
 
@@ -150,13 +159,14 @@ impl Pickle {
     pub(crate) fn tuple(&self, id: Id) -> Option<&[Id]> {
         match &self[id] {
             Node::Tuple(span) => Some(&self.tuples[span.range()]),
+            Node::Pair(both) => Some(both),
             _ => None,
         }
     }
 
     pub(crate) fn object(&self, id: Id) -> Option<Object<'_>> {
         let Node::Object { class, args, contents } = &self[id] else { return None };
-        let contents = contents.as_deref().unwrap_or(&NO_CONTENTS);
+        let contents = &self.contents[*contents as usize];
         Some(Object { class: *class, args: self.tuple(*args).unwrap_or_default(), contents })
     }
 

@@ -7,7 +7,7 @@ use super::{
     machine::PRESET_NODES,
 };
 use crate::{
-    base::{Budget, Result, shape::MAX_RANK},
+    base::{Axes, Budget, Result, shape::MAX_RANK},
     io::Window,
 };
 
@@ -72,7 +72,7 @@ impl Pickle {
     }
 
     /// A shape or its strides.
-    pub(crate) fn sizes<T: TryFrom<u64>>(&self, id: Id) -> Option<Box<[T]>> {
+    pub(crate) fn sizes<T: TryFrom<u64>>(&self, id: Id) -> Option<Axes<T>> {
         // One axis too many gets through, so that the error can name the real fault.
         self.items(id)?.iter().take(MAX_RANK + 1).map(|&item| self.size(item)).collect()
     }
@@ -108,7 +108,7 @@ impl Pickle {
     /// The classes and functions that the pickle names.
     pub(crate) fn globals(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().skip(PRESET_NODES).filter_map(|node| match node {
-            Node::Global(name) => Some(&**name),
+            Node::Global(name) => Some(&***name),
             _ => None,
         })
     }

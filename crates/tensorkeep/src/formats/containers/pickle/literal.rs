@@ -1,6 +1,6 @@
 //! Numbers and strings as pickles spell them.
 
-use super::arena::Node;
+use super::arena::{Node, thin};
 use crate::base::{Result, malformed};
 
 /// Printing an integer in decimal takes quadratic time. Python's own limit is close to this.
@@ -13,7 +13,7 @@ pub(super) fn decimal(line: &[u8]) -> Result<Node> {
     let digits = text.strip_prefix('-').unwrap_or(text);
     match text.parse() {
         Ok(value) => Ok(Node::Int(value)),
-        Err(_) if !digits.is_empty() && digits.bytes().all(|c| c.is_ascii_digit()) => Ok(Node::BigInt(text.into())),
+        Err(_) if !digits.is_empty() && digits.bytes().all(|c| c.is_ascii_digit()) => Ok(Node::BigInt(thin(text))),
         Err(_) => Err(malformed!("its pickle has a bad integer")),
     }
 }

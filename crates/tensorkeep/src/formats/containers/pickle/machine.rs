@@ -8,7 +8,7 @@ use std::{
 use hashbrown::HashMap;
 
 use super::{
-    arena::{Contents, Id, LONGEST_WORD, Node, Pickle, Span},
+    arena::{Contents, Id, LONGEST_WORD, Node, Pickle, Span, thin},
     literal,
 };
 use crate::{
@@ -40,13 +40,20 @@ pub(super) fn load_watched(
     mut watch: impl FnMut(u8, u64, &[Id]) -> Result<()>,
 ) -> Result<Pickle> {
     budget.spend(PRESET_COST)?;
-    let classes = ["builtins.list", "builtins.dict", "builtins.set"].map(|name| Node::Global(name.into()));
+    let classes = ["builtins.list", "builtins.dict", "builtins.set"].map(|name| Node::Global(thin(name)));
     let nodes =
         [Node::None, Node::Bool(false), Node::Bool(true), Node::Tuple(Span::default())].into_iter().chain(classes);
     let mut machine = Machine {
-        pickle: Pickle { nodes: nodes.collect(), texts: String::new(), tuples: Vec::new(), root: NONE },
+        pickle: Pickle {
+            nodes: nodes.collect(),
+            texts: String::new(),
+            tuples: Vec::new(),
+            contents: vec![Contents::default()],
+            root: NONE,
+        },
         input,
         budget,
+        owed: 0,
         stack: Vec::new(),
         marks: Vec::new(),
         memo: Memo::default(),
@@ -56,6 +63,7 @@ pub(super) fn load_watched(
     loop {
         let [opcode] = machine.input.array()?;
         if opcode == b'.' {
+            budget.spend(machine.owed)?;
             return Ok(Pickle { root: machine.pop()?, ..machine.pickle });
         }
         machine.step(opcode)?;
@@ -67,6 +75,8 @@ pub(super) struct Machine<'a> {
     pub(super) pickle: Pickle,
     pub(super) input: &'a mut Cursor,
     budget: &'a Budget,
+    /// What has yet to be spent from the budget.
+    owed: u64,
     stack: Vec<Id>,
     marks: Vec<usize>,
     memo: Memo,
@@ -85,7 +95,10 @@ struct Memo {
 
 impl Memo {
     fn put(&mut self, key: u64, id: Id) {
-        if key < 2 * (self.len + 1) {
+        if key == self.dense.len() as u64 {
+            self.dense.push(Some(id));
+            self.len += 1;
+        } else if key < 2 * (self.len + 1) {
             self.dense.resize(self.dense.len().max(key as usize + 1), None);
             self.len += u64::from(self.dense[key as usize].replace(id).is_none());
         } else {
@@ -103,7 +116,7 @@ impl Machine<'_> {
     /// The arms go by the opcodes' names in Python's `pickletools`.
     fn step(&mut self, opcode: u8) -> Result<()> {
         // No opcode grows the stack, the marks or the memo by more than this.
-        self.budget.spend(16)?;
+        self.owe(16)?;
         let id = match opcode {
             b'N' => NONE,                                                                 // NONE
             0x88 => TRUE,                                                                 // NEWTRUE
@@ -228,18 +241,28 @@ impl Machine<'_> {
         Ok(())
     }
 
+    /// Spending is an atomic operation, and too slow for each opcode, so small amounts add up first.
+    #[inline]
+    fn owe(&mut self, amount: u64) -> Result<()> {
+        const MOST_OWED: u64 = 4096;
+        self.owed += amount;
+        if self.owed < MOST_OWED { Ok(()) } else { self.budget.spend(mem::take(&mut self.owed)) }
+    }
+
     fn fault(&self, what: &str) -> Error {
         malformed!("its pickle {what}, near byte {}", self.input.position())
     }
 
+    #[inline(always)]
     pub(super) fn add(&mut self, node: Node) -> Result<Id> {
+        let boxed_twice = |len: usize| allocation(size_of::<Box<str>>() as u64) + allocation(len as u64);
         let heap = match &node {
-            Node::Global(text) | Node::BigInt(text) | Node::OldText(text) => text.len(),
-            Node::OldString(bytes) => bytes.len(),
-            Node::Bytes(_) => size_of::<Window>(),
+            Node::Global(text) | Node::BigInt(text) | Node::OldText(text) => boxed_twice(text.len()),
+            Node::OldString(bytes) => boxed_twice(bytes.len()),
+            Node::Bytes(_) => allocation(size_of::<Window>() as u64),
             _ => 0,
         };
-        self.budget.spend(2 * size_of::<Node>() as u64 + allocation(heap as u64))?;
+        self.owe(2 * size_of::<Node>() as u64 + heap)?;
         let id = u32::try_from(self.pickle.nodes.len()).map_err(|_| self.fault("has too many objects"))?;
         self.pickle.nodes.push(node);
         Ok(Id(id))
@@ -317,6 +340,7 @@ impl Machine<'_> {
         self.marks.pop().ok_or_else(|| self.fault("closes a mark that it never opened"))
     }
 
+    #[inline(always)]
     fn remember(&mut self, key: u64) -> Result<()> {
         self.top().map(|id| self.memo.put(key, id))
     }
@@ -326,6 +350,10 @@ impl Machine<'_> {
     }
 
     fn tuple(&mut self, start: usize) -> Result<Id> {
+        if let [first, second] = self.stack[start..] {
+            self.stack.truncate(start);
+            return self.add(Node::Pair([first, second]));
+        }
         let first = self.pickle.tuples.len();
         self.pickle.tuples.extend(self.stack.drain(start..));
         self.span(first, self.pickle.tuples.len()).and_then(|span| self.add(Node::Tuple(span)))
@@ -360,12 +388,12 @@ impl Machine<'_> {
     }
 
     fn object(&mut self, class: Id, args: Id) -> Result<Id> {
-        self.add(Node::Object { class, args, contents: None })
+        self.add(Node::Object { class, args, contents: 0 })
     }
 
     /// A call that the pickle implies, and doesn't spell out.
     pub(super) fn call(&mut self, function: &str, arguments: &[Id]) -> Result<Id> {
-        let (function, start) = (self.add(Node::Global(function.into()))?, self.stack.len());
+        let (function, start) = (self.add(Node::Global(thin(function)))?, self.stack.len());
         self.stack.extend(arguments);
         self.tuple(start).and_then(|arguments| self.object(function, arguments))
     }
@@ -386,15 +414,15 @@ impl Machine<'_> {
     }
 
     fn contents(&mut self, id: Id) -> Result<&mut Contents> {
-        match &self.pickle[id] {
-            Node::Object { contents: Some(_), .. } => {}
-            Node::Object { .. } => self.budget.spend(2 * size_of::<Contents>() as u64)?,
-            _ => return Err(self.fault("adds to something that is not an object")),
+        let Node::Object { contents: place, .. } = &mut self.pickle.nodes[id.index()] else {
+            return Err(self.fault("adds to something that is not an object"));
+        };
+        if *place == 0 {
+            self.budget.spend(2 * size_of::<Contents>() as u64)?;
+            *place = self.pickle.contents.len() as u32;
+            self.pickle.contents.push(Contents::default());
         }
-        match &mut self.pickle.nodes[id.index()] {
-            Node::Object { contents, .. } => Ok(contents.get_or_insert_default()),
-            _ => unreachable!("checked above"),
-        }
+        Ok(&mut self.pickle.contents[*place as usize])
     }
 
     /// A new container of the values above the mark.
@@ -427,6 +455,10 @@ impl Machine<'_> {
             (Some("copyreg.__newobj__"), &[class, ..]) if let Node::Tuple(span) = self.pickle[args] => {
                 self.add(Node::Tuple(Span { start: span.start + 1, ..span })).and_then(|args| self.object(class, args))
             }
+            (Some("copyreg.__newobj__"), &[class, argument]) => {
+                self.stack.push(argument);
+                self.tuple(self.stack.len() - 1).and_then(|args| self.object(class, args))
+            }
             (Some("copyreg._reconstructor"), &[class, _base, content]) => self.reconstruct(class, content),
             // It is how dill names a built-in class.
             (Some("dill._dill._load_type" | "dill.dill._load_type"), &[name])
@@ -449,7 +481,7 @@ impl Machine<'_> {
         }
         let args = match self.pickle[content] {
             Node::None => EMPTY_TUPLE,
-            Node::Tuple(_) => content,
+            Node::Tuple(_) | Node::Pair(_) => content,
             _ => {
                 self.stack.push(content);
                 self.tuple(self.stack.len() - 1)?
@@ -476,7 +508,7 @@ fn global(module: &str, name: &str) -> Result<Node> {
         "copy_reg" => "copyreg",
         other => other,
     };
-    Ok(Node::Global([module, name].join(".").into()))
+    Ok(Node::Global(thin([module, name].join("."))))
 }
 
 /// A class known only by its number in the writer's `copyreg` registry.

@@ -1,6 +1,7 @@
 //! Zip archives, which PyTorch and NumPy both use.
 
 mod member;
+mod packed;
 mod read;
 mod records;
 mod recover;

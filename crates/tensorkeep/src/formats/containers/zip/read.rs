@@ -5,19 +5,23 @@ use std::{hash::BuildHasher, io, sync::Arc};
 use hashbrown::{DefaultHashBuilder, HashTable, hash_table::Entry};
 use rawzip::{CompressionMethod, ReaderAt, ZipLocator};
 
-use super::{member::Member, recover};
+use super::{
+    member::{Member, Names},
+    packed::Packed,
+    recover,
+};
 use crate::{
-    base::{Budget, Error, ErrorKind, Result, allocation, malformed},
+    base::{Budget, Error, ErrorKind, Result, malformed, unsupported},
     formats::Opening,
-    io::{Inflaters, Window},
+    io::{Inflated, Inflaters, Window},
 };
 
 pub(crate) struct Archive {
     pub(crate) file: Window,
-    /// In the file's order.
-    members: Vec<(Box<str>, Member)>,
-    /// Places in `members`, by the hash of the name.
-    numbers: HashTable<usize>,
+    names: Names,
+    packed: Arc<Packed>,
+    /// The members' numbers, by the hash of the name.
+    numbers: HashTable<u32>,
     hasher: DefaultHashBuilder,
     opening: Opening,
     inflaters: Arc<Inflaters>,
@@ -27,34 +31,48 @@ pub(crate) struct Archive {
 
 impl Archive {
     pub(crate) fn open(file: &Window, opening: &Opening) -> Result<Self> {
-        let index = &opening.index;
-        let listed = if opening.lenient { recover::members(file, index)? } else { directory(file, index)? };
-        let (mut numbers, hasher, mut unpacked_len) =
-            (HashTable::with_capacity(listed.len()), DefaultHashBuilder::default(), 0u64);
-        for (number, (name, member)) in listed.iter().enumerate() {
-            opening.decompressed.spend(if member.method == CompressionMethod::STORE { 0 } else { member.len })?;
-            unpacked_len = unpacked_len.saturating_add(member.len);
-            match numbers.entry(
-                hasher.hash_one(&**name),
-                |&other: &usize| listed[other].0 == *name,
-                |&other| hasher.hash_one(&*listed[other].0),
-            ) {
+        let list = if opening.lenient { recover::members } else { directory };
+        let mut names = Names::default();
+        let members = list(file, &mut names, &opening.index)?;
+        let (mut numbers, hasher) = (HashTable::with_capacity(members.len()), DefaultHashBuilder::default());
+        let name_of = |&number: &u32| names.of(&members[number as usize]);
+        for (number, member) in (0..).zip(&members) {
+            if member.method != CompressionMethod::STORE {
+                opening.decompressed.spend(member.len)?;
+            }
+            let name = names.of(member);
+            let rehash = |other: &u32| hasher.hash_one(name_of(other));
+            match numbers.entry(hasher.hash_one(name), |other| name_of(other) == name, rehash) {
                 Entry::Vacant(place) => place.insert(number),
                 Entry::Occupied(_) => return Err(malformed!("the archive has two members named `{name}`")),
             };
         }
-        let (file, opening) = (file.clone(), opening.clone());
-        Ok(Self { file, members: listed, numbers, hasher, opening, inflaters: Arc::default(), unpacked_len })
+        Ok(Self {
+            unpacked_len: members.iter().map(|member| member.len).fold(0, u64::saturating_add),
+            file: file.clone(),
+            names,
+            packed: Packed::new(file.clone(), members),
+            numbers,
+            hasher,
+            opening: opening.clone(),
+            inflaters: Arc::default(),
+        })
     }
 
     /// The members' names, in the file's order.
     pub(crate) fn names(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
-        self.members.iter().map(|(name, _)| &**name)
+        self.packed.members.iter().map(|member| self.names.of(member))
+    }
+
+    #[cfg(feature = "pytorch")]
+    pub(crate) fn name(&self, number: usize) -> Option<&str> {
+        self.packed.members.get(number).map(|member| self.names.of(member))
     }
 
     /// A member's place in [`names`](Self::names).
     pub(crate) fn number(&self, name: &str) -> Option<usize> {
-        self.numbers.find(self.hasher.hash_one(name), |&number| *self.members[number].0 == *name).copied()
+        let has_name = |&number: &u32| self.names.of(&self.packed.members[number as usize]) == name;
+        self.numbers.find(self.hasher.hash_one(name), has_name).map(|&number| number as usize)
     }
 
     /// A member's unpacked bytes, and their CRC-32 if there is one to check.
@@ -63,12 +81,18 @@ impl Archive {
     }
 
     pub(crate) fn member_at(&self, number: usize) -> Result<(Window, Option<u32>)> {
-        let (name, member) = &self.members[number];
+        let (member, packed) = (&self.packed.members[number], self.packed.window(number)?);
+        let bytes = match member.method {
+            _ if member.encrypted => return Err(unsupported!("the archive is encrypted; unpack it with its password")),
+            CompressionMethod::STORE => packed,
+            CompressionMethod::DEFLATE => Window::new(Inflated::new(packed, member.len, &self.inflaters)),
+            other => {
+                let name = self.names.of(member);
+                return Err(unsupported!("`{name}` is compressed with {other}; zip it again with deflate"));
+            }
+        };
         // PyTorch writes 0 when told not to compute checksums.
-        Ok((
-            member.open(&self.file, name, &self.inflaters)?,
-            Some(member.crc).filter(|&crc| crc != 0 && self.opening.checksums),
-        ))
+        Ok((bytes, Some(member.crc).filter(|&crc| crc != 0 && self.opening.checksums)))
     }
 
     /// Says that the first few hundred bytes of every member are about to be read.
@@ -76,7 +100,7 @@ impl Archive {
     pub(crate) fn will_read_starts(&self) {
         /// Enough for the local header, and for a deflate stream's tables.
         const START: u64 = 4096;
-        for (_, member) in &self.members {
+        for member in &self.packed.members {
             if !self.file.will_read(member.header, START.min(member.limit - member.header)) {
                 return;
             }
@@ -95,7 +119,7 @@ impl Archive {
 }
 
 /// The members that the central directory lists, each proven to end before the next begins.
-fn directory(file: &Window, budget: &Budget) -> Result<Vec<(Box<str>, Member)>> {
+fn directory(file: &Window, names: &mut Names, budget: &Budget) -> Result<Vec<Member>> {
     let mut buffer = vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
     let search = &mut buffer[..file.len().clamp(64, 4096) as usize];
     let archive = ZipLocator::new().locate_in_reader(Reader(file), search, file.len());
@@ -103,9 +127,8 @@ fn directory(file: &Window, budget: &Budget) -> Result<Vec<(Box<str>, Member)>> 
 
     let (mut listed, mut records) = (Vec::new(), archive.entries(&mut buffer));
     while let Some(record) = records.next_entry().map_err(translate)? {
-        let name = Member::name(record.file_path().as_ref());
-        budget.spend(allocation(name.len() as u64) + Member::COST)?;
-        let member = Member {
+        listed.push(Member {
+            name: names.add(record.file_path().as_ref(), budget)?,
             header: record.local_header_offset(),
             limit: 0,
             packed_len: record.compressed_size_hint(),
@@ -113,14 +136,13 @@ fn directory(file: &Window, budget: &Budget) -> Result<Vec<(Box<str>, Member)>> 
             crc: record.crc32(),
             method: record.compression_method(),
             encrypted: record.flags().is_encrypted(),
-        };
-        listed.push((name, member));
+        });
     }
-    listed.sort_unstable_by_key(|(_, member)| member.header);
+    listed.sort_unstable_by_key(|member| member.header);
     let mut next = archive.directory_offset().min(file.len());
-    for (name, member) in listed.iter_mut().rev() {
+    for member in listed.iter_mut().rev() {
         member.limit = std::mem::replace(&mut next, member.header);
-        member.check(name)?;
+        member.check(names)?;
     }
     Ok(listed)
 }

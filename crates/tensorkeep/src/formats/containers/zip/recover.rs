@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 use memchr::memmem;
 
 use super::{
-    member::Member,
+    member::{Member, Names},
     records::{Descriptor, ENCRYPTED, HAS_DESCRIPTOR, LocalHeader},
 };
 use crate::{
@@ -17,7 +17,7 @@ const BLOCK: u64 = 1 << 20;
 const SIGNATURE_COST: u64 = 64;
 
 /// The members that are all there, with their checksums.
-pub(super) fn members(file: &Window, budget: &Budget) -> Result<Vec<(Box<str>, Member)>> {
+pub(super) fn members(file: &Window, names: &mut Names, budget: &Budget) -> Result<Vec<Member>> {
     let found = Signatures::find(file, budget)?;
     let mut members = Vec::new();
     let mut end_of_last = 0;
@@ -26,10 +26,11 @@ pub(super) fn members(file: &Window, budget: &Budget) -> Result<Vec<(Box<str>, M
         if offset < end_of_last {
             continue;
         }
-        if let Some((name, member)) = found.member_at(file, offset) {
-            budget.spend(name.len() as u64 + Member::COST)?;
+        let Some((name, mut member)) = found.member_at(file, offset) else { continue };
+        member.name = names.add(&name, budget)?;
+        if member.check(names).is_ok() {
             end_of_last = member.limit;
-            members.push((name, member));
+            members.push(member);
         }
     }
     Ok(members)
@@ -77,8 +78,8 @@ impl Signatures {
         }
     }
 
-    /// The member whose header is at `offset`, if all of it is there.
-    fn member_at(&self, file: &Window, offset: u64) -> Option<(Box<str>, Member)> {
+    /// The member whose header is at `offset`, if all of it is there, and the name that it has yet to be given.
+    fn member_at(&self, file: &Window, offset: u64) -> Option<(Vec<u8>, Member)> {
         let header = LocalHeader::parse(file.array(offset).ok()?)?;
         let data_start = offset + header.data_offset();
         let descriptor =
@@ -90,9 +91,7 @@ impl Signatures {
         let limit = data_start.checked_add(packed_len).filter(|&end| end <= file.len())?;
 
         let encrypted = header.flags & ENCRYPTED != 0;
-        let member = Member { header: offset, limit, packed_len, len, crc, method: header.method, encrypted };
-        let name = Member::name(name);
-        member.check(&name).ok()?;
-        Some((name, member))
+        let method = header.method;
+        Some((name.into(), Member { name: 0..0, header: offset, limit, packed_len, len, crc, method, encrypted }))
     }
 }

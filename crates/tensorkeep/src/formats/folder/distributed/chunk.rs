@@ -5,7 +5,7 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 use crate::{
-    base::{DType, Limits, Result, malformed},
+    base::{Axes, DType, Limits, Result, malformed},
     checkpoint::Checkpoint,
     formats::{Opening, common::cost, containers::zip::Archive, pytorch},
     io::Window,
@@ -18,7 +18,7 @@ pub(super) fn open(file: &Window, opening: &Opening) -> Result<Checkpoint> {
 }
 
 /// The tensor that the metadata says `file` holds.
-pub(super) fn tensor(file: &Window, dtype: DType, shape: Box<[usize]>, opening: &Opening) -> Result<Tensor> {
+pub(super) fn tensor(file: &Window, dtype: DType, shape: Axes<usize>, opening: &Opening) -> Result<Tensor> {
     opening.index.spend(size_of::<Chunk>() as u64 + cost::STORAGE)?;
     let chunk = Chunk {
         file: file.clone(),
@@ -39,7 +39,7 @@ struct Chunk {
     checksums: bool,
     lenient: bool,
     dtype: DType,
-    shape: Box<[usize]>,
+    shape: Axes<usize>,
     opened: OnceBox<Tensor>,
 }
 

@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 
 use super::chunk;
 use crate::{
-    base::{Error, Result, malformed, shape, unsupported},
+    base::{Axes, Error, Result, malformed, shape, unsupported},
     formats::{
         Opening,
         common::cost,
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The bytes of each chunk, by its item's name and its corner.
-type Places<'a> = HashMap<(&'a str, Box<[usize]>), Window>;
+type Places<'a> = HashMap<(&'a str, Axes<usize>), Window>;
 
 pub(super) struct Metadata<'a> {
     pickle: &'a Pickle,
@@ -140,8 +140,8 @@ impl<'a> Item<'a> {
             return Err(malformed!("its ranks disagree on its type or shape, so the folder is a mix"));
         }
         for &chunk in self.metadata.get(self.id, "chunks", Pickle::items)? {
-            let corner: Box<[usize]> = self.metadata.get(chunk, "offsets", Pickle::sizes)?;
-            let extent: Box<[usize]> = self.metadata.get(chunk, "sizes", Pickle::sizes)?;
+            let corner: Axes<usize> = self.metadata.get(chunk, "offsets", Pickle::sizes)?;
+            let extent: Axes<usize> = self.metadata.get(chunk, "sizes", Pickle::sizes)?;
             // An empty chunk takes time too, and all of a file's items could share one long list of them.
             opening.index.spend(cost::STORAGE + 2 * size_of_val::<[usize]>(&extent) as u64)?;
             if shape::byte_len(tiling.dtype, &extent)? > 0 {

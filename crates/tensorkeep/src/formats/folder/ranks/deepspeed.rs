@@ -9,7 +9,7 @@ use regex::Regex;
 
 use super::{files::RankFiles, share::sizes};
 use crate::{
-    base::{Convention, DType, IndexMap, Remedy, Result, malformed, shape, unsupported},
+    base::{Axes, Convention, DType, IndexMap, Remedy, Result, malformed, shape, unsupported},
     checkpoint::{Checkpoint, Value},
     formats::{
         Format, Opening,
@@ -147,7 +147,7 @@ fn numbered(file: &Checkpoint, path: &str) -> Vec<Tensor> {
 #[derive(Clone)]
 struct Parameter<'a> {
     name: &'a str,
-    shape: Box<[usize]>,
+    shape: Axes<usize>,
     count: usize,
 }
 

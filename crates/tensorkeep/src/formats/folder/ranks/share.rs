@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    base::{Error, Result, malformed, unsupported},
+    base::{Axes, Error, Result, malformed, unsupported},
     checkpoint::{Checkpoint, Value},
     tensor::Tensor,
 };
 
 pub(super) struct Share {
     /// Of the whole tensor.
-    pub(super) shape: Box<[usize]>,
+    pub(super) shape: Axes<usize>,
     /// How many ranks there are at least.
     pub(super) ranks: usize,
     pub(super) held: Held,
@@ -18,7 +18,7 @@ pub(super) struct Share {
 
 pub(super) enum Held {
     /// A `ShardedTensor` has any number of boxes, each with its corner.
-    Boxes(Vec<(Box<[usize]>, Tensor)>),
+    Boxes(Vec<(Axes<usize>, Tensor)>),
     /// A `DTensor` has one box, whose corner follows from the rank's place and from the other ranks' boxes.
     OnMesh(Box<MeshBox>),
 }
@@ -26,7 +26,7 @@ pub(super) enum Held {
 /// The ranks form a grid, the *mesh*. Each axis of that either cuts an axis of the tensor, or copies it.
 pub(super) struct MeshBox {
     pub(super) tensor: Tensor,
-    coordinates: Box<[usize]>,
+    coordinates: Axes<usize>,
     /// In the order in which they are made.
     cuts: Vec<Cut>,
 }
@@ -106,7 +106,7 @@ fn cuts(spec: &Value, axes: usize) -> Result<Vec<Cut>> {
 }
 
 /// The corner of each box. Along each axis they lie in the order of their coordinates, with no gap between them.
-pub(super) fn corners(boxes: &[&MeshBox]) -> Result<Vec<Box<[usize]>>> {
+pub(super) fn corners(boxes: &[&MeshBox]) -> Result<Vec<Axes<usize>>> {
     let Some(first) = boxes.first() else { return Ok(Vec::new()) };
     let is_alike = |other: &&MeshBox| other.coordinates.len() == first.coordinates.len() && other.cuts == first.cuts;
     if !boxes.iter().all(is_alike) {
@@ -114,7 +114,7 @@ pub(super) fn corners(boxes: &[&MeshBox]) -> Result<Vec<Box<[usize]>>> {
     }
     let mesh_len = |axis: usize| boxes.iter().map(|held| held.coordinates[axis].saturating_add(1)).max().unwrap_or(1);
 
-    let mut corners = vec![vec![0; first.tensor.shape.len()].into_boxed_slice(); boxes.len()];
+    let mut corners: Vec<Axes<usize>> = vec![vec![0; first.tensor.shape.len()].into(); boxes.len()];
     for axis in 0..first.tensor.shape.len() {
         let order = outermost_first(first.cuts.iter().filter(|cut| cut.tensor_axis == axis), mesh_len)?;
         let place = |held: &MeshBox| order.iter().map(|&mesh_axis| held.coordinates[mesh_axis]).collect::<Vec<_>>();
@@ -152,11 +152,11 @@ fn outermost_first<'a>(
     Ok(order)
 }
 
-pub(super) fn sizes(value: &Value) -> Option<Box<[usize]>> {
-    value.deserialize().ok()
+pub(super) fn sizes(value: &Value) -> Option<Axes<usize>> {
+    value.deserialize::<Vec<usize>>().ok().map(Axes::from)
 }
 
-fn sizes_at(value: &Value, path: &str) -> Result<Box<[usize]>> {
+fn sizes_at(value: &Value, path: &str) -> Result<Axes<usize>> {
     value.get(path).and_then(sizes).ok_or_else(unknown_layout)
 }
 

@@ -1,19 +1,19 @@
 //! Putting a tensor together from the boxes of it that ranks hold.
 
 use crate::{
-    base::{Budget, DType, Error, Result, malformed, shape, unsupported},
+    base::{Axes, Budget, DType, Error, Result, malformed, shape, unsupported},
     tensor::{Tensor, Tile},
 };
 
 /// A tensor whose tiles are being gathered. Several ranks may hold the same tile, and the first is taken.
 pub(crate) struct Tiling {
     pub(crate) dtype: DType,
-    pub(crate) shape: Box<[usize]>,
+    pub(crate) shape: Axes<usize>,
     pub(crate) tiles: Vec<Tile>,
 }
 
 impl Tiling {
-    pub(crate) fn new(dtype: DType, shape: Box<[usize]>) -> Result<Self> {
+    pub(crate) fn new(dtype: DType, shape: Axes<usize>) -> Result<Self> {
         if dtype.is_packed() {
             return Err(unsupported!("{dtype} values can't be put together from chunks"));
         }
@@ -21,7 +21,7 @@ impl Tiling {
         Ok(Self { dtype, shape, tiles: Vec::new() })
     }
 
-    pub(crate) fn add(&mut self, corner: Box<[usize]>, tensor: Tensor, budget: &Budget) -> Result<()> {
+    pub(crate) fn add(&mut self, corner: Axes<usize>, tensor: Tensor, budget: &Budget) -> Result<()> {
         if tensor.dtype != self.dtype {
             return Err(malformed!("its chunks are of two types, {} and {}", self.dtype, tensor.dtype));
         }
@@ -58,7 +58,7 @@ impl Tiling {
         let axes = || 0..shape.len();
         // Sorted along the axis that is cut finest, a tile can only overlap the few that start before it ends.
         let finest = axes().max_by_key(|&axis| tiles.first().map(|tile| shape[axis] / tile.tensor.shape[axis]));
-        tiles.sort_by_key(|tile| (finest.map(|axis| tile.corner[axis]), tile.corner.clone()));
+        tiles.sort_by_cached_key(|tile| (finest.map(|axis| tile.corner[axis]), tile.corner.to_vec()));
         tiles.dedup_by(|a, b| a.corner == b.corner && a.tensor.shape == b.tensor.shape);
 
         for (index, tile) in tiles.iter().enumerate() {

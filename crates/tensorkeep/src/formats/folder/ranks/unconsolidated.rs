@@ -74,7 +74,7 @@ fn gather(listing: &Listing<'_>, set: &RankFiles<'_>, whole: &mut Checkpoint) ->
         for tensor in file.tensors() {
             let place = places.remove(tensor.name()).filter(|place| place.saved_offsets.len() == tensor.shape.len());
             let unplaced = || file.blame(malformed!("`{SHARDING_INFO}` doesn't place it").at_tensor(tensor.name()));
-            let tile = Tile { corner: place.ok_or_else(unplaced)?.saved_offsets, tensor: tensor.clone() };
+            let tile = Tile { corner: place.ok_or_else(unplaced)?.saved_offsets.into(), tensor: tensor.clone() };
             gathered.entry(tensor.name().into()).or_default().push(tile);
         }
         whole.metadata.extend(file.metadata.into_iter().filter(|(key, _)| !key.starts_with("DCP_")));

@@ -97,7 +97,7 @@ fn describe(rebuilder: &mut Rebuilder<'_>, tree: &Tree, id: Id) -> Result<Object
     Ok(match (&pickle[id], tensor) {
         (Node::BigInt(digits), _) => Object::BigInt(digits.to_string()),
         (Node::Bytes(window), _) => Object::Bytes(Tensor::bytes_of(Storage::stored((**window).clone(), None))?.into()),
-        (Node::Tuple(_), _) => Object::Tuple(places(pickle.tuple(id).unwrap_or_default(), budget)?),
+        (Node::Tuple(_) | Node::Pair(_), _) => Object::Tuple(places(pickle.tuple(id).unwrap_or_default(), budget)?),
         (&Node::Persistent(key), Some(tensor)) => {
             let class = pickle.tuple(key).and_then(|fields| pickle.global(*fields.get(1)?));
             Object::Stored { tensor: tensor.into(), class: class.map(String::from) }

@@ -163,7 +163,7 @@ impl<'a> Outline<'a> {
         for (position, member) in members.list.iter().enumerate() {
             let (name, key) = match member.key {
                 Key::Index(index) => (index.to_string(), None),
-                Key::Text(text) => (text.into(), None),
+                Key::Text(text) => ((*text).into(), None),
                 Key::Object(key) => (leaves::key(pickle, key, position, self.budget)?, Some(key)),
             };
             entries.push(Entry { name, id: member.value, key, slots: Vec::new(), opened: None });
