@@ -1,16 +1,29 @@
-//! Arithmetic over streamed bytes of any real type: on every core, and as `f64` only a tile at a time.
+//! Arithmetic over streamed bytes of any real type: on every core, and widened only a tile at a time.
 
 use core::ops::Range;
 
+use bytemuck::Pod;
+
 use crate::{
     base::{DType, parallel},
-    tensor::kernels,
+    tensor::{Element, kernels},
 };
 
 /// Values that stay in the nearest cache from their cast to their last use.
 pub(super) const TILE: usize = 1024;
+pub(super) const LANES: usize = 16;
 /// Values that are worth a task of their own.
 const TASK: usize = 256 * TILE;
+
+/// What a tile holds: `f32` where that loses nothing, since twice as many fit a vector, and otherwise `f64`.
+pub(super) trait Real: Element + Pod + PartialOrd + From<f32> + Into<f64> {
+    fn is_finite(self) -> bool {
+        self.into().is_finite()
+    }
+}
+
+impl Real for f32 {}
+impl Real for f64 {}
 
 /// Numbers of one real type of whole bytes.
 #[derive(Clone, Copy)]
@@ -19,23 +32,25 @@ pub(super) struct Numbers<'a> {
     pub(super) bytes: &'a [u8],
 }
 
-impl Numbers<'_> {
+impl<'a> Numbers<'a> {
     pub(super) fn len(self) -> usize {
         self.bytes.len() / self.dtype.width()
     }
 
-    /// Those in a range of at most [`TILE`], at the start of `buffer`.
-    pub(super) fn widen(self, tile: Range<usize>, buffer: &mut [f64; TILE]) -> &mut [f64] {
+    pub(super) fn fit_f32(self) -> bool {
+        self.dtype.is_float() && self.dtype.width() <= size_of::<f32>()
+    }
+
+    /// Those in a range of at most [`TILE`]: where they lie, or else cast into `buffer`.
+    pub(super) fn tile<T: Real>(self, tile: Range<usize>, buffer: &'a mut [T; TILE]) -> &'a [T] {
         let width = self.dtype.width();
         let (input, values) = (&self.bytes[tile.start * width..tile.end * width], &mut buffer[..tile.len()]);
-        let output = bytemuck::cast_slice_mut(values);
-        if self.dtype == DType::F64 {
-            output.copy_from_slice(input);
+        if self.dtype != T::DTYPE {
+            kernels::cast(self.dtype, T::DTYPE, input, bytemuck::cast_slice_mut(values));
+        } else if let Ok(aligned) = bytemuck::try_cast_slice(input) {
+            return aligned;
         } else {
-            kernels::cast(self.dtype, DType::F64, input, output);
-        }
-        for value in &mut *values {
-            *value = f64::from_bits(u64::from_le(value.to_bits()));
+            bytemuck::cast_slice_mut(values).copy_from_slice(input);
         }
         values
     }
@@ -67,21 +82,38 @@ pub(super) fn in_pieces<T: Send>(
 
 /// Unlike `f64::max`, this is one vector instruction. It gives `so_far` if `value` is NaN.
 #[inline(always)]
-pub(super) fn greater(so_far: f64, value: f64) -> f64 {
+pub(super) fn greater<T: PartialOrd>(so_far: T, value: T) -> T {
     if value > so_far { value } else { so_far }
 }
 
 #[inline(always)]
-pub(super) fn lesser(so_far: f64, value: f64) -> f64 {
+pub(super) fn lesser<T: PartialOrd>(so_far: T, value: T) -> T {
     if value < so_far { value } else { so_far }
 }
 
 /// Gives the values to lanes in turn. A compiler may not reorder one running sum to vectorize it, but can run several.
 #[inline(always)]
-pub(super) fn in_lanes<const LANES: usize>(values: &[f64], mut add: impl FnMut(usize, f64)) {
+pub(super) fn in_lanes<T: Copy>(values: &[T], mut add: impl FnMut(usize, T)) {
     let (rows, rest) = values.as_chunks::<LANES>();
     for row in rows {
-        row.iter().enumerate().for_each(|(lane, &value)| add(lane, value));
+        for (lane, &value) in row.iter().enumerate() {
+            add(lane, value);
+        }
     }
-    rest.iter().for_each(|&value| add(0, value));
+    for &value in rest {
+        add(0, value);
+    }
+}
+
+#[inline(always)]
+pub(super) fn sum_of<T: Real>(values: &[T], term: impl Fn(f64) -> f64) -> f64 {
+    let mut sums = [0.0; LANES];
+    in_lanes(values, |lane, value| sums[lane] += term(value.into()));
+    merge_lanes(&sums, |sum, more| sum + more)
+}
+
+/// Inlined, it leads the compiler to keep the lanes apart, and not in vectors.
+#[inline(never)]
+pub(super) fn merge_lanes<T: Copy>(lanes: &[T; LANES], combine: impl Fn(T, T) -> T) -> T {
+    lanes[1..].iter().copied().fold(lanes[0], combine)
 }

@@ -1,13 +1,15 @@
 //! How far apart the values of two tensors are.
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use crate::{
-    check::numbers::{Numbers, TILE, greater, in_lanes, in_pieces, tiles},
+    check::numbers::{Numbers, Real, TILE, greater, in_pieces, sum_of, tiles},
     tensor::kernels::vectorized,
 };
 
-const LANES: usize = 4;
+/// Fewer than for one running sum, since all of [`Lanes`] must stay in registers.
+const LANES: usize = 8;
 
 /// How far apart two values may be: by `absolute + relative * |second|`, as in `numpy.isclose`. The default is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -55,35 +57,37 @@ pub(super) struct Sums {
 
 impl Sums {
     pub(super) fn of(first: Numbers<'_>, second: Numbers<'_>, tolerance: Tolerance) -> Self {
-        let of_piece = |piece: Range<usize>| {
-            let (mut sums, mut firsts, mut seconds) = (Self::default(), [0.0; TILE], [0.0; TILE]);
-            for tile in tiles(piece) {
-                let (firsts, seconds) = (first.widen(tile.clone(), &mut firsts), second.widen(tile, &mut seconds));
-                sums.merge(Self::of_tile(firsts, seconds, tolerance));
-            }
-            sums
-        };
-        in_pieces(0..first.len(), &of_piece, Self::merge)
+        let of_piece = if first.fit_f32() && second.fit_f32() { Self::of_piece::<f32> } else { Self::of_piece::<f64> };
+        in_pieces(0..first.len(), &|piece| of_piece([first, second], piece, tolerance), Self::merge)
     }
 
     /// The same for numbers against themselves, with less work.
     pub(super) fn of_equal(numbers: Numbers<'_>) -> Self {
-        let of_piece = |piece: Range<usize>| {
-            let mut buffer = [0.0; TILE];
-            tiles(piece).map(|tile| finite_squares(numbers.widen(tile, &mut buffer))).sum()
-        };
-        let squares: f64 = in_pieces(0..numbers.len(), &of_piece, |sum, more| *sum += more);
+        let of_piece = if numbers.fit_f32() { finite_squares::<f32> } else { finite_squares::<f64> };
+        let squares = in_pieces(0..numbers.len(), &|piece| of_piece(numbers, piece), |sum, more| *sum += more);
         Self { dot: squares, first_squares: squares, second_squares: squares, ..Self::default() }
     }
 
-    /// Sets aside the pairs that are not finite, if there are any, by making zeros of them.
-    fn of_tile(firsts: &mut [f64], seconds: &mut [f64], tolerance: Tolerance) -> Self {
-        let sums = Self::of_finite(firsts, seconds, tolerance);
-        if sums.first_squares.is_finite() && sums.second_squares.is_finite() {
-            return sums;
+    fn of_piece<T: Real>([first, second]: [Numbers<'_>; 2], piece: Range<usize>, tolerance: Tolerance) -> Self {
+        let (mut sums, mut firsts, mut seconds) = (Self::default(), [T::zeroed(); TILE], [T::zeroed(); TILE]);
+        for tile in tiles(piece) {
+            let (firsts, seconds) = (first.tile(tile.clone(), &mut firsts), second.tile(tile, &mut seconds));
+            let added = Self::of_finite(firsts, seconds, tolerance, sums.distance.max_relative);
+            if added.first_squares.is_finite() && added.second_squares.is_finite() {
+                sums.merge(added);
+            } else {
+                sums.merge(Self { imbalance: added.imbalance, ..Self::of_any(firsts, seconds, tolerance) });
+            }
         }
+        sums
+    }
+
+    /// Sets aside the pairs that are not finite, by making zeros of them.
+    fn of_any<T: Real>(firsts: &[T], seconds: &[T], tolerance: Tolerance) -> Self {
+        let [mut firsts, mut seconds] =
+            [firsts, seconds].map(|values| values.iter().map(|&value| value.into()).collect::<Vec<f64>>());
         let mut distance = Distance::default();
-        for (a, b) in firsts.iter_mut().zip(&mut *seconds).filter(|(a, b)| !a.is_finite() || !b.is_finite()) {
+        for (a, b) in firsts.iter_mut().zip(&mut seconds).filter(|(a, b)| !a.is_finite() || !b.is_finite()) {
             if a != b && !(a.is_nan() && b.is_nan()) {
                 distance.max_absolute = f64::INFINITY;
                 distance.max_relative = f64::INFINITY;
@@ -93,27 +97,35 @@ impl Sums {
             }
             (*a, *b) = (0.0, 0.0);
         }
-        let mut finite = Self::of_finite(firsts, seconds, tolerance);
+        let mut finite = Self::of_finite(&firsts, &seconds, tolerance, 0.0);
         finite.merge(Self { distance, ..Self::default() });
-        Self { imbalance: sums.imbalance, ..finite }
+        finite
     }
 
-    fn of_finite(firsts: &[f64], seconds: &[f64], tolerance: Tolerance) -> Self {
+    /// Dividing is slow, so it finds the largest relative error only if one passes the `record` of earlier tiles.
+    fn of_finite<T: Real>(firsts: &[T], seconds: &[T], tolerance: Tolerance, record: f64) -> Self {
         vectorized(
             #[inline(always)]
             move || {
                 let mut lanes = Lanes::default();
-                let ((first_rows, first_rest), (second_rows, second_rest)) = (firsts.as_chunks(), seconds.as_chunks());
-                for (firsts, seconds) in first_rows.iter().zip(second_rows) {
-                    lanes.add(firsts, seconds);
-                }
-                lanes.add(&padded(first_rest), &padded(second_rest));
-
+                in_rows(firsts, seconds, |lane, a, b| lanes.add(lane, a, b));
                 let mut sums = lanes.total();
+
+                let (mut outside, mut records, mut imbalance) = (0, 0, 0u64);
                 for (&a, &b) in firsts.iter().zip(seconds) {
-                    let is_outside = (a - b).abs() > tolerance.absolute + tolerance.relative * b.abs();
-                    sums.distance.outside += u64::from(is_outside);
-                    sums.imbalance = sums.imbalance.wrapping_add(a.to_bits().wrapping_sub(b.to_bits()));
+                    let (a, b): (f64, f64) = (a.into(), b.into());
+                    outside += u64::from((a - b).abs() > tolerance.absolute + tolerance.relative * b.abs());
+                    records += u64::from((a - b).abs() > record * b.abs());
+                    imbalance = imbalance.wrapping_add(a.to_bits().wrapping_sub(b.to_bits()));
+                }
+                (sums.distance.outside, sums.imbalance) = (outside, imbalance);
+
+                if records > 0 {
+                    let mut largest = [0.0; LANES];
+                    in_rows(firsts, seconds, |lane, a, b| {
+                        largest[lane] = greater(largest[lane], (a - b).abs() / b.abs())
+                    });
+                    sums.distance.max_relative = largest.into_iter().fold(0.0, greater);
                 }
                 sums
             },
@@ -149,29 +161,23 @@ struct Lanes {
     first_squares: [f64; LANES],
     second_squares: [f64; LANES],
     max_absolute: [f64; LANES],
-    max_relative: [f64; LANES],
 }
 
 impl Lanes {
     #[inline(always)]
-    fn add(&mut self, firsts: &[f64; LANES], seconds: &[f64; LANES]) {
-        for (lane, (&a, &b)) in firsts.iter().zip(seconds).enumerate() {
-            self.dot[lane] += a * b;
-            self.first_squares[lane] += a * a;
-            self.second_squares[lane] += b * b;
-            let error = (a - b).abs();
-            self.max_absolute[lane] = greater(self.max_absolute[lane], error);
-            self.max_relative[lane] = greater(self.max_relative[lane], error / b.abs());
-        }
+    fn add(&mut self, lane: usize, a: f64, b: f64) {
+        self.dot[lane] += a * b;
+        self.first_squares[lane] += a * a;
+        self.second_squares[lane] += b * b;
+        self.max_absolute[lane] = greater(self.max_absolute[lane], (a - b).abs());
     }
 
     /// Inlined, it leads the compiler to fill a vector from several results, and not from one's lanes.
     #[inline(never)]
     fn total(&self) -> Sums {
         let max_absolute = self.max_absolute.into_iter().fold(0.0, greater);
-        let max_relative = self.max_relative.into_iter().fold(0.0, greater);
         Sums {
-            distance: Distance { max_absolute, max_relative, ..Distance::default() },
+            distance: Distance { max_absolute, ..Distance::default() },
             dot: self.dot.iter().sum(),
             first_squares: self.first_squares.iter().sum(),
             second_squares: self.second_squares.iter().sum(),
@@ -180,21 +186,39 @@ impl Lanes {
     }
 }
 
-fn finite_squares(values: &[f64]) -> f64 {
-    let square = |value: f64| if value.abs() < f64::INFINITY { value * value } else { 0.0 };
-    vectorized(
-        #[inline(always)]
-        || {
-            let mut squares = [0.0; 16];
-            in_lanes::<16>(values, |lane, value| squares[lane] += square(value));
-            squares.iter().sum()
-        },
-    )
+/// Gives the pairs to lanes in turn.
+#[inline(always)]
+fn in_rows<T: Real>(firsts: &[T], seconds: &[T], mut add: impl FnMut(usize, f64, f64)) {
+    let ((first_rows, first_rest), (second_rows, second_rest)) = (firsts.as_chunks(), seconds.as_chunks());
+    for (firsts, seconds) in first_rows.iter().zip(second_rows) {
+        add_row(firsts, seconds, &mut add);
+    }
+    add_row(&padded(first_rest), &padded(second_rest), &mut add);
+}
+
+#[inline(always)]
+fn add_row<T: Real>(firsts: &[T; LANES], seconds: &[T; LANES], add: &mut impl FnMut(usize, f64, f64)) {
+    for lane in 0..LANES {
+        add(lane, firsts[lane].into(), seconds[lane].into());
+    }
 }
 
 /// A pair of zeros changes no result.
-fn padded(rest: &[f64]) -> [f64; LANES] {
-    let mut row = [0.0; LANES];
+fn padded<T: Real>(rest: &[T]) -> [T; LANES] {
+    let mut row = [T::zeroed(); LANES];
     row[..rest.len()].copy_from_slice(rest);
     row
+}
+
+fn finite_squares<T: Real>(numbers: Numbers<'_>, piece: Range<usize>) -> f64 {
+    let square = |value: f64| if value.abs() < f64::INFINITY { value * value } else { 0.0 };
+    let mut buffer = [T::zeroed(); TILE];
+    let of_tile = |tile| {
+        let values = numbers.tile(tile, &mut buffer);
+        vectorized(
+            #[inline(always)]
+            || sum_of(values, square),
+        )
+    };
+    tiles(piece).map(of_tile).sum()
 }

@@ -5,11 +5,9 @@ use core::ops::Range;
 
 use super::grid::Grid;
 use crate::{
-    check::numbers::{Numbers, TILE, greater, in_lanes, in_pieces, lesser, tiles},
+    check::numbers::{LANES, Numbers, Real, TILE, greater, in_lanes, in_pieces, lesser, merge_lanes, sum_of, tiles},
     tensor::kernels::vectorized,
 };
-
-const LANES: usize = 16;
 
 /// What the first sweep finds.
 #[derive(Clone, Copy)]
@@ -31,36 +29,37 @@ impl Default for Extent {
 
 impl Extent {
     pub(super) fn of(numbers: Numbers<'_>) -> Self {
-        let of_piece = |piece: Range<usize>| {
-            let (mut extent, mut buffer) = (Self::default(), [0.0; TILE]);
-            for tile in tiles(piece) {
-                let values = numbers.widen(tile, &mut buffer);
-                extent.merge(Self::of_tile(values));
-            }
-            extent
-        };
-        in_pieces(0..numbers.len(), &of_piece, Self::merge)
+        let of_piece = if numbers.fit_f32() { Self::of_piece::<f32> } else { Self::of_piece::<f64> };
+        in_pieces(0..numbers.len(), &|piece| of_piece(numbers, piece), Self::merge)
     }
 
-    fn of_tile(values: &mut [f64]) -> Self {
+    fn of_piece<T: Real>(numbers: Numbers<'_>, piece: Range<usize>) -> Self {
+        let (mut extent, mut buffer) = (Self::default(), [T::zeroed(); TILE]);
+        for tile in tiles(piece) {
+            extent.merge(Self::of_tile(numbers.tile(tile, &mut buffer)));
+        }
+        extent
+    }
+
+    fn of_tile<T: Real>(values: &[T]) -> Self {
         let extent = Self::of_finite(values);
         if extent.sum.is_finite() {
             return extent;
         }
-        let nans = values.iter().filter(|value| value.is_nan()).count() as u64;
-        let infinities = values.iter().filter(|value| value.is_infinite()).count() as u64;
-        Self { nans, infinities, ..Self::of_finite(keep_finite(values)) }
+        let count =
+            |is_counted: fn(f64) -> bool| values.iter().filter(|&&value| is_counted(value.into())).count() as u64;
+        Self { nans: count(f64::is_nan), infinities: count(f64::is_infinite), ..Self::of_finite(&finite(values)) }
     }
 
-    fn of_finite(values: &[f64]) -> Self {
+    fn of_finite<T: Real>(values: &[T]) -> Self {
         vectorized(
             #[inline(always)]
             || Self {
-                min: reduce(values, f64::INFINITY, lesser),
-                max: reduce(values, f64::NEG_INFINITY, greater),
-                sum: reduce(values, 0.0, |sum, value| sum + value),
+                min: reduce(values, T::from(f32::INFINITY), lesser).into(),
+                max: reduce(values, T::from(f32::NEG_INFINITY), greater).into(),
+                sum: sum_of(values, |value| value),
                 finite: values.len() as u64,
-                zeros: values.iter().map(|&value| u64::from(value == 0.0)).sum(),
+                zeros: values.iter().map(|&value| u32::from(value == T::zeroed())).sum::<u32>().into(),
                 ..Self::default()
             },
         )
@@ -91,24 +90,25 @@ pub(super) struct Spread {
 
 impl Spread {
     pub(super) fn of(numbers: Numbers<'_>, mean: f64, grid: &Grid) -> Self {
-        let of_piece = |piece: Range<usize>| {
-            let mut spread = Self { squares: 0.0, counts: vec![0; grid.cells] };
-            let (mut buffer, mut cells) = ([0.0; TILE], [0; TILE]);
-            for tile in tiles(piece) {
-                let mut values = numbers.widen(tile, &mut buffer);
-                let mut squares = place(values, mean, *grid, &mut cells);
-                if !squares.is_finite() {
-                    values = keep_finite(values);
-                    squares = place(values, mean, *grid, &mut cells);
-                }
-                spread.squares += squares;
-                for &cell in &cells[..values.len()] {
-                    spread.counts[cell as usize] += 1;
-                }
+        let of_piece = if numbers.fit_f32() { Self::of_piece::<f32> } else { Self::of_piece::<f64> };
+        in_pieces(0..numbers.len(), &|piece| of_piece(numbers, piece, mean, *grid), Self::merge)
+    }
+
+    fn of_piece<T: Real>(numbers: Numbers<'_>, piece: Range<usize>, mean: f64, grid: Grid) -> Self {
+        let mut spread = Self { squares: 0.0, counts: vec![0; grid.cells] };
+        let (mut buffer, mut cells) = ([T::zeroed(); TILE], [0; TILE]);
+        for tile in tiles(piece) {
+            let values = numbers.tile(tile, &mut buffer);
+            let (mut count, mut squares) = (values.len(), place(values, mean, grid, &mut cells));
+            if !squares.is_finite() {
+                let values = finite(values);
+                (count, squares) = (values.len(), place(&values, mean, grid, &mut cells));
             }
-            spread
-        };
-        in_pieces(0..numbers.len(), &of_piece, Self::merge)
+            spread.squares += squares;
+            let counts = &mut spread.counts[..];
+            in_lanes(&cells[..count], |_, cell| counts[cell as usize] += 1);
+        }
+        spread
     }
 
     fn merge(&mut self, other: Self) {
@@ -120,33 +120,25 @@ impl Spread {
 }
 
 /// Finds each value's cell, and returns the sum of the squared distances from the mean.
-fn place(values: &[f64], mean: f64, grid: Grid, cells: &mut [u32]) -> f64 {
+fn place<T: Real>(values: &[T], mean: f64, grid: Grid, cells: &mut [u32]) -> f64 {
     vectorized(
         #[inline(always)]
         move || {
             for (cell, &value) in cells.iter_mut().zip(values) {
-                *cell = grid.cell(value);
+                *cell = grid.cell(value.into());
             }
-            let mut squares = [0.0; LANES];
-            in_lanes::<LANES>(values, |lane, value| squares[lane] += (value - mean) * (value - mean));
-            squares.iter().sum()
+            sum_of(values, |value| (value - mean) * (value - mean))
         },
     )
 }
 
 #[inline(always)]
-fn reduce(values: &[f64], start: f64, combine: impl Fn(f64, f64) -> f64) -> f64 {
+fn reduce<T: Real>(values: &[T], start: T, combine: impl Fn(T, T) -> T) -> T {
     let mut lanes = [start; LANES];
-    in_lanes::<LANES>(values, |lane, value| lanes[lane] = combine(lanes[lane], value));
-    lanes.into_iter().fold(start, combine)
+    in_lanes(values, |lane, value| lanes[lane] = combine(lanes[lane], value));
+    merge_lanes(&lanes, combine)
 }
 
-/// Moves the finite values to the front, and returns them.
-fn keep_finite(values: &mut [f64]) -> &mut [f64] {
-    let mut kept = 0;
-    for index in 0..values.len() {
-        values[kept] = values[index];
-        kept += usize::from(values[index].is_finite());
-    }
-    &mut values[..kept]
+fn finite<T: Real>(values: &[T]) -> Vec<T> {
+    values.iter().copied().filter(|value| value.is_finite()).collect()
 }
