@@ -127,7 +127,7 @@ const REGIONS: [&[Concept]; 5] = [
 
 /// For each row of `REGIONS`, the position in it of a layer's region, if the path says.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Tags([Option<usize>; REGIONS.len()]);
+pub(crate) struct Tags([Option<u8>; REGIONS.len()]);
 
 impl Tags {
     fn of(layer: &Layer<'_>) -> Self {
@@ -154,7 +154,7 @@ impl Tags {
     /// An inner segment overrides an outer one.
     fn add(&mut self, concepts: Concepts) {
         for (tag, regions) in self.0.iter_mut().zip(REGIONS) {
-            *tag = regions.iter().position(|&region| concepts.has(region)).or(*tag);
+            *tag = regions.iter().position(|&region| concepts.has(region)).map(|place| place as u8).or(*tag);
         }
     }
 

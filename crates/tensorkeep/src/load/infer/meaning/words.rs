@@ -7,6 +7,8 @@ use hashbrown::HashMap;
 
 use super::vocabulary::{Concept, FILLERS, SPELLINGS};
 
+const SHORTEST_ABBREVIATION: usize = 3;
+
 /// A set of concepts.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Concepts(u64);
@@ -114,6 +116,7 @@ impl Lexicon {
         }
         words.others.sort_unstable();
         words.others.dedup();
+        words.beginnings = words.others.iter().chain(&words.phrases).fold(0, |bits, text| bits | beginning(text));
         words
     }
 }
@@ -150,25 +153,37 @@ pub(crate) struct Words {
     others: Vec<String>,
     /// The segments that have several words, whose order may matter, as in `image_to_token`.
     phrases: Vec<String>,
+    /// A bit for how each of those texts begins. Most rivals share none, which spares comparing them.
+    beginnings: u128,
 }
 
 impl Words {
     pub(crate) fn phrases_shared_with(&self, other: &Self) -> usize {
+        if self.beginnings & other.beginnings == 0 {
+            return 0;
+        }
         self.phrases.iter().filter(|phrase| other.phrases.contains(phrase)).count()
     }
 
     /// How many words the two share. A longer name is no worse for its other words.
     pub(crate) fn shared_with(&self, other: &Self) -> usize {
         let concepts = (self.concepts.0 & other.concepts.0).count_ones() as usize;
+        if self.beginnings & other.beginnings == 0 {
+            return concepts;
+        }
         concepts + self.others.iter().filter(|a| other.others.iter().any(|b| are_alike(a, b))).count()
     }
 }
 
+/// One bit, which is the same for words that are alike.
+fn beginning(text: &str) -> u128 {
+    let hash = text.bytes().take(SHORTEST_ABBREVIATION).fold(0, |hash, byte| hash * 31 + u32::from(byte));
+    1 << (hash % u128::BITS)
+}
+
 /// Whether two words are equal, or one is short for the other.
 fn are_alike(a: &str, b: &str) -> bool {
-    const SHORTEST_ABBREVIATION: usize = 3;
     let (short, long) = if a.len() <= b.len() { (a, b) } else { (b, a) };
     let may_be_alike = short.len() == long.len() || short.len() >= SHORTEST_ABBREVIATION;
-    // The first bytes settle most comparisons, of which there are millions.
-    short.as_bytes().first() == long.as_bytes().first() && may_be_alike && long.starts_with(short)
+    may_be_alike && long.starts_with(short)
 }

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 
 use super::{
     alignment::{Alignment, Way, align},
-    evidence::{Evidence, Neighbours, Profile},
+    evidence::{Evidence, Neighbours, Profile, Symbols},
     families::{Family, Grain, RivalIndex, families},
     state::{Pairing, Side, State},
 };
@@ -52,9 +52,10 @@ struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    fn new(side: &Side<'a>, grain: Grain, lexicon: &Lexicon) -> Self {
+    fn new(side: &Side<'a>, grain: Grain, lexicon: &Lexicon, symbols: &mut Symbols) -> Self {
         let families = families(side, grain);
-        let profiles = families.iter().map(|family| Profile::new(family.first, family.layers.len(), lexicon)).collect();
+        let profile = |family: &Family<'a>| Profile::new(family.first, family.layers.len(), lexicon, symbols);
+        let profiles = families.iter().map(profile).collect();
         let mut counts = HashMap::new();
         for layer in side.layers.iter().filter(|layer| !layer.is_fusion()) {
             *counts.entry((&layer.signature, layer.block.is_some())).or_default() += 1;
@@ -98,11 +99,12 @@ struct Round<'p, 'a> {
 
 impl<'p, 'a> Round<'p, 'a> {
     fn new(pairing: &'p Pairing<'a>, grain: Grain, lexicon: &Lexicon) -> Self {
+        let symbols = &mut Symbols::default();
         Self {
             pairing,
-            sources: Field::new(&pairing.source, grain, lexicon),
-            targets: Field::new(&pairing.target, grain, lexicon),
-            neighbours: Neighbours::new(pairing),
+            sources: Field::new(&pairing.source, grain, lexicon, symbols),
+            targets: Field::new(&pairing.target, grain, lexicon, symbols),
+            neighbours: Neighbours::new(pairing, symbols),
         }
     }
 

@@ -1,8 +1,8 @@
 //! What speaks for two families being the same part of a network.
 
-use alloc::string::String;
+use alloc::{string::String, vec::Vec};
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 
 use super::state::Pairing;
 use crate::load::{
@@ -32,25 +32,53 @@ pub(super) struct Evidence {
     pub(super) same_length: bool,
 }
 
+/// A text as a number, so that the millions of comparisons between rivals read no text.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Symbol(u32);
+
+#[derive(Default)]
+pub(super) struct Symbols(HashMap<String, Symbol>);
+
+impl Symbols {
+    fn of(&mut self, text: &str) -> Symbol {
+        let next = Symbol(self.0.len() as u32);
+        *self.0.entry_ref(text).or_insert(next)
+    }
+
+    fn of_module(&mut self, layer: &Layer<'_>) -> Symbol {
+        self.of(&template(layer.parent()))
+    }
+
+    fn of_list(&mut self, layer: &Layer<'_>) -> Option<Symbol> {
+        layer.block.map(|block| self.of(&template(block)))
+    }
+}
+
 /// What is compared of a family, worked out once.
 pub(super) struct Profile<'a> {
     layer: &'a Layer<'a>,
     length: usize,
     words: Words,
-    module: String,
-    list: Option<String>,
+    /// Its own name without a number, unless that is all of it.
+    stem: Option<Symbol>,
+    leaves: Symbol,
+    module: Symbol,
+    list: Option<Symbol>,
 }
 
 impl<'a> Profile<'a> {
-    pub(super) fn new(layer: &'a Layer<'a>, length: usize, lexicon: &Lexicon) -> Self {
+    pub(super) fn new(layer: &'a Layer<'a>, length: usize, lexicon: &Lexicon, symbols: &mut Symbols) -> Self {
         // The words of a block's norm are relative. Where they gave it no place, they are no evidence either.
         let path = if layer.role == Some(Role::UnplacedNorm) { layer.block.unwrap_or_default() } else { layer.path };
+        let leaves: Vec<_> = layer.members.iter().map(|member| member.leaf).collect();
         Self {
             layer,
             length,
             words: lexicon.words(path),
-            module: template(layer.parent()),
-            list: layer.block.map(template),
+            stem: Some(stem(layer.name())).filter(|stem| !stem.is_empty()).map(|stem| symbols.of(stem)),
+            leaves: symbols.of(&leaves.join(" ")),
+            module: symbols.of_module(layer),
+            list: symbols.of_list(layer),
         }
     }
 }
@@ -58,29 +86,19 @@ impl<'a> Profile<'a> {
 /// The modules and the lists that have a pair between them, as the checkpoint's and the model's.
 #[derive(Default)]
 pub(super) struct Neighbours {
-    modules: HashSet<(String, String)>,
-    lists: HashSet<(String, String)>,
+    modules: HashSet<(Symbol, Symbol)>,
+    lists: HashSet<(Symbol, Symbol)>,
 }
 
 impl Neighbours {
-    pub(super) fn new(pairing: &Pairing<'_>) -> Self {
+    pub(super) fn new(pairing: &Pairing<'_>, symbols: &mut Symbols) -> Self {
         let mut neighbours = Self::default();
         for alignment in &pairing.alignments {
             let (source, target) = pairing.layers(alignment.pairs[0]);
-            neighbours.modules.insert((template(source.parent()), template(target.parent())));
-            neighbours.lists.extend(source.block.map(template).zip(target.block.map(template)));
+            neighbours.modules.insert((symbols.of_module(source), symbols.of_module(target)));
+            neighbours.lists.extend(symbols.of_list(source).zip(symbols.of_list(target)));
         }
         neighbours
-    }
-}
-
-/// A key of `Neighbours`, borrowed.
-#[derive(Hash)]
-struct Both<'a>(&'a str, &'a str);
-
-impl hashbrown::Equivalent<(String, String)> for Both<'_> {
-    fn equivalent(&self, (source, target): &(String, String)) -> bool {
-        self.0 == source && self.1 == target
     }
 }
 
@@ -95,16 +113,15 @@ impl Evidence {
         if is_blind_fusion || !are_compatible(a, b) {
             return None;
         }
-        let lists = source.list.as_deref().zip(target.list.as_deref());
         Some(Self {
             same_role,
-            same_name: !stem(a.name()).is_empty() && stem(a.name()) == stem(b.name()),
+            same_name: source.stem.is_some() && source.stem == target.stem,
             regions: a.tags.shared_with(b.tags)?,
             words: source.words.shared_with(&target.words),
             phrases: source.words.phrases_shared_with(&target.words),
-            same_module: neighbours.modules.contains(&Both(&source.module, &target.module)),
-            same_list: lists.is_some_and(|(source, target)| neighbours.lists.contains(&Both(source, target))),
-            same_leaves: a.members.iter().map(|member| member.leaf).eq(b.members.iter().map(|member| member.leaf)),
+            same_module: neighbours.modules.contains(&(source.module, target.module)),
+            same_list: source.list.zip(target.list).is_some_and(|lists| neighbours.lists.contains(&lists)),
+            same_leaves: source.leaves == target.leaves,
             same_length: source.length == target.length,
         })
     }
