@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use candle_core::quantized::GgmlDType;
 use tensorkeep::{Checkpoint, Convention, DType, Tensor, TensorData};
 
-use crate::{encoded, names};
+use crate::{encoded, names, torch_save};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Input {
@@ -39,8 +39,8 @@ pub(crate) const FLOAT8: Input = generated("float8.pt", || layers(COUNT, SQUARE,
 pub(crate) const ODD: Input = generated("odd.pt", || layers(COUNT, [1531, 2741], DType::F32));
 pub(crate) const SINGLE: Input = generated("single.pt", || layers(1, [16384, 16384], DType::F32));
 pub(crate) const TEN_GIB: Input = generated("ten-gib.pt", || layers(640, SQUARE, DType::F32));
-pub(crate) const MANY: Input = generated("many.pt", || layers(50_000, [4, 4], DType::F32));
-pub(crate) const VERY_MANY: Input = generated("very-many.pt", || layers(500_000, [4, 4], DType::F32));
+pub(crate) const MANY: Input = written("50-thousand.pt", |path| torch_save::small_layers(path, 50_000));
+pub(crate) const VERY_MANY: Input = written("500-thousand.pt", |path| torch_save::small_layers(path, 500_000));
 pub(crate) const RENAMED: Input = generated("renamed.pt", || names::source(&names::renamed()));
 pub(crate) const IRREGULAR: Input = generated("irregular.pt", || names::source(&names::irregular()));
 pub(crate) const FP8_BLOCKS: Input = written("fp8/model.safetensors", encoded::fp8_blocks);

@@ -12,12 +12,14 @@ mod jobs;
 mod measure;
 mod names;
 mod report;
+mod spread;
+mod torch_save;
 
 use std::{env, fs, process::ExitCode};
 
 use anyhow::{Result, ensure};
 
-use jobs::{EXTRA, JOBS, Job};
+use jobs::{EXTRA, JOBS, Job, Start};
 
 const ONCE_FLAG: &str = "--once";
 const DOCS_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/performance.svg");
@@ -37,7 +39,7 @@ fn main() -> Result<ExitCode> {
     fs::create_dir_all(input::folder()?)?;
     let (mut outcomes, mut all_hold) = (Vec::new(), true);
     for job in jobs {
-        if job.is_cold && !cfg!(target_os = "linux") {
+        if job.start == Start::Uncached && !cfg!(target_os = "linux") {
             eprintln!("skipped {}: only Linux can drop a file from the page cache", job.name);
             continue;
         }
@@ -46,10 +48,10 @@ fn main() -> Result<ExitCode> {
         outcomes.push(outcome);
     }
 
-    // Only a whole run replaces the chart in the docs.
-    let chart_path = if args.is_empty() { DOCS_CHART.into() } else { input::folder()?.join("performance.svg") };
-    fs::write(&chart_path, chart::draw(&outcomes))?;
-    eprintln!("drew {}", chart_path.display());
+    if let Some(chart) = chart::draw(&outcomes).filter(|_| once.is_empty()) {
+        fs::write(DOCS_CHART, chart)?;
+        eprintln!("drew docs/performance.svg");
+    }
     Ok(if all_hold { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -2,22 +2,38 @@
 
 use std::fs::File;
 use std::process::{Command, Stdio};
-use std::{env, io};
+use std::time::Duration;
+use std::{env, io, thread};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::clock::Sample;
 use crate::contenders::Contender;
-use crate::jobs::{JOBS, Job};
+use crate::jobs::{JOBS, Job, Start};
+use crate::spread::Spread;
 
 pub(crate) const CHILD_FLAG: &str = "--child";
 
+/// Long enough for a virtual machine to hand its free memory back to the host.
+const IDLE: Duration = Duration::from_secs(8);
+const MOST_IDLE_ROUNDS: usize = 3;
+
 pub(crate) struct Figures {
     pub(crate) name: &'static str,
-    pub(crate) median: f64,
-    pub(crate) fastest: f64,
-    pub(crate) slowest: f64,
+    /// For each round.
+    seconds: Vec<f64>,
     pub(crate) peak_mib: Option<f64>,
+}
+
+impl Figures {
+    pub(crate) fn seconds(&self) -> Spread {
+        Spread::of(self.seconds.iter().copied())
+    }
+
+    /// Each run is divided by the other's in the same round, so that a slow spell of the machine cancels out.
+    pub(crate) fn divided_by(&self, other: &Self) -> Spread {
+        Spread::of(self.seconds.iter().zip(&other.seconds).map(|(ours, theirs)| ours / theirs))
+    }
 }
 
 pub(crate) struct Outcome {
@@ -32,10 +48,13 @@ impl Outcome {
     }
 
     pub(crate) fn fastest_peer(&self) -> Option<&Figures> {
-        self.figures[1..].iter().take(self.job.peers.len()).min_by(|a, b| a.median.total_cmp(&b.median))
+        self.figures[1..]
+            .iter()
+            .take(self.job.peers.len())
+            .min_by(|a, b| a.seconds().median.total_cmp(&b.seconds().median))
     }
 
-    pub(crate) fn limit(&self) -> Option<&Figures> {
+    pub(crate) fn baseline(&self) -> Option<&Figures> {
         self.figures.get(1 + self.job.peers.len())
     }
 }
@@ -47,11 +66,15 @@ pub(crate) fn run(job: &'static Job, once: bool) -> Result<Outcome> {
         io::copy(&mut File::open(input.path()?)?, &mut io::sink()).context("filling the page cache")?;
     }
 
-    let rounds = if once { 1 } else { job.contenders().map(|contender| contender.rounds).fold(1, usize::max) };
+    let rounds = match job.start {
+        _ if once => 1,
+        Start::Idle => MOST_IDLE_ROUNDS,
+        _ => job.contenders().map(|contender| contender.rounds).fold(1, usize::max),
+    };
     let mut samples: Vec<Vec<Sample>> = job.contenders().map(|_| Vec::new()).collect();
     for round in 0..rounds {
         for (contender, samples) in job.contenders().zip(&mut samples).filter(|(each, _)| round < each.rounds) {
-            if contender.warms_up && !once {
+            if contender.warms_up && job.start == Start::Warm && !once {
                 spawn(job, contender)?;
             }
             samples.push(spawn(job, contender)?);
@@ -60,20 +83,19 @@ pub(crate) fn run(job: &'static Job, once: bool) -> Result<Outcome> {
     Ok(Outcome { job, figures: job.contenders().zip(samples).map(summarize).collect() })
 }
 
-fn summarize((contender, mut samples): (&Contender, Vec<Sample>)) -> Figures {
-    samples.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+fn summarize((contender, samples): (&Contender, Vec<Sample>)) -> Figures {
     Figures {
         name: contender.name,
-        median: samples[samples.len() / 2].seconds,
-        fastest: samples[0].seconds,
-        slowest: samples[samples.len() - 1].seconds,
+        seconds: samples.iter().map(|sample| sample.seconds).collect(),
         peak_mib: samples.iter().filter_map(|sample| sample.peak_mib).reduce(f64::max),
     }
 }
 
 fn spawn(job: &Job, contender: &Contender) -> Result<Sample> {
-    if job.is_cold {
-        evict(&File::open(job.input_of(contender).path()?)?)?;
+    match job.start {
+        Start::Warm => {}
+        Start::Idle => thread::sleep(IDLE),
+        Start::Uncached => evict(&File::open(job.input_of(contender).path()?)?)?,
     }
     let child = Command::new(env::current_exe()?)
         .args([CHILD_FLAG, job.name, contender.name])

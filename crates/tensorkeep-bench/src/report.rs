@@ -1,17 +1,17 @@
 //! Prints a job's figures and verdicts as Markdown.
 
 use crate::jobs::Target;
-use crate::measure::{Figures, Outcome};
+use crate::measure::Outcome;
 
 /// Returns whether every target holds.
 pub(crate) fn print(outcome: &Outcome) -> bool {
     println!("### `{}`: {}\n", outcome.job.name, outcome.job.title);
-    println!("| contender | median, s | range, s | times the limit | peak, MiB |");
-    println!("| --- | ---: | ---: | ---: | ---: |");
-    for Figures { name, median, fastest, slowest, peak_mib } in &outcome.figures {
-        let ratio = outcome.limit().map(|limit| format!("{:.2}", median / limit.median)).unwrap_or_default();
-        let peak = peak_mib.map(|mib| format!("{mib:.0}")).unwrap_or_default();
-        println!("| {name} | {median:.3} | {fastest:.3} to {slowest:.3} | {ratio} | {peak} |");
+    println!("| contender | seconds | times the baseline | peak, MiB |");
+    println!("| --- | ---: | ---: | ---: |");
+    for figures in &outcome.figures {
+        let ratio = outcome.baseline().map(|baseline| figures.divided_by(baseline).to_string()).unwrap_or_default();
+        let peak = figures.peak_mib.map(|mib| format!("{mib:.0}")).unwrap_or_default();
+        println!("| {} | {:.3} | {ratio} | {peak} |", figures.name, figures.seconds());
     }
     println!();
 
@@ -33,14 +33,17 @@ fn judge(target: &Target, outcome: &Outcome) -> Option<(bool, String)> {
     Some(match *target {
         Target::TimesAsFast(least) => {
             let peer = outcome.fastest_peer().expect("this target needs a peer");
-            let ratio = peer.median / ours.median;
-            (ratio >= least, format!("{ratio:.2} times as fast as {} (target: at least {least}).", peer.name))
+            let ratio = peer.divided_by(ours);
+            (ratio.median >= least, format!("{ratio:.2} times as fast as {} (target: at least {least}).", peer.name))
         }
-        Target::TimesTheLimit(most) => {
-            let ratio = ours.median / outcome.limit().expect("this target needs a limit").median;
-            (ratio <= most, format!("{ratio:.2} times the limit (target: at most {most})."))
+        Target::TimesTheBaseline(most) => {
+            let ratio = ours.divided_by(outcome.baseline().expect("this target needs a baseline"));
+            (ratio.median <= most, format!("{ratio:.2} times the baseline (target: at most {most})."))
         }
-        Target::SecondsUnder(most) => (ours.median < most, format!("{:.3} s (target: under {most}).", ours.median)),
+        Target::SecondsUnder(most) => {
+            let seconds = ours.seconds();
+            (seconds.median < most, format!("{seconds:.3} s (target: under {most})."))
+        }
         Target::PeakUnder(most) => {
             let peak = ours.peak_mib?;
             (peak < most, format!("peak of {peak:.0} MiB (target: under {most:.0})."))

@@ -9,7 +9,7 @@ use super::{Contender, check_total};
 use crate::clock::{Sample, timed};
 use crate::input;
 
-pub(crate) const VERIFY: Contender = Contender::new("limit: verify", |input| {
+pub(crate) const VERIFY: Contender = Contender::new("baseline: verify", |input| {
     let (verification, sample) = timed(|| Ok(Checkpoint::open(input)?.verify()?))?;
     check_total(input, |_| 1, verification.checked.len())?;
     Ok(sample)
@@ -26,7 +26,7 @@ pub(crate) const STATS: Contender = Contender::ours(|input| {
 pub(crate) const DIFF_WITH_BF16: Contender = Contender::ours(|input| diff(input, &input::BF16.path()?));
 pub(crate) const DIFF_WITH_ITSELF: Contender = Contender::ours(|input| diff(input, input));
 
-pub(crate) const OPEN_TWICE: Contender = Contender::new("limit: open both", |input| {
+pub(crate) const OPEN_TWICE: Contender = Contender::new("baseline: open both", |input| {
     Ok(timed(|| Ok((Checkpoint::open(input)?, Checkpoint::open(input)?)))?.1)
 });
 

@@ -11,7 +11,7 @@ use crate::input::{self, Input};
 
 const ADAPTER: &[Input] = &[input::ADAPTER];
 const OTHER_MODELS: &[Input] = &[input::SAFETENSORS, input::BURNPACK];
-const PLAIN: &str = "limit: convert, and read the other inputs";
+const PLAIN: &str = "baseline: convert, and read the other inputs";
 
 pub(crate) const DEQUANTIZE: Contender = Contender::ours(|input| {
     let (weights, sample) = timed(|| Ok(Checkpoint::open(input)?.apply(&Rules::new().dequantize())?.read_all()?))?;

@@ -35,7 +35,7 @@ pub(crate) struct Contender {
 
 impl Contender {
     pub(crate) const fn new(name: &'static str, run: Run) -> Self {
-        Self { name, run, input: None, rounds: 5, warms_up: true }
+        Self { name, run, input: None, rounds: 9, warms_up: true }
     }
 
     pub(crate) const fn ours(run: Run) -> Self {

@@ -1,4 +1,4 @@
-//! The limits: moving bytes without understanding them.
+//! The baselines: moving bytes without understanding them.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ use crate::clock::timed;
 const CHUNK: usize = 4 << 20;
 
 /// Positional reads on every core into huge pages, with no parsing and no checksum.
-pub(crate) const READ: Contender = Contender::new("limit: plain read", |input| {
+pub(crate) const READ: Contender = Contender::new("baseline: plain read", |input| {
     let (_, sample) = timed(|| {
         let file = File::open(input)?;
         let mut memory = MmapMut::map_anon(file.metadata()?.len().try_into()?)?;
@@ -38,7 +38,7 @@ fn read_at(file: &File, chunk: &mut [u8], offset: u64) -> io::Result<()> {
 }
 
 /// What `dd bs=4M of=/dev/null` does.
-pub(crate) const DD: Contender = Contender::new("limit: sequential read", |input| {
+pub(crate) const DD: Contender = Contender::new("baseline: sequential read", |input| {
     let ((), sample) = timed(|| {
         let (mut file, mut chunk) = (File::open(input)?, vec![0; CHUNK]);
         while file.read(&mut chunk)? > 0 {}
@@ -48,7 +48,7 @@ pub(crate) const DD: Contender = Contender::new("limit: sequential read", |input
 });
 
 /// What `cp` and then `sync` do, but in this process, so that its memory is measured like the others'.
-pub(crate) const COPY: Contender = Contender::new("limit: copy and sync", |input| {
+pub(crate) const COPY: Contender = Contender::new("baseline: copy and sync", |input| {
     let output = input.with_file_name("output");
     let ((), sample) = timed(|| {
         fs::copy(input, &output)?;
