@@ -35,9 +35,9 @@
 //!   records and rules, and safetensors and burnpack as bytes.
 //! - `pytorch`: PyTorch's files and distributed checkpoints, and plain pickles.
 //! - `compression`: bzip2, xz, LZMA and LZ4 around a whole file, as joblib may write.
-//! - `numpy`, `gguf`: those formats.
+//! - `flax`, `gguf`, `hdf5`, `numpy`, `onnx`: those formats.
 //! - `burn-records`: the .mpk and .json records of Burn up to 0.21.
-//! - `archives`: gzip around any format. The formats that come in zip files turn it on.
+//! - `archives`: zip, TAR and gzip around any format. The formats that come in zip files turn it on.
 //! - `toml`: rules files.
 //! - `remote`: the Hugging Face Hub, HTTP and object storage, wherever a path is taken.
 //! - `remote-base`: the same without the slow build of `aws-lc-rs`. Your program must install a provider for `rustls`.
