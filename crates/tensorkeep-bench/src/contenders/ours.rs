@@ -19,7 +19,10 @@ pub(crate) const TO_SAFETENSORS: Contender = Contender::ours(|input| convert(inp
 pub(crate) const TO_BURNPACK: Contender = Contender::ours(|input| convert(input, "bpk")).slow();
 
 fn read(input: &Path, rules: &Rules) -> Result<(BTreeMap<String, TensorData>, Sample)> {
-    let (tensors, sample) = timed(|| Ok(Checkpoint::open(input)?.apply(rules)?.read_all()?))?;
+    let (tensors, sample) = timed(|| {
+        let checkpoint = Checkpoint::open(input)?;
+        Ok(if rules.is_empty() { checkpoint.read_all() } else { checkpoint.apply(rules)?.read_all() }?)
+    })?;
     let elements = tensors.values().map(|data| data.shape().iter().product::<usize>()).sum();
     check_total(input, Tensor::element_count, elements)?;
     Ok((tensors, sample))

@@ -94,6 +94,7 @@ struct Memo {
 }
 
 impl Memo {
+    #[inline(always)]
     fn put(&mut self, key: u64, id: Id) {
         if key == self.dense.len() as u64 {
             self.dense.push(Some(id));
@@ -113,29 +114,48 @@ impl Memo {
 }
 
 impl Machine<'_> {
-    /// The arms go by the opcodes' names in Python's `pickletools`.
+    /// The opcodes that `torch.save` repeats for every tensor are few enough to be part of the caller's loop.
+    ///
+    /// Here and below, the arms go by the opcodes' names in Python's `pickletools`.
+    #[inline(always)]
     fn step(&mut self, opcode: u8) -> Result<()> {
         // No opcode grows the stack, the marks or the memo by more than this.
         self.owe(16)?;
         let id = match opcode {
-            b'N' => NONE,                                                                 // NONE
-            0x88 => TRUE,                                                                 // NEWTRUE
-            0x89 => FALSE,                                                                // NEWFALSE
-            b')' => EMPTY_TUPLE,                                                          // EMPTY_TUPLE
-            b']' => self.object(LIST, EMPTY_TUPLE)?,                                      // EMPTY_LIST
-            b'}' => self.object(DICT, EMPTY_TUPLE)?,                                      // EMPTY_DICT
-            0x8f => self.object(SET, EMPTY_TUPLE)?,                                       // EMPTY_SET
-            b'2' => self.top()?,                                                          // DUP
-            b'K' => self.small_int()?,                                                    // BININT1
-            b'h' => self.number::<1>().and_then(|key| self.recall(key))?,                 // BINGET
-            b'j' => self.number::<4>().and_then(|key| self.recall(key))?,                 // LONG_BINGET
-            b'g' => self.line_number().and_then(|key| self.recall(key))?,                 // GET
-            b't' => self.take_mark().and_then(|start| self.tuple(start))?,                // TUPLE
+            b'r' => return self.number::<4>().and_then(|key| self.remember(key)), // LONG_BINPUT
+            b'h' => self.number::<1>().and_then(|key| self.recall(key))?,         // BINGET
+            b'K' => self.small_int()?,                                            // BININT1
+            0x89 => FALSE,                                                        // NEWFALSE
+            b')' => EMPTY_TUPLE,                                                  // EMPTY_TUPLE
+            b't' => self.take_mark().and_then(|start| self.tuple(start))?,        // TUPLE
             0x85..=0x87 => self.last(opcode - 0x84).and_then(|start| self.tuple(start))?, // TUPLE1, 2 and 3
-            b'l' => self.filled(LIST, Self::append)?,                                     // LIST
-            b'd' => self.filled(DICT, Self::set_items)?,                                  // DICT
-            0x91 => self.filled(SET, Self::append)?,                                      // FROZENSET
-            b'R' | 0x81 => self.reduce()?,                                                // REDUCE, NEWOBJ
+            b'R' | 0x81 => self.reduce()?,                                        // REDUCE, NEWOBJ
+            b'X' => self.counted_text::<4>().and_then(|text| self.add(text))?,    // BINUNICODE
+            b'Q' => self.pop().and_then(|key| self.add(Node::Persistent(key)))?,  // BINPERSID
+            // MARK
+            b'(' => {
+                self.marks.push(self.stack.len());
+                return Ok(());
+            }
+            _ => return self.rarer_step(opcode),
+        };
+        self.stack.push(id);
+        Ok(())
+    }
+
+    fn rarer_step(&mut self, opcode: u8) -> Result<()> {
+        let id = match opcode {
+            b'N' => NONE,                                                 // NONE
+            0x88 => TRUE,                                                 // NEWTRUE
+            b']' => self.object(LIST, EMPTY_TUPLE)?,                      // EMPTY_LIST
+            b'}' => self.object(DICT, EMPTY_TUPLE)?,                      // EMPTY_DICT
+            0x8f => self.object(SET, EMPTY_TUPLE)?,                       // EMPTY_SET
+            b'2' => self.top()?,                                          // DUP
+            b'j' => self.number::<4>().and_then(|key| self.recall(key))?, // LONG_BINGET
+            b'g' => self.line_number().and_then(|key| self.recall(key))?, // GET
+            b'l' => self.filled(LIST, Self::append)?,                     // LIST
+            b'd' => self.filled(DICT, Self::set_items)?,                  // DICT
+            0x91 => self.filled(SET, Self::append)?,                      // FROZENSET
             // NEWOBJ_EX
             0x92 => {
                 let keywords = self.pop()?;
@@ -180,7 +200,6 @@ impl Machine<'_> {
             b'G' => Node::Float(f64::from_be_bytes(self.input.array()?)), // BINFLOAT
             b'V' => self.line().and_then(|line| self.text(literal::raw_unicode(&line)?.as_bytes()))?, // UNICODE
             0x8c => self.counted_text::<1>()?,                            // SHORT_BINUNICODE
-            b'X' => self.counted_text::<4>()?,                            // BINUNICODE
             0x8d => self.counted_text::<8>()?,                            // BINUNICODE8
             b'S' => literal::quoted(&self.line()?)?,                      // STRING
             b'U' => Node::old_string(self.counted::<1>()?),               // SHORT_BINSTRING
@@ -199,7 +218,6 @@ impl Machine<'_> {
             0x82 => extension(self.number::<1>()?)?, // EXT1
             0x83 => extension(self.number::<2>()?)?, // EXT2
             0x84 => extension(self.number::<4>()?)?, // EXT4
-            b'Q' => Node::Persistent(self.pop()?),   // BINPERSID
             b'P' => Node::Persistent(self.line().and_then(|line| self.text(&line)).and_then(|text| self.add(text))?), // PERSID
             _ => return Ok(None),
         }))
@@ -213,14 +231,12 @@ impl Machine<'_> {
                 0..=5 => {}
                 newer => return Err(unsupported!("it uses pickle protocol {newer}, and the newest known is 5")),
             },
-            0x95 => drop(self.number::<8>()?),         // FRAME
-            0x98 => {}                                 // READONLY_BUFFER
-            b'(' => self.marks.push(self.stack.len()), // MARK
+            0x95 => drop(self.number::<8>()?), // FRAME
+            0x98 => {}                         // READONLY_BUFFER
             b'0' if self.marks.last() == Some(&self.stack.len()) => drop(self.marks.pop()), // POP
             b'0' => drop(self.pop()?),
             b'1' => self.take_mark().map(|start| self.stack.truncate(start))?, // POP_MARK
             b'q' => self.number::<1>().and_then(|key| self.remember(key))?,    // BINPUT
-            b'r' => self.number::<4>().and_then(|key| self.remember(key))?,    // LONG_BINPUT
             b'p' => self.line_number().and_then(|key| self.remember(key))?,    // PUT
             0x94 => self.remember(self.memo.len)?,                             // MEMOIZE
             b'a' => self.last(1).and_then(|start| self.extend(start, Self::append))?, // APPEND
@@ -249,6 +265,7 @@ impl Machine<'_> {
         if self.owed < MOST_OWED { Ok(()) } else { self.budget.spend(mem::take(&mut self.owed)) }
     }
 
+    #[cold]
     fn fault(&self, what: &str) -> Error {
         malformed!("its pickle {what}, near byte {}", self.input.position())
     }
@@ -269,10 +286,12 @@ impl Machine<'_> {
     }
 
     /// A little-endian unsigned number of `N` bytes.
+    #[inline(always)]
     fn number<const N: usize>(&mut self) -> Result<u64> {
         Ok(self.input.array::<N>()?.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
     }
 
+    #[inline(always)]
     fn small_int(&mut self) -> Result<Id> {
         let [value] = self.input.array()?;
         let id = self.small_ints[usize::from(value)].map_or_else(|| self.add(Node::Int(value.into())), Ok)?;
@@ -321,21 +340,25 @@ impl Machine<'_> {
         global(&String::from_utf8_lossy(&module), &String::from_utf8_lossy(&name))
     }
 
+    #[inline(always)]
     fn top(&self) -> Result<Id> {
         self.last(1).map(|index| self.stack[index])
     }
 
+    #[inline(always)]
     fn pop(&mut self) -> Result<Id> {
         self.top().inspect(|_| self.stack.truncate(self.stack.len() - 1))
     }
 
     /// Where the last `count` values on the stack start. They must lie above the newest mark.
+    #[inline(always)]
     fn last(&self, count: u8) -> Result<usize> {
         let floor = self.marks.last().copied().unwrap_or(0);
         let start = self.stack.len().checked_sub(count.into()).filter(|&start| start >= floor);
         start.ok_or_else(|| self.fault("takes a value from an empty stack"))
     }
 
+    #[inline(always)]
     fn take_mark(&mut self) -> Result<usize> {
         self.marks.pop().ok_or_else(|| self.fault("closes a mark that it never opened"))
     }
@@ -345,6 +368,7 @@ impl Machine<'_> {
         self.top().map(|id| self.memo.put(key, id))
     }
 
+    #[inline(always)]
     fn recall(&self, key: u64) -> Result<Id> {
         self.memo.get(key).ok_or_else(|| self.fault("refers to an object that it never made"))
     }
@@ -359,6 +383,7 @@ impl Machine<'_> {
         self.span(first, self.pickle.tuples.len()).and_then(|span| self.add(Node::Tuple(span)))
     }
 
+    #[inline(always)]
     fn span(&self, start: usize, end: usize) -> Result<Span> {
         let end = u32::try_from(end)
             .map_err(|_| unsupported!("its pickle holds over 4 GiB of text; save it with protocol 4"))?;
@@ -377,6 +402,7 @@ impl Machine<'_> {
     }
 
     /// Most texts are short, and go from the cursor's buffer to the pool with no copy between.
+    #[inline(always)]
     fn counted_text<const N: usize>(&mut self) -> Result<Node> {
         let (len, start) = (self.number::<N>()?, self.pickle.texts.len());
         let Some(text) = self.input.fill_buf()?.get(..len as usize).and_then(|bytes| str::from_utf8(bytes).ok()) else {
