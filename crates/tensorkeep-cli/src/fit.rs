@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::BufReader,
+    io::Read,
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -10,8 +10,8 @@ use std::{
 use serde::Deserialize;
 use serde_json::json;
 use tensorkeep::{
-    Checkpoint, Convention, DType, Error, ErrorKind, Proposal, Result, Rules, Tensor,
-    text::{Escaped, fold},
+    Checkpoint, Convention, DType, Error, ErrorKind, Limits, Proposal, Result, Rules, Tensor,
+    text::{Escaped, fold, to_utf8},
 };
 
 use crate::{
@@ -141,9 +141,10 @@ struct Entry {
 
 /// A file that is no JSON either is refused as `not_a_checkpoint` says.
 fn from_listing(path: &Path, not_a_checkpoint: Error) -> Result<Checkpoint> {
-    let json = File::open(path)
-        .ok()
-        .and_then(|file| serde_json::from_reader::<_, serde_json::Value>(BufReader::new(file)).ok());
+    // The file may be large and no listing at all.
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(Limits::default().index_bytes).read_to_end(&mut bytes));
+    let json = read.ok().and_then(|_| serde_json::from_slice::<serde_json::Value>(&to_utf8(&bytes)).ok());
     let listing = Listing::deserialize(json.ok_or(not_a_checkpoint)?).map_err(|error| {
         Error::custom(format_args!("{}: this is not the output of `inspect --json`: {error}", path.display()))
     })?;

@@ -116,9 +116,9 @@ pub mod adapter {
     };
 }
 
-/// Showing what came from a file to a person: safely, and with repeated layers folded.
+/// Reading a text file, and showing what came from a file to a person: safely, and with repeated layers folded.
 pub mod text {
-    pub use crate::base::{Escaped, Folded, fold, steers_terminal};
+    pub use crate::base::{Escaped, Folded, fold, steers_terminal, to_utf8};
     #[cfg(feature = "std")]
     pub use crate::io::location::display_name;
 }

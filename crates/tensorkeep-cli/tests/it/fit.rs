@@ -61,3 +61,23 @@ fn an_answer_from_the_json_settles_its_doubt() {
     folder.run("convert in.bpk out.bpk --rules rules.toml").succeeds();
     folder.run("diff out.bpk target.bpk").succeeds();
 }
+
+#[test]
+fn a_listing_and_rules_may_start_with_a_byte_order_mark() {
+    let folder = Folder::new();
+    folder.save("in.bpk", &[("old", &[1.0, 2.0])]);
+    folder.save("target.bpk", &[("größe", &[1.0, 2.0])]);
+    let listing = folder.run("inspect target.bpk --json").stdout;
+    let encodings: [fn(String) -> Vec<u8>; 3] = [
+        String::into_bytes,
+        |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    ];
+    for encode in encodings {
+        fs::write(folder.path("target.json"), encode(format!("\u{feff}{listing}"))).unwrap();
+        let rules = folder.run("fit in.bpk target.json").succeeds().stdout;
+        fs::write(folder.path("rules.toml"), encode(format!("\u{feff}{rules}"))).unwrap();
+        folder.run("convert in.bpk out.bpk --rules rules.toml --force").succeeds();
+        folder.run("diff out.bpk target.bpk").succeeds();
+    }
+}

@@ -33,8 +33,10 @@ pub use progress::Progress;
 pub use remedy::Remedy;
 pub(crate) use rotary::RotaryRows;
 pub use rotary::{Rotary, RotaryOrder};
+#[cfg(any(feature = "toml", feature = "remote-base"))]
+pub(crate) use text::read_text;
 pub(crate) use text::{Count, Quoted, nearest};
-pub use text::{Escaped, steers_terminal};
+pub use text::{Escaped, steers_terminal, to_utf8};
 
 /// A map that keeps the order in which its keys first came, with a hasher that needs no `std`.
 pub(crate) type IndexMap<K, V> = indexmap::IndexMap<K, V, hashbrown::DefaultHashBuilder>;

@@ -1,6 +1,6 @@
-//! Showing names from a file to a person.
+//! Reading text files, and showing names from a file to a person.
 
-use alloc::{string::String, vec::Vec};
+use alloc::{borrow::Cow, string::String, vec::Vec};
 use core::fmt::{self, Display, Write};
 
 /// Prints its content with every character that could steer a terminal escaped.
@@ -30,6 +30,25 @@ impl<T: Display> Display for Escaped<T> {
 pub fn steers_terminal(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A text file's content as UTF-8, without a byte-order mark.
+///
+/// Windows editors write such a mark, and Windows PowerShell's `>` writes UTF-16 with one. Other bytes are left as they
+/// are, for the parser to judge.
+///
+/// ```
+/// assert_eq!(*tensorkeep::text::to_utf8(b"\xff\xfe{\0}\0"), *b"{}");
+/// ```
+pub fn to_utf8(file: &[u8]) -> Cow<'_, [u8]> {
+    let (text, unit): (_, fn([u8; 2]) -> u16) = match file {
+        [0xef, 0xbb, 0xbf, text @ ..] => return text.into(),
+        [0xff, 0xfe, text @ ..] => (text, u16::from_le_bytes),
+        [0xfe, 0xff, text @ ..] => (text, u16::from_be_bytes),
+        _ => return file.into(),
+    };
+    let units: Vec<u16> = text.as_chunks().0.iter().copied().map(unit).collect();
+    String::from_utf16(&units).map_or(file.into(), |text| text.into_bytes().into())
 }
 
 /// Prints `1 tensor` or `2 tensors`.
@@ -71,4 +90,10 @@ fn distance(wanted: &str, name: &str) -> Option<usize> {
         }
     }
     None
+}
+
+/// The whole of a text file, through [`to_utf8`].
+#[cfg(any(feature = "toml", feature = "remote-base"))]
+pub(crate) fn read_text(path: impl AsRef<std::path::Path>) -> std::io::Result<String> {
+    std::io::read_to_string(&*to_utf8(&std::fs::read(path)?))
 }

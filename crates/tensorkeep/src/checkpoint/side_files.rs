@@ -63,8 +63,8 @@ fn read_json<T: DeserializeOwned>(file: &Window) -> Result<T> {
         return Err(unsupported!("it is too large for a configuration, at over {} MiB", LARGEST_JSON >> 20));
     }
     let bytes = file.to_vec()?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    serde_json::from_slice(&replace_non_finite(text, |_| b"null".into())).map_err(|error| {
+    let text = crate::base::to_utf8(&bytes);
+    serde_json::from_slice(&replace_non_finite(&text, |_| b"null".into())).map_err(|error| {
         if error.is_data() {
             unsupported!("it can't be used: {error}")
         } else {

@@ -79,6 +79,7 @@ fn detect(file: &Window) -> Result<Outside> {
         None if signatures::is_zip(&head) => Ok(Outside::Zip),
         None if let Some(compression) = Compression::of(&head) => Ok(Outside::Compressed(compression)),
         None if signatures::is_json(&head) => Ok(Outside::Json),
+        None if signatures::hdf5_start(file)?.is_some() => Ok(Outside::Format(Format::Hdf5)),
         None => Err(refusal(&head, file.name().unwrap_or_default()).into()),
     }
 }
@@ -94,6 +95,8 @@ fn read_as(outside: Outside, file: &Window, opening: &Opening) -> Result<Checkpo
         Outside::Zip => Err(left_out("zip")),
         #[cfg(not(feature = "archives"))]
         Outside::Compressed(compression) => Err(left_out(compression.name())),
+        // The JSON may be only the user block.
+        Outside::Json if signatures::hdf5_start(file)?.is_some() => Format::Hdf5.read(file, opening),
         Outside::Json => Err(ErrorKind::NotACheckpoint { looks_like: Some("JSON text") }.into()),
     }
 }

@@ -186,7 +186,7 @@ formats! {
         feature: "archives",
         code: Code::file(archive::read_tar),
     }
-    /// The initializers of an ONNX model.
+    /// The initializers and constant weights of an ONNX model.
     Onnx {
         name: "onnx",
         sign: Sign::Start(signatures::is_onnx),
@@ -196,7 +196,7 @@ formats! {
     /// HDF5, as Keras and h5py write it.
     Hdf5 {
         name: "hdf5",
-        sign: Sign::Magic(b"\x89HDF\r\n\x1a\n"),
+        sign: Sign::Magic(signatures::HDF5),
         feature: "hdf5",
         code: Code::file(hdf5::read),
     }

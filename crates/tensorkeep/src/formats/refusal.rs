@@ -22,7 +22,8 @@ const OTHER_KINDS: &[(usize, &[u8], &str)] = &[
 
 /// The error for a file that starts with `head`.
 pub(super) fn refusal(head: &[u8], name: &str) -> ErrorKind {
-    let (text, is_text) = (as_text(head).unwrap_or(head), as_text(head).is_some());
+    let decoded = as_text(head);
+    let (text, is_text) = (decoded.as_deref().unwrap_or(head), decoded.is_some());
     let known = OTHER_KINDS.iter().find(|(offset, magic, _)| has(head, *offset, magic));
     let looks_like = match (known, text) {
         _ if head.is_empty() => return ErrorKind::Empty,

@@ -1,6 +1,14 @@
 //! Telling a container from a file's first bytes. It is apart from the containers, which a build may leave out.
 
+use alloc::vec::Vec;
+
 use super::{burn::signature::is_record, safetensors};
+use crate::{
+    base::{Result, to_utf8},
+    io::Window,
+};
+
+pub(super) const HDF5: &[u8; 8] = b"\x89HDF\r\n\x1a\n";
 
 pub(super) fn has(head: &[u8], offset: usize, magic: &[u8]) -> bool {
     head.get(offset..).is_some_and(|rest| rest.starts_with(magic))
@@ -63,6 +71,17 @@ pub(super) fn is_onnx(head: &[u8]) -> bool {
     matches!(head, [0x08, 1..=32, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a, ..]) && !safetensors::is_start(head)
 }
 
+/// Where HDF5 starts in a file. Any *user block* before it, as MATLAB's files have, is 512 bytes times a power of two.
+pub(super) fn hdf5_start(file: &Window) -> Result<Option<u64>> {
+    let starts = [0].into_iter().chain((9..u64::BITS).map(|power| 1 << power));
+    for start in starts.take_while(|start| start + HDF5.len() as u64 <= file.len()) {
+        if file.array(start)? == *HDF5 {
+            return Ok(Some(start));
+        }
+    }
+    Ok(None)
+}
+
 /// A MessagePack map whose first key is a name.
 pub(super) fn is_flax(head: &[u8]) -> bool {
     let ([0x81..=0x8f, entries @ ..] | [0xde, _, _, entries @ ..] | [0xdf, _, _, _, _, entries @ ..]) = head else {
@@ -101,7 +120,7 @@ fn is_old_pickle(head: &[u8]) -> bool {
 }
 
 /// The bytes from the first that is not blank, if they are text.
-pub(super) fn as_text(head: &[u8]) -> Option<&[u8]> {
-    let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
+pub(super) fn as_text(head: &[u8]) -> Option<Vec<u8>> {
+    let text = to_utf8(head).trim_ascii_start().to_vec();
     (!text.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())).then_some(text)
 }

@@ -1,12 +1,12 @@
 //! Rules as a TOML file. See docs/rules.md.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::{apply::check, builder::Rules, rule::Rule};
-use crate::base::{Error, ErrorKind, Result, unsupported};
+use crate::base::{Error, ErrorKind, Result, read_text, unsupported};
 
 const VERSION: u32 = 1;
 
@@ -28,7 +28,7 @@ impl Rules {
     /// Reads a rules file. An error gives the line. An adapter's relative path is taken from the file's folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let rules = fs::read_to_string(path).map_err(Error::from).and_then(|text| Self::from_toml(&text));
+        let rules = read_text(path).map_err(Error::from).and_then(|text| Self::from_toml(&text));
         let mut rules = rules.map_err(|error| error.in_file(Some(&path.to_string_lossy())))?;
         for rule in &mut rules.0 {
             if let (Rule::Lora(lora), Some(folder)) = (rule, path.parent()) {

@@ -150,6 +150,9 @@ fn a_format_that_we_dont_read_is_named_with_its_way_out() {
         ("vgg.t7", b"\x04\0\0\0\x01\0\0\0\x03\0\0\0V 1\x0d\0\0\0nn.Sequential", "Lua Torch"),
         ("model.ckpt.data-00000-of-00001", b"\0\0\x80?", "tf.train.load_checkpoint"),
         ("model.ckpt.index", b"\0\0\x06\x08\x01\x1a\x02\x08\x01", "tf.train.load_checkpoint"),
+        ("net.ckpt", b"\n\x18\n\x03w.b\x12\x11\x08\x01\x12\x07Float32\x1a\x04\0\0\x80?", "MindSpore"),
+        ("step.ckpt", b"\n\x15\n\x04step\x12\x0d\x12\x05Int32\x1a\x04\x07\0\0\0", "MindSpore"),
+        ("net.mat", b"MATLAB 5.0 MAT-file, Platform: posix", "scipy.io.loadmat"),
         ("manifest.ocdbt", b"\x0c\xdb\x3a\x2a", "Orbax"),
     ] {
         let folder = tempfile::tempdir().unwrap();

@@ -48,7 +48,8 @@ impl Manifest {
             version: u32,
         }
         let Some(file) = folder.open(name)? else { return Ok(None) };
-        let json = opening.read_json(&file)?;
+        let bytes = opening.read_json(&file)?;
+        let json = crate::base::to_utf8(&bytes);
         let damaged = |error| malformed!("the manifest can't be read: {error}").in_file(file.name());
         if serde_json::from_slice::<Versioned>(&json).map_err(damaged)?.version > VERSION {
             return Err(unsupported!("this step was saved by a newer tensorkeep").in_file(file.name()));

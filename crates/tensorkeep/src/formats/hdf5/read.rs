@@ -17,14 +17,17 @@ use super::{
 use crate::{
     base::{DType, Result, unsupported},
     checkpoint::{Checkpoint, Value},
-    formats::{Format, Opening, common::kernels},
+    formats::{Format, Opening, common::kernels, signatures},
     io::Window,
     tensor::{Body, Tensor},
 };
 
 type Entries = Vec<(String, Value)>;
 
-pub(crate) fn read(window: &Window, opening: &Opening) -> Result<Checkpoint> {
+pub(crate) fn read(whole: &Window, opening: &Opening) -> Result<Checkpoint> {
+    // Addresses count from the end of the user block.
+    let start = signatures::hdf5_start(whole)?.unwrap_or(0);
+    let window = &whole.slice(start, whole.len() - start)?;
     let (file, root) = File::open(window, opening)?;
     let mut walk = Walk {
         file: &file,

@@ -29,7 +29,7 @@ pub(super) fn updated(file: Window, weights: &Checkpoint) -> Result<Window> {
     let config = parsed.as_object().ok_or_else(|| unsupported!("it is not a JSON object").in_file(file.name()))?;
 
     let bytes = file.to_vec()?;
-    let mut text = JsonText(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into());
+    let mut text = JsonText(crate::base::to_utf8(&bytes).into_owned());
     text.remove(&[], WEIGHTS_KEY);
     let new_type = main_type(weights).filter(|_| outdated.element_type || outdated.quantization);
     Edit { text: &mut text, outdated, new_type }.apply(&[], config);

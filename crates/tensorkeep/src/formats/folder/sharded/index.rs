@@ -49,8 +49,8 @@ pub(crate) struct Index {
 impl Index {
     pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Self> {
         let bytes = opening.read_json(file)?;
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        let json: IndexJson = serde_json::from_slice(text).map_err(unreadable)?;
+        let text = crate::base::to_utf8(&bytes);
+        let json: IndexJson = serde_json::from_slice(&text).map_err(unreadable)?;
 
         let mut entries = json.metadata.unwrap_or_default();
         let seals = match entries.remove(SEALS_KEY) {

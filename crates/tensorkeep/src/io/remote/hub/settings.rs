@@ -1,12 +1,12 @@
 //! The variables and folders of the Hub's Python client.
 
-use std::{env, fs, path::PathBuf, time::Duration};
+use std::{env, path::PathBuf, time::Duration};
 
 use reqwest::header::HeaderValue;
 use url::Url;
 
 use crate::{
-    base::{Result, invalid},
+    base::{Result, invalid, read_text},
     io::remote::{
         settings::{seconds, setting},
         web::parse_url,
@@ -40,7 +40,7 @@ pub(super) fn authorization() -> Result<Option<HeaderValue>> {
     if is_on(&["HF_HUB_DISABLE_IMPLICIT_TOKEN"]) {
         return Ok(None);
     }
-    let saved = || fs::read_to_string(path(&["HF_TOKEN_PATH"]).unwrap_or_else(|| home().join("token"))).ok();
+    let saved = || read_text(path(&["HF_TOKEN_PATH"]).unwrap_or_else(|| home().join("token"))).ok();
     let token = setting(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]).or_else(saved).unwrap_or_default();
     if token.trim().is_empty() {
         return Ok(None);
