@@ -57,6 +57,8 @@ pub(crate) struct Origin {
     pub(crate) python_classes: Vec<String>,
     /// The parts of the file that have checksums and are no tensors, as bytes.
     pub(crate) other_members: Vec<Tensor>,
+    /// If the file is a graph, its shapes, axes, factors and text. They are no weights, but tell two graphs apart.
+    pub(crate) graph_literals: Option<Vec<Tensor>>,
     pub(crate) warnings: Vec<Warning>,
     /// The tensors whose names were made up by an exporter, each with the name that it likely had before.
     pub(crate) likely_names: Arc<[(String, String)]>,
@@ -260,6 +262,7 @@ impl Checkpoint {
         copy.origin.structure = Structure::default();
         let mut tensors: Vec<_> = Arc::make_mut(&mut copy.tensors).iter_mut().collect();
         unnamed_tensors(&mut copy.values, &mut tensors);
+        tensors.extend(copy.origin.graph_literals.iter_mut().flatten());
         tensors.retain(|tensor| tensor.has_data());
 
         let originals: Vec<Tensor> = tensors.iter().map(|tensor| (**tensor).clone()).collect();

@@ -103,3 +103,11 @@ fn chunks_count_towards_the_limits() {
     assert_says(open("hdf5/many_latest.h5", small_index), "index_bytes");
     assert_says(open("hdf5/chunked_latest.h5", little_unpacked), "decompressed_bytes");
 }
+
+#[test]
+fn values_that_cannot_be_read_are_not_called_the_same() {
+    let [first, second] = ["hdf5/listed.h5"; 2].map(fixtures::open);
+    let diff = first.diff(&second, tensorkeep::Tolerance::default()).unwrap();
+    let different: Vec<_> = diff.different.iter().map(|one| one.first.as_ref().unwrap().name()).collect();
+    assert_eq!(different, ["elsewhere", "scaled"]);
+}

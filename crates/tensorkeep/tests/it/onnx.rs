@@ -3,7 +3,7 @@
 use std::fs;
 
 use tensorkeep::{
-    Checkpoint, Format, ModuleRecord, Rules, Value,
+    Checkpoint, Format, ModuleRecord, Rules, Tolerance, Value,
     adapter::{Habits, Orientation, Plan, Slot},
 };
 
@@ -70,11 +70,33 @@ fn an_export_fits_the_checkpoint_that_it_came_from() {
 }
 
 #[test]
-fn only_large_constants_are_kept_and_properties_are_metadata() {
+fn large_tables_are_values_and_properties_are_metadata() {
     let checkpoint = fixtures::open("onnx/branches.onnx");
     assert!(matches!(checkpoint.value("constants.table"), Ok(Value::Tensor(table)) if table.shape() == [9, 8]));
     assert!(checkpoint.value("constants.axes").is_err());
     assert_eq!(checkpoint.metadata()["licence"], "MIT");
+}
+
+#[test]
+fn a_constant_of_any_form_tells_two_models_apart() {
+    let [first, second] = ["onnx/constants.onnx", "onnx/constants_changed.onnx"].map(fixtures::open);
+    let literals = ["factor", "shape", "float", "int", "ints", "text", "filled.value"];
+    let mut expected: Vec<_> = first.tensors().iter().map(|tensor| tensor.name().to_owned()).collect();
+    expected.extend(literals.map(|name| format!("constants.{name}")));
+    for first in [&first, &first.materialize().unwrap()] {
+        let diff = first.diff(&second, Tolerance::default()).unwrap();
+        let different: Vec<_> = diff.different.iter().map(|one| one.first.as_ref().unwrap().name()).collect();
+        assert_eq!(different, expected);
+    }
+    assert!(first.diff(&fixtures::open("onnx/constants.onnx"), Tolerance::default()).unwrap().different.is_empty());
+    assert_eq!(layouts::of_square(&first, "kernel"), Some(Orientation::InOut));
+}
+
+#[test]
+fn a_converted_model_is_not_missing_the_literals_of_its_graph() {
+    let model = fixtures::open("onnx/constants.onnx").apply(&Rules::new().drop("sparse")).unwrap();
+    let diff = model.diff(&round_trip(&model, Format::Safetensors), Tolerance::default()).unwrap();
+    assert_eq!((diff.same, diff.different.len()), (8, 0));
 }
 
 #[test]
@@ -115,6 +137,11 @@ fn a_folder_is_its_export_only_if_it_has_no_other_weights() {
     let folder = folder::copy("onnx/external");
     fs::write(folder.path().join("model.safetensors"), fixtures::bytes("onnx/exported.safetensors")).unwrap();
     assert_eq!(Checkpoint::open(&folder).unwrap().format(), Some(Format::Safetensors));
+
+    let folder = folder::copy("onnx/external_bin");
+    assert_eq!(Checkpoint::open(&folder).unwrap().format(), Some(Format::Onnx));
+    fs::write(folder.path().join("weights.bin"), fixtures::bytes("torch_legacy/protocol_1.pth")).unwrap();
+    assert_eq!(Checkpoint::open(&folder).unwrap().format(), Some(Format::PyTorchLegacy));
 }
 
 #[test]

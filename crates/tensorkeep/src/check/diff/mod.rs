@@ -13,7 +13,7 @@ pub use distance::{Distance, Tolerance};
 
 use self::pairs::{Comparison, Pair, are_comparable, have_same_bits};
 use crate::{
-    base::Result,
+    base::{ErrorKind, Result},
     checkpoint::Checkpoint,
     tensor::{Encoding, Tensor, read},
 };
@@ -66,11 +66,13 @@ impl Checkpoint {
     /// Compares tensors with those of `second`, streaming both.
     ///
     /// Tensors and arrays that lie among the values count too, under their paths. Other values and metadata don't.
+    /// Between two ONNX models, so do the constants of their graphs.
     pub fn diff(&self, second: &Self, tolerance: Tolerance) -> Result<Diff> {
         let (our_values, their_values) = (self.carried_values(), second.carried_values());
         let ours = unnamed::with_unnamed_tensors(self, &our_values)?;
         let mut diff = ours.diff_named(&unnamed::with_unnamed_tensors(second, &their_values)?, tolerance)?;
         unnamed::compare_raw_arrays(&our_values, &their_values, &mut diff)?;
+        unnamed::compare_graph_literals(self, second, tolerance, &mut diff)?;
         Ok(diff)
     }
 
@@ -215,8 +217,14 @@ fn are_same_without_values([first, second]: Pair<'_>) -> Result<bool> {
     if first.has_data() || second.has_data() || first.dtype != second.dtype || ours.len() != theirs.len() {
         return Ok(false);
     }
+    // Values that are there but can't be read may well differ.
+    let is_meta =
+        |tensor: &Tensor| tensor.check_readable().is_err_and(|error| matches!(error.kind(), ErrorKind::NoData));
+    if ours.is_empty() {
+        return Ok(is_meta(first) && is_meta(second));
+    }
     // An encoding that is only listed may have no bytes to go by.
-    if !ours.is_empty() && first.element_count() > 0 && ours.iter().all(|part| part.byte_len() == 0) {
+    if first.element_count() > 0 && ours.iter().all(|part| part.byte_len() == 0) {
         return Ok(false);
     }
     for (ours, theirs) in ours.iter().zip(theirs) {

@@ -4,7 +4,7 @@ use alloc::{string::String, vec::Vec};
 
 use hashbrown::HashSet;
 
-use super::{Diff, Difference, TensorDiff};
+use super::{Diff, Difference, TensorDiff, Tolerance};
 use crate::{
     base::{IndexMap, Result},
     checkpoint::{Checkpoint, Value},
@@ -53,6 +53,27 @@ pub(super) fn compare_raw_arrays(first: &Value, second: &Value, diff: &mut Diff)
         let (first, second) = (as_bytes(first, &path)?, as_bytes(second, &path)?);
         diff.different.push(TensorDiff { first, second, difference, distance: None });
     }
+    Ok(())
+}
+
+/// Adds the literals in which two graphs differ. A file of weights alone has none to miss.
+pub(super) fn compare_graph_literals(
+    first: &Checkpoint,
+    second: &Checkpoint,
+    tolerance: Tolerance,
+    diff: &mut Diff,
+) -> Result<()> {
+    let (Some(ours), Some(theirs)) = (&first.origin.graph_literals, &second.origin.graph_literals) else {
+        return Ok(());
+    };
+    let gathered = |literals: &[Tensor]| -> Result<Checkpoint> {
+        let mut all = Checkpoint::new();
+        for literal in literals {
+            all.push(literal.clone())?;
+        }
+        Ok(all)
+    };
+    diff.different.extend(gathered(ours)?.diff_named(&gathered(theirs)?, tolerance)?.different);
     Ok(())
 }
 

@@ -4,6 +4,8 @@ mod choose;
 #[cfg(feature = "pytorch")]
 pub(crate) mod distributed;
 mod elsewhere;
+#[cfg(feature = "onnx")]
+mod external_data;
 mod names;
 #[cfg(feature = "pytorch")]
 mod nest;

@@ -81,6 +81,8 @@ impl<'a> Listing<'a> {
     pub(crate) fn new(folder: &'a dyn Folder, opening: &'a Opening, read_any: ReadAny<'a>) -> Result<Self> {
         let mut names = folder.candidates()?;
         names.sort();
+        #[cfg(feature = "onnx")]
+        super::external_data::leave_out(&mut names, folder, opening);
         Ok(Self { folder, names, opening, read_any })
     }
 
@@ -123,7 +125,7 @@ impl<'a> Listing<'a> {
         }
         let file = self.folder.require(name)?;
         let bytes = file.slice(0, file.len().min(LONGEST))?.to_vec()?;
-        Ok(Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().into()))
+        Ok(Some(String::from_utf8_lossy(&crate::base::to_utf8(&bytes)).trim().into()))
     }
 
     /// Opens one of the files as a checkpoint of its own.

@@ -83,7 +83,7 @@ fn layers_by_bias(nodes: &[Node]) -> HashMap<&str, &str> {
         let (bias, output) = match (node.operation, &node.inputs[..]) {
             (Some(Operation::Add), [bias, output]) if bias.ends_with(".bias") => (bias, output),
             (Some(Operation::Add), [output, bias]) => (bias, output),
-            (_, [_, _, bias]) => (bias, &node.output),
+            (Some(Operation::Product | Operation::Convolution), [_, _, bias]) => (bias, &node.output),
             _ => continue,
         };
         if let Some(layer) = bias.strip_suffix(".bias") {

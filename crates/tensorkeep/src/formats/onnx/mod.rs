@@ -1,5 +1,6 @@
-//! ONNX: a protocol buffer that holds a graph of operations, whose *initializers* are the weights.
+//! ONNX: a protocol buffer that holds a graph of operations, whose *initializers* and constants are the weights.
 
+mod attribute;
 mod elements;
 mod graph;
 mod layers;
@@ -8,4 +9,4 @@ mod read;
 mod tensor;
 mod varints;
 
-pub(crate) use read::read;
+pub(crate) use read::{external_files, read};

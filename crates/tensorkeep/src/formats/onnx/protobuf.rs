@@ -18,7 +18,7 @@ pub(super) enum Field {
     Int(u64),
     Span(Span),
     /// A float or a double.
-    Fixed,
+    Fixed(Span),
 }
 
 pub(super) struct Parser {
@@ -41,12 +41,12 @@ impl Parser {
         let Some(tag) = self.next_int(message)? else { return Ok(None) };
         let field = match tag & 7 {
             0 => Field::Int(self.int(message)?),
-            1 => self.take(message, 8).map(|_| Field::Fixed)?,
+            1 => Field::Fixed(self.take(message, 8)?),
             2 => {
                 let len = self.int(message)?;
                 Field::Span(self.take(message, len)?)
             }
-            5 => self.take(message, 4).map(|_| Field::Fixed)?,
+            5 => Field::Fixed(self.take(message, 4)?),
             _ => return Err(damaged_near(message.start)),
         };
         Ok(Some((tag >> 3, field)))
@@ -58,6 +58,16 @@ impl Parser {
             return Ok(None);
         }
         self.int(list).map(Some)
+    }
+
+    /// Takes the first float off a packed `list`.
+    pub(super) fn next_float(&mut self, list: &mut Span) -> Result<Option<f32>> {
+        if list.start == list.end {
+            return Ok(None);
+        }
+        let float = self.take(list, size_of::<f32>() as u64)?;
+        self.cursor.seek(SeekFrom::Start(float.start))?;
+        Ok(Some(f32::from_le_bytes(self.cursor.array()?)))
     }
 
     fn int(&mut self, span: &mut Span) -> Result<u64> {

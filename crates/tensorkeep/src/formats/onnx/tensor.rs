@@ -1,6 +1,6 @@
 //! ONNX's `TensorProto`, whose values lie in it as bytes, in it as a list, or in another file.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::{
     elements,
@@ -67,7 +67,7 @@ impl TensorProto {
         Ok(proto)
     }
 
-    pub(super) fn element_count(&self) -> u64 {
+    fn element_count(&self) -> u64 {
         self.dims.iter().copied().fold(1, u64::saturating_mul)
     }
 
@@ -160,7 +160,7 @@ fn push_dims(parser: &mut Parser, dims: &mut Vec<u64>, field: Field) -> Result<(
                 parser.push(dims, len)?;
             }
         }
-        Field::Fixed => return Err(malformed!("a tensor's shape is not made of integers")),
+        Field::Fixed(_) => return Err(malformed!("a tensor's shape is not made of integers")),
     }
     Ok(())
 }
@@ -173,17 +173,20 @@ fn shape_of(dims: &[u64]) -> Result<Axes<usize>> {
 pub(super) struct ExternalFiles<'a> {
     folder: Option<&'a dyn Folder>,
     opened: HashMap<String, Window>,
+    /// The paths of all that the model names, opened or not.
+    pub(super) locations: HashSet<String>,
 }
 
 impl<'a> ExternalFiles<'a> {
     pub(super) fn new(folder: Option<&'a dyn Folder>) -> Self {
-        Self { folder, opened: HashMap::new() }
+        Self { folder, opened: HashMap::new(), locations: HashSet::new() }
     }
 
     /// None if the model came from no folder.
     fn open(&mut self, location: &str) -> Result<Option<Window>> {
-        let Some(folder) = self.folder else { return Ok(None) };
         let location = location.trim_start_matches("./");
+        self.locations.insert(location.into());
+        let Some(folder) = self.folder else { return Ok(None) };
         if !self.opened.contains_key(location) {
             self.opened.insert(location.into(), folder.require(location)?);
         }
