@@ -55,10 +55,13 @@ impl<'a> Reads<'a> {
         }
         match &part.unpacked().body {
             // One machine's share must not make it read the others'.
-            _ if part.is_share || part.element_count() == 0 => needs.push(self.push(owner, part.clone())),
+            _ if part.is_share => needs.push(self.push(owner, part.clone())),
+            Body::View(view) if matches!(view.storage.content, Content::Stored { crc: Some(_), .. }) => {
+                needs.push(self.storage(owner, &view.storage)?);
+            }
+            _ if part.element_count() == 0 => needs.push(self.push(owner, part.clone())),
             Body::Tiles(tiles) => tiles.iter().try_for_each(|tile| self.add(owner, &tile.tensor, needs))?,
             Body::View(view) => match &view.storage.content {
-                Content::Stored { crc: Some(_), .. } => needs.push(self.storage(owner, &view.storage)?),
                 Content::Values(inner) => self.add(owner, inner, needs)?,
                 _ => needs.push(self.push(owner, part.clone())),
             },

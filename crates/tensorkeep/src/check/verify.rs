@@ -51,11 +51,12 @@ impl Checkpoint {
             tensor.check_readable().is_err_and(|error| !error.is_damage()) && tensor.encoding().is_none()
         };
         let named: Vec<_> = self.tensors().iter().filter(|tensor| !is_meta(tensor)).collect();
-        let mut others: Vec<_> = self.origin.other_members.iter().collect();
+        let mut others = Vec::new();
         self.values.walk("", &mut |_, value| {
             others.extend(if let Value::Tensor(tensor) = value { Some(&**tensor) } else { None })
         });
         others.retain(|tensor| !is_meta(tensor));
+        others.extend(&self.origin.other_members);
 
         let mut verification = Verification { warnings: self.warnings().to_vec(), ..Verification::default() };
         let mut errors = find_damage(&[&named[..], &others].concat()).map_err(|error| self.blame(error))?;

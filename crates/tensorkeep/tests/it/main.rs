@@ -60,3 +60,4 @@ mod training;
 mod values;
 mod views;
 mod warnings;
+mod zip_members;

@@ -7,16 +7,16 @@ use super::{
     members::{Members, is_content},
 };
 use crate::{
-    base::{ErrorKind, Result, unsupported},
+    base::{Error, ErrorKind, Result, unsupported},
     checkpoint::{Checkpoint, SideFiles, Value},
     formats::{
         self, Format, Opening,
         common::cost,
         containers::{tar::Tar, zip::Archive},
-        folder::{self, Candidate, Listing},
+        folder::{self, Candidate, Listing, UsualName},
     },
     io::{Folder, Window},
-    tensor::{Storage, Tensor},
+    tensor::Tensor,
 };
 
 /// A `.keras` in a zip is two deep. Without a bound, an archive could hold itself.
@@ -38,13 +38,10 @@ pub(crate) fn is_around_checkpoints(archive: &Archive) -> bool {
 }
 
 pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoint> {
-    let (mut files, mut checked, guard) = (Vec::new(), Vec::new(), Guard::default());
+    let (mut files, guard) = (Vec::new(), Guard::default());
     for (number, path) in archive.names().enumerate() {
         let member = archive.member_at(number);
         opening.index.spend(2 * (path.len() as u64 + cost::STORAGE))?;
-        if let Ok((bytes, crc @ Some(_))) = &member {
-            opening.index.push(&mut checked, Tensor::bytes_of(Storage::stored(bytes.clone(), *crc))?.named(path))?;
-        }
         let file = member.map(|(bytes, crc)| match crc {
             Some(crc) => guard.over(bytes, crc),
             None => bytes,
@@ -52,7 +49,14 @@ pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoin
         opening.index.push(&mut files, (path, file))?;
     }
     let mut checkpoint = read(&Members::new(files.into_iter()), Format::Zip, opening)?;
-    checkpoint.origin.other_members = checked;
+    // The outer checksums cover the members of any zip inside.
+    checkpoint.origin.other_members.clear();
+    for (number, path) in archive.names().enumerate() {
+        let member = archive.member_at(number);
+        if !matches!(member, Ok((_, None))) {
+            opening.keep_member(&mut checkpoint, path, member)?;
+        }
+    }
     if !checkpoint.tensors().iter().all(Tensor::has_checksum) {
         guard.turn_on();
     }
@@ -114,8 +118,7 @@ fn search(folder: &Members, path: &mut Vec<String>, opening: &Opening, found: &m
     for candidate in own.candidates.into_iter().chain(passed_over) {
         let stem = stem(&candidate.name).to_owned();
         let mut checkpoint = match (candidate.open)() {
-            // Names only suggest, and a tokenizer's `vocab.bin` or a `training_args.bin` is no checkpoint.
-            Err(error) if matches!(error.kind(), ErrorKind::NotACheckpoint { .. }) => continue,
+            Err(error) if is_other_file(&candidate.name, &error) => continue,
             Ok(checkpoint) if checkpoint.tensors().is_empty() => continue,
             opened => opened?,
         };
@@ -134,6 +137,13 @@ fn search(folder: &Members, path: &mut Vec<String>, opening: &Opening, found: &m
         path.pop();
     }
     Ok(())
+}
+
+/// Whether a member that failed to open was never a checkpoint. Many things are called `.bin`, such as a tokenizer's
+/// `vocab.bin`. To pass over a `policy.pth` would give a part of the model for the whole.
+fn is_other_file(name: &str, error: &Error) -> bool {
+    let is_vague = (name.ends_with(".bin") || name.ends_with(".msgpack")) && UsualName::parse(name).is_none();
+    is_vague && matches!(error.kind(), ErrorKind::NotACheckpoint { .. })
 }
 
 fn stem(file_name: &str) -> &str {

@@ -115,6 +115,24 @@ impl Opening {
         checkpoint.push(tensor)
     }
 
+    /// Keeps a zip's member, with its CRC-32, for `verify` to read. It is for those that no tensor's checksum covers.
+    #[cfg(feature = "archives")]
+    pub(crate) fn keep_member(
+        &self,
+        checkpoint: &mut Checkpoint,
+        name: &str,
+        member: Result<(Window, Option<u32>)>,
+    ) -> Result<()> {
+        let bytes = match member {
+            Ok((bytes, crc)) => Tensor::bytes_of(crate::tensor::Storage::stored(bytes, crc))?,
+            Err(error) => Tensor::new(DType::U8, [1].into(), Body::Unreadable(error)),
+        };
+        let bytes = bytes.named(name);
+        self.index.spend(cost::tensor(&bytes))?;
+        checkpoint.origin.other_members.push(bytes);
+        Ok(())
+    }
+
     /// Adds the tensors of `inner` under `name`, and returns its other values.
     pub(crate) fn absorb(&self, checkpoint: &mut Checkpoint, name: &str, inner: Checkpoint) -> Result<Value> {
         let is_bare = inner.tensors().len() == 1 && inner.contains(ROOT_TENSOR) && inner.values.is_empty();
@@ -123,6 +141,7 @@ impl Opening {
             self.add(checkpoint, tensor.clone().named(path))?;
         }
         checkpoint.origin.add_classes(&inner.origin);
+        checkpoint.origin.other_members.extend(inner.origin.other_members);
         Ok(inner.values)
     }
 

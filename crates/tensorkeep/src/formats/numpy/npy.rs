@@ -13,7 +13,10 @@ use crate::{
         numpy::{NumpyType, TextType, axis_order},
     },
     io::Window,
-    tensor::{Storage, Tensor},
+    tensor::{
+        Storage, Tensor,
+        read::{self, Coverage},
+    },
 };
 
 const EXTENSION: &str = ".npy";
@@ -42,7 +45,11 @@ fn is_litter(member: &str) -> bool {
 pub(crate) fn read_npz(archive: &Archive, opening: &Opening, read_any: ReadAny<'_>) -> Result<Checkpoint> {
     let mut reader = Reader::new(opening, read_any, Format::Npz);
     archive.will_read_starts();
-    for (number, member) in archive.names().enumerate().filter(|(_, member)| !is_litter(member)) {
+    for (number, member) in archive.names().enumerate() {
+        if is_litter(member) {
+            opening.keep_member(&mut reader.checkpoint, member, archive.member_at(number))?;
+            continue;
+        }
         let (file, crc) = archive.member_at(number)?;
         let name = member.strip_suffix(EXTENSION).unwrap_or(member);
         // As for `numpy.load`, an array needs no extension.
@@ -51,7 +58,10 @@ pub(crate) fn read_npz(archive: &Archive, opening: &Opening, read_any: ReadAny<'
         } else {
             reader.add_side_file(name, Tensor::bytes_of(Storage::stored(file, crc))?)
         };
-        added.map_err(|error| error.at_tensor(name))?;
+        if let Err(error) = added {
+            let lost = opening.tolerate(Err(error.at_tensor(name)))?;
+            opening.add(&mut reader.checkpoint, lost.named(name))?;
+        }
     }
     Ok(reader.checkpoint)
 }
@@ -74,6 +84,10 @@ impl<'a> Reader<'a> {
     fn add(&mut self, name: &str, file: &Window, crc: Option<u32>) -> Result<()> {
         let Header { descr, fortran, shape, bytes: header } = Header::read(file, self.opening)?;
         let data = file.slice(header.len() as u64, file.len() - header.len() as u64)?;
+        let check_whole = || check(file, crc);
+        if shape.contains(&0) || data.len() == 0 {
+            check_whole()?;
+        }
         let crc = crc.map(|whole| crc_after(&header, whole, data.len()));
         let (byte_order, code) = descr.split_at(descr.find(|c| !"<>|=".contains(c)).unwrap_or(0));
         if let Some(numpy) = NumpyType::new(byte_order, code).or_else(|| self.assume_type(name, code)) {
@@ -83,13 +97,15 @@ impl<'a> Reader<'a> {
             return self.opening.add(&mut self.checkpoint, tensor.named(name));
         }
 
+        // One of the wider types of ml_dtypes.
+        if byte_order == "<" && code.starts_with('V') {
+            let tensor = Tensor::of_unknown_type(&descr, Tensor::bytes_of(Storage::stored(data, crc))?, shape)?;
+            return self.opening.add(&mut self.checkpoint, tensor.named(name));
+        }
+
+        check_whole()?;
         let budget = &self.opening.index;
         let value = match (TextType::new(byte_order, code), code) {
-            // One of the wider types of ml_dtypes.
-            (None, _) if byte_order == "<" && code.starts_with('V') => {
-                let tensor = Tensor::of_unknown_type(&descr, Tensor::bytes_of(Storage::stored(data, crc))?, shape)?;
-                return self.opening.add(&mut self.checkpoint, tensor.named(name));
-            }
             // An array of Python objects is a pickle.
             (_, "O" | "O4" | "O8") if data.array(0)? == [0x80] => {
                 self.opening.absorb(&mut self.checkpoint, name, (self.read_any)(&data)?)?
@@ -138,6 +154,15 @@ impl<'a> Reader<'a> {
         self.checkpoint.values.push_entry(name, value);
         Ok(())
     }
+}
+
+/// Checks a member that no tensor's read will. Damage to its header could be all that makes it no tensor.
+fn check(member: &Window, crc: Option<u32>) -> Result<()> {
+    if crc.is_some() {
+        let bytes = Tensor::bytes_of(Storage::stored(member.clone(), crc))?;
+        read::stream(&[&bytes], Coverage::WholeStorages, |_| Result::<()>::Ok(()))?;
+    }
+    Ok(())
 }
 
 /// The CRC of the `len` bytes that follow `header`, from that of both. A CRC is linear, so adding the header's again

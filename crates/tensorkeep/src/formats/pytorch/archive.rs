@@ -34,7 +34,8 @@ pub(crate) fn read_zip(archive: &Archive, opening: &Opening) -> Result<Checkpoin
 pub(super) fn read_records(archive: &impl Records, root: &str, opening: &Opening) -> Result<Checkpoint> {
     let record = |name: &str| archive.read(&[root, name].concat());
     let big_endian = is_big_endian(archive, root)?;
-    let read = |name: &str, format, classes: &ScriptClasses| {
+    let mut is_checked = vec![false; archive.names().len()];
+    let mut read = |name: &str, format, classes: &ScriptClasses| -> Result<Checkpoint> {
         let mut input = Cursor::new(Window::memory(record(&format!("{name}.pkl"))?.unwrap_or_default()));
         let pickle = pickle::load(&mut input, &opening.index)?;
         drop(input);
@@ -47,19 +48,27 @@ pub(super) fn read_records(archive: &impl Records, root: &str, opening: &Opening
         };
         let container =
             Container { storages: &mut storages, format, stored: archive.total_len(), classes: Some(classes) };
-        walk::checkpoint(&pickle, container, opening)
+        let checkpoint = walk::checkpoint(&pickle, container, opening)?;
+        // A storage that no tensor has kept, as an old parameter's gradient is not, is checked by none.
+        for (is_checked, storage) in is_checked.iter_mut().zip(&storages.opened) {
+            *is_checked |= storage.as_ref().is_some_and(|storage| Arc::strong_count(storage) > 1);
+        }
+        if let Some(number) = archive.number(&format!("{root}{name}.pkl")) {
+            is_checked[number] = true;
+        }
+        Ok(checkpoint)
     };
 
     if archive.number(&format!("{root}constants.pkl")).is_none() {
         let mut checkpoint = read("data", Format::PyTorchZip, &ScriptClasses::new())?;
         add_carried(&mut checkpoint, archive, root, opening)?;
-        checkpoint.origin.other_members = other_members(archive, root, opening)?;
+        keep_other_members(&mut checkpoint, archive, &is_checked, opening)?;
         return Ok(checkpoint);
     }
     let classes = script::classes(archive, root, &opening.index)?;
     let mut checkpoint = read("data", Format::TorchScript, &classes)?;
     add_constants(&mut checkpoint, &read("constants", Format::TorchScript, &classes)?);
-    checkpoint.origin.other_members = other_members(archive, root, opening)?;
+    keep_other_members(&mut checkpoint, archive, &is_checked, opening)?;
     Ok(checkpoint)
 }
 
@@ -100,20 +109,17 @@ pub(super) fn add_carried(
     Ok(true)
 }
 
-/// The members that are neither storages nor read at opening, for `verify`.
-fn other_members(archive: &impl Records, root: &str, opening: &Opening) -> Result<Vec<Tensor>> {
-    let is_other = |name: &str| {
-        name.strip_prefix(root).is_some_and(|name| !name.starts_with("data") && !name.starts_with("constants"))
-    };
-    let mut members = Vec::new();
-    for (number, name) in archive.names().enumerate().filter(|(_, name)| is_other(name)) {
-        if let Ok((bytes, crc)) = archive.open(number) {
-            let member = Tensor::bytes_of(Storage::stored(bytes, crc))?.named(name);
-            opening.index.spend(cost::tensor(&member))?;
-            members.push(member);
-        }
+/// Keeps for `verify` the members that are not checked at opening or with a tensor.
+fn keep_other_members(
+    checkpoint: &mut Checkpoint,
+    archive: &impl Records,
+    is_checked: &[bool],
+    opening: &Opening,
+) -> Result<()> {
+    for (number, name) in archive.names().enumerate().filter(|&(number, _)| !is_checked[number]) {
+        opening.keep_member(checkpoint, name, archive.open(number))?;
     }
-    Ok(members)
+    Ok(())
 }
 
 /// The folder that holds `data.pkl`, with its slash. It is named after the file as first saved.

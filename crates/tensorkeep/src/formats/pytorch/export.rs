@@ -71,6 +71,14 @@ pub(crate) fn read_export(archive: &Archive, opening: &Opening) -> Result<Checkp
     let mut reader = Reader { archive, root, opening, big_endian, storages: HashMap::new() };
     let mut checkpoint =
         if archive.number(FLAT_MARKER).is_some() { reader.flat_program()? } else { reader.programs()? };
+    // The outer checksums cover the members of any zip inside.
+    checkpoint.origin.other_members.clear();
+    for (number, name) in archive.names().enumerate() {
+        let is_viewed = reader.storages.get(name).is_some_and(|storage| Arc::strong_count(storage) > 1);
+        if !is_viewed {
+            opening.keep_member(&mut checkpoint, name, archive.member_at(number))?;
+        }
+    }
     checkpoint.convention = Some(Convention::PyTorch);
     checkpoint.set_format(Format::PyTorchExport);
     Ok(checkpoint)

@@ -137,6 +137,7 @@ pub(super) fn adopt_extras(whole: &mut Checkpoint, shard: &Checkpoint) {
     whole.convention = whole.convention.or(shard.convention);
     whole.metadata.extend(shard.metadata.clone());
     whole.origin.add_classes(&shard.origin);
+    whole.origin.other_members.extend_from_slice(&shard.origin.other_members);
     if let Value::Map(entries) = &shard.values {
         for (key, value) in entries {
             whole.values.push_entry(key, value.clone());
