@@ -105,3 +105,13 @@ fn bincode_is_refused_with_a_way_out() {
     let file = b"\x03f32\x03i32\x28burn_core::record::file::BinFileRecorder\x060.20.1";
     assert_says(Checkpoint::from_bytes(file), "NamedMpkFileRecorder");
 }
+
+#[test]
+fn an_untyped_parameter_that_may_be_integers_is_not_read_as_half_floats() {
+    let parameter = |values: [u16; 2]| serde_json::json!({"id": "", "param": {"value": values, "shape": [2]}});
+    let item = serde_json::json!({"positions": parameter([0, 511]), "gamma": parameter([0x3c00, 1])});
+    let text = format!(r#"{{"metadata":{{"float":"half::binary16::f16","int":"i16"}},"item":{item}}}"#);
+    let checkpoint = Checkpoint::from_bytes(text.into_bytes()).unwrap();
+    assert_says(checkpoint.tensor("positions").unwrap().read(), "integers or half floats");
+    assert_eq!(checkpoint.tensor("gamma").unwrap().read().unwrap().as_bytes(), [0, 0x3c, 1, 0]);
+}

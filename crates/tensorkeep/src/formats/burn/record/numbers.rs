@@ -18,6 +18,8 @@ pub(super) struct Numbers {
     bookmarks: Arc<[(u64, Items)]>,
     pub(super) count: u64,
     pub(super) kind: Kind,
+    /// The largest integer, or 0 if none is positive.
+    pub(super) largest: i128,
 }
 
 /// The most telling kind of number in a list.
@@ -35,14 +37,26 @@ impl Numbers {
     /// Steps over the rest of a list that was just opened, unless it holds anything but scalars.
     pub(super) fn scan(tokens: &mut Tokens, file: &Window, syntax: Syntax, mut items: Items) -> Result<Option<Self>> {
         let (mut bookmarks, mut count, mut kind) = (Vec::new(), 0u64, Kind::Empty);
+        let mut largest = 0;
         loop {
             if count.is_multiple_of(BOOKMARK_INTERVAL) {
                 bookmarks.push((tokens.position(), items));
             }
             if !tokens.has_more(&mut items)? {
-                return Ok(Some(Self { file: file.clone(), syntax, bookmarks: bookmarks.into(), count, kind }));
+                return Ok(Some(Self {
+                    file: file.clone(),
+                    syntax,
+                    bookmarks: bookmarks.into(),
+                    count,
+                    kind,
+                    largest,
+                }));
             }
-            kind = kind.max(match tokens.next()? {
+            let token = tokens.next()?;
+            if let Token::Scalar(Scalar::Int(value)) = token {
+                largest = largest.max(value);
+            }
+            kind = kind.max(match token {
                 Token::Scalar(Scalar::Int(0..)) => Kind::Unsigned,
                 Token::Scalar(Scalar::Int(_)) => Kind::Signed,
                 Token::Scalar(Scalar::Bool(_)) => Kind::Bool,

@@ -1,6 +1,6 @@
 //! From a record's tree to tensors and values, under the names that Burn 0.22 gives them.
 
-use core::fmt::Display;
+use core::{fmt::Display, ops::Range};
 
 use super::{
     numbers::{Kind, Numbers},
@@ -12,7 +12,7 @@ use crate::{
     checkpoint::{Checkpoint, Value},
     formats::{Format, Opening, burn::params, common::ranges::tensor_at},
     io::Window,
-    tensor::Tensor,
+    tensor::{Storage, Tensor},
 };
 
 pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Checkpoint> {
@@ -50,6 +50,7 @@ impl Walk<'_> {
     fn node(&mut self, node: &Node, path: &str, id: Option<ParamId>) -> Result<()> {
         if let Some((id, data)) = node.text_field("id").zip(node.field("param")) {
             let tensor = self.tensor(data).unwrap_or_else(|| Err(malformed!("this parameter holds no tensor")));
+            let tensor = tensor.and_then(|tensor| unless_in_doubt(tensor, data));
             return self.add(tensor, path, parse_id(id));
         }
         if let Some(tensor) = self.tensor(node) {
@@ -136,6 +137,20 @@ impl Walk<'_> {
             Kind::Unsigned | Kind::Signed => named("int"),
         }
     }
+}
+
+/// Before 0.14, a half-precision parameter of small integers is spelled as one of tiny floats is. Either reading would
+/// be a guess, so it is only listed. An optimizer's state is always floats.
+fn unless_in_doubt(parameter: Tensor, data: &Node) -> Result<Tensor> {
+    /// As `F16`, these bits are all below 0.0005.
+    const DOUBTFUL_BITS: Range<i128> = 1..0x1000;
+    let Some(Node::Numbers(values)) = data.field("value") else { return Ok(parameter) };
+    let is_half = matches!(parameter.dtype(), DType::F16 | DType::BF16);
+    if !is_half || !DOUBTFUL_BITS.contains(&values.largest) {
+        return Ok(parameter);
+    }
+    let bytes = Tensor::bytes_of(Storage::stored(values.to_window(DType::U16), None))?;
+    Tensor::of_unknown_type("integers or half floats", bytes, parameter.shape)
 }
 
 /// The id, rank and state in an optimizer's entry `<id>: {V1: {Rank2: state}}`.
