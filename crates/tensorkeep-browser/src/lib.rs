@@ -27,7 +27,10 @@ impl Mlp {
         let layer =
             |&[inputs, outputs]: &[usize; 2]| Linear { weight: lazy(&[outputs, inputs]), bias: lazy(&[outputs]) };
         let mut model = Self { layers: widths.array_windows().map(layer).collect() };
-        model.load_from(checkpoint.apply(&Rules::new().subtree("state_dict"))?)?;
+        let report = model.load_from(checkpoint.apply(&Rules::new().subtree("state_dict"))?)?;
+        if let Some(warning) = report.warnings.first() {
+            return Err(tensorkeep::Error::custom(warning).into());
+        }
         Ok(model)
     }
 

@@ -25,7 +25,7 @@ fn main() -> support::Result {
     let mut model = Llama::new(&device);
     // An export has its source's types, and 16 bits would round a small step away.
     let base = ModuleRecord::from(Checkpoint::open(SMOLLM2)?.apply(&Rules::new().cast(DType::F32))?).infer_rules(true);
-    model.load_weights_from(&base)?;
+    println!("{}", model.load_weights_from(&base)?);
     model.load_adapter(&Checkpoint::open(adapter)?, &base)?;
 
     let logits =

@@ -44,7 +44,7 @@ fn train(folder: &Path) -> Result<(), Box<dyn Error>> {
     let mut start = 0;
     if let Some(step) = checkpointer.latest()? {
         step.passed_over().iter().for_each(|damage| eprintln!("passed over a damaged step: {damage}"));
-        model.load_weights_from(step.tensors("model")?)?;
+        println!("{}", model.load_weights_from(step.tensors("model")?)?);
         optimizer = optimizer.load_record(load_optimizer(step.tensors("optimizer")?, &model)?);
         scheduler = scheduler.load_record(load_scheduler(step.tensors("scheduler")?)?);
         start = step.number() + 1;

@@ -2,7 +2,7 @@
 
 use burn_core::{
     module::{Module, Param, Parameter},
-    tensor::Tensor,
+    tensor::{DType, Tensor},
 };
 use tensorkeep::{
     Error, LayerKind, Result, RotaryOrder,
@@ -21,6 +21,10 @@ pub(crate) struct Description {
     pub(crate) slots: Vec<Slot>,
     /// The places in `slots` of the parameters of each GRU that has `reset_after(false)`.
     resetting_before: Vec<usize>,
+    /// The places of the parameters whose PyTorch names or meanings depend on a setting that doesn't show, with its name.
+    hidden_settings: Vec<(usize, &'static str)>,
+    /// For each slot, whether its parameter is quantized.
+    pub(crate) is_quantized: Vec<bool>,
     has_rotary_encoding: bool,
 }
 
@@ -56,6 +60,18 @@ impl Description {
             self.slots[place].path
         )))
     }
+
+    /// Fails if a layer is shared with PyTorch, and it can't be told how the two correspond.
+    pub(crate) fn check_settings_show(&self, is_shared: impl Fn(usize) -> bool) -> Result<()> {
+        let Some(&(place, setting)) = self.hidden_settings.iter().find(|&&(place, _)| is_shared(place)) else {
+            return Ok(());
+        };
+        Err(Error::custom(format_args!(
+            "how `{}` corresponds to PyTorch's layer depends on `{setting}`, which the module's `Debug` text doesn't \
+             show; derive `Debug` on every module around it",
+            self.slots[place].path
+        )))
+    }
 }
 
 struct Describe<'a> {
@@ -86,13 +102,22 @@ impl Describe<'_> {
             // The only mappers that `Linear` sets are those of its column layout.
             slot.orientation = Some(if is_mapped { Orientation::OutIn } else { Orientation::InOut });
         }
-        let norm_first =
-            if aliases::depends_on_norm_first(path) { self.settings.flag(&text, "norm_first") } else { None };
+        let norm_first = if aliases::depends_on_norm_first(path) { self.setting(&text, "norm_first") } else { None };
         slot.aliases = aliases::aliases(path, norm_first);
-        if aliases::is_in_gru(path) && self.settings.flag(&text, "reset_after") == Some(false) {
+        if aliases::is_in_gru(path) && self.setting(&text, "reset_after") == Some(false) {
             self.description.resetting_before.push(self.description.slots.len());
         }
+        self.description.is_quantized.push(matches!(params::dtype_of(param), DType::QFloat(_)));
         Ok(slot)
+    }
+
+    /// A setting of the layer whose parameter is being described, and prints as `text`.
+    fn setting(&mut self, text: &str, name: &'static str) -> Option<bool> {
+        let flag = self.settings.flag(text, name);
+        if flag.is_none() {
+            self.description.hidden_settings.push((self.description.slots.len(), name));
+        }
+        flag
     }
 }
 

@@ -6,9 +6,10 @@
 //! # fn main() -> Result<(), tensorkeep::RecordError> {
 //! # let device = burn::tensor::Device::default();
 //! let mut model = burn::nn::LinearConfig::new(3, 2).init(&device);
-//! model.load_weights("model.pt")?; // renamed, transposed, split and cast as each layer needs
+//! let report = model.load_weights("model.pt")?; // renamed, transposed, split and cast as each layer needs
+//! println!("{report}");
 //! model.save_weights("model.bpk")?;
-//! model.export_weights("back.pt")?; // under PyTorch's names and layouts
+//! model.save_weights("back.pt")?; // under PyTorch's names and layouts
 //! # Ok(())
 //! # }
 //! ```
@@ -54,7 +55,7 @@ pub trait Weights: Module {
 
     /// The report that a load would give. Nothing is read and nothing changes.
     fn check_weights(&self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError> {
-        load::plan(self, &source.into())?.finish()
+        load::check(self, &source.into())
     }
 
     /// A snapshot of the parameters, under the names and layouts of either convention.
@@ -82,14 +83,14 @@ pub trait Weights: Module {
         lora::export(self, &base.into(), folder.as_ref())
     }
 
-    /// Saves under Burn's names and layouts, in the format of the path's extension, whole or not at all.
+    /// Saves in the format of the path's extension, whole or not at all, as that format's readers expect it.
     ///
-    /// A `.pt` file gets Burn's too. For one that a PyTorch model loads, use [`export_weights`](Self::export_weights).
+    /// A `.bpk` gets Burn's names and layouts. Any other file gets PyTorch's. Either loads into this module again.
     fn save_weights(&self, path: impl AsRef<Path>) -> Result<Saved, RecordError> {
-        Ok(self.to_checkpoint(Convention::Burn)?.save(path)?)
+        Ok(self.to_checkpoint(save::convention_for(path.as_ref()))?.save(path)?)
     }
 
-    /// Like [`save_weights`](Self::save_weights), under PyTorch's names and layouts.
+    /// Like [`save_weights`](Self::save_weights), always under PyTorch's names and layouts.
     fn export_weights(&self, path: impl AsRef<Path>) -> Result<Saved, RecordError> {
         Ok(self.to_checkpoint(Convention::PyTorch)?.save(path)?)
     }

@@ -1,6 +1,10 @@
 //! A load: plan, make every new parameter beside the old one, and only then swap them in.
 
-use std::{any::Any, collections::VecDeque, vec};
+use std::{
+    any::Any,
+    collections::{HashSet, VecDeque},
+    vec,
+};
 
 use burn_core::{
     module::{Module, ModuleMapper, Param, ParamId, Parameter},
@@ -19,8 +23,14 @@ use crate::{
 /// Values read at a time. A GPU takes each batch before the next is read, which bounds the host's memory.
 const BATCH_BYTES: u64 = 256 << 20;
 
-pub(crate) fn plan(module: &impl Module, record: &ModuleRecord) -> Result<Plan, RecordError> {
-    plan_for(&Description::of(module)?, record)
+/// The report that a load would give.
+pub(crate) fn check(module: &impl Module, record: &ModuleRecord) -> Result<Report, RecordError> {
+    let model = Description::of(module)?;
+    let plan = plan_for(&model, record)?;
+    let stays_quantized = stays_quantized(&plan, record)?;
+    let mut report = plan.finish()?;
+    note_quantization(&mut report, &model, &stays_quantized);
+    Ok(report)
 }
 
 pub(crate) fn plan_for(model: &Description, record: &ModuleRecord) -> Result<Plan, RecordError> {
@@ -31,16 +41,40 @@ pub(crate) fn plan_for(model: &Description, record: &ModuleRecord) -> Result<Pla
         model.slots[place].aliases.iter().any(|alias| alias.part.is_some() && alias.name == tensor.name())
     };
     model.check_like_pytorch(takes_fused).map_err(RecordError::Parameter)?;
+    // A user's own rules say which tensor is meant. Fused gates and inferred names rest on the layer's settings.
+    let is_inferred = record.checkpoint()?.convention() != Some(Convention::Burn) && !plan.report().inferred.is_empty();
+    let rests_on_settings = |place: usize| takes_fused(place) || (is_inferred && plan.tensors()[place].is_some());
+    model.check_settings_show(rests_on_settings).map_err(RecordError::Parameter)?;
     Ok(plan)
 }
 
-pub(crate) fn load<M: Module>(module: &mut M, record: &ModuleRecord) -> Result<Report, RecordError> {
-    let mut plan = plan(module, record)?.accepted()?;
+/// For each slot, whether it takes one of Burn's own quantized tensors. Those of other formats load as floats.
+fn stays_quantized(plan: &Plan, record: &ModuleRecord) -> Result<Vec<bool>, RecordError> {
     let is_native = record.checkpoint()?.convention() == Some(Convention::Burn);
+    let is_encoded =
+        |tensor: &Option<tensorkeep::Tensor>| tensor.as_ref().is_some_and(|tensor| tensor.encoding().is_some());
+    Ok(plan.tensors().iter().map(|tensor| is_native && is_encoded(tensor)).collect())
+}
+
+/// Adds the changes of type that the planner can't see, since to it a quantized tensor is its floats.
+fn note_quantization(report: &mut Report, model: &Description, stays_quantized: &[bool]) {
+    let applied: HashSet<&String> = report.applied.iter().collect();
+    for (place, slot) in model.slots.iter().enumerate().filter(|(_, slot)| applied.contains(&slot.path)) {
+        match (model.is_quantized[place], stays_quantized[place]) {
+            (false, true) => report.quantized.push(slot.path.clone()),
+            (true, false) => report.dequantized.push(slot.path.clone()),
+            _ => {}
+        }
+    }
+}
+
+pub(crate) fn load<M: Module>(module: &mut M, record: &ModuleRecord) -> Result<Report, RecordError> {
+    let model = Description::of(module)?;
+    let mut plan = plan_for(&model, record)?.accepted()?;
+    let stays_quantized = stays_quantized(&plan, record)?;
     let mut quantized = Vec::new();
-    for slot in 0..plan.tensors().len() {
-        let is_encoded = plan.tensors()[slot].as_ref().is_some_and(|tensor| tensor.encoding().is_some());
-        quantized.push(if is_native && is_encoded { plan.take(slot) } else { None });
+    for (slot, &stays) in stays_quantized.iter().enumerate() {
+        quantized.push(if stays { plan.take(slot) } else { None });
     }
     let transposed = plan.leave_transposed();
     let stage = Stage { plan, quantized, transposed, batch: VecDeque::new(), staged: Vec::new(), failure: None };
@@ -48,7 +82,8 @@ pub(crate) fn load<M: Module>(module: &mut M, record: &ModuleRecord) -> Result<R
     if let Some(failure) = failure {
         return Err(failure);
     }
-    let report = plan.finish()?;
+    let mut report = plan.finish()?;
+    note_quantization(&mut report, &model, &stays_quantized);
 
     statistics::catch_up(module);
     *module = module.clone().map(&mut Commit(staged.into_iter()));

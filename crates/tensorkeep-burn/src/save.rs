@@ -1,5 +1,7 @@
 //! A snapshot of a module.
 
+use std::path::Path;
+
 use burn_core::{
     module::{Module, Param, Parameter},
     tensor::{DType, Tensor},
@@ -16,12 +18,19 @@ use crate::{
     statistics,
 };
 
+/// The convention that a file's readers assume. They would take a square weight either way round, with no error.
+pub(crate) fn convention_for(path: &Path) -> Convention {
+    let is_burnpack = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("bpk"));
+    if is_burnpack { Convention::Burn } else { Convention::PyTorch }
+}
+
 pub(crate) fn checkpoint(module: &impl Module, convention: Convention) -> Result<Checkpoint, RecordError> {
     let (record, model) = (snapshot(module)?, Description::of(module)?);
     if convention != Convention::PyTorch {
         return Ok(to_burn(&record, &model.slots));
     }
     model.check_like_pytorch(|_| true).map_err(RecordError::Parameter)?;
+    model.check_settings_show(|_| true).map_err(RecordError::Parameter)?;
     Ok(to_pytorch(&record, &model.slots)?)
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use burn_store::{ApplyResult, ModuleSnapshot, ModuleStore, burn_pack};
 use tensorkeep::{Convention, Error, ModuleRecord, RecordError, Report, Tensor};
 
-use crate::{Weights, dtypes};
+use crate::{Weights, dtypes, save};
 
 /// What burn-store's `load_from` and `save_into` take, for a checkpoint of any format.
 ///
@@ -24,7 +24,8 @@ use crate::{Weights, dtypes};
 #[derive(Debug)]
 pub struct Store {
     path: Option<PathBuf>,
-    convention: Convention,
+    /// None leaves it to the format.
+    convention: Option<Convention>,
     /// Opened on first use.
     record: Option<ModuleRecord>,
     tensors: Option<BTreeMap<String, burn_pack::Tensor>>,
@@ -32,19 +33,19 @@ pub struct Store {
 }
 
 impl Store {
-    /// A store that loads from `path`, and saves there in the format of its extension.
+    /// A store that loads from `path`, and saves there as [`Weights::save_weights`] does.
     pub fn from_file(path: impl Into<PathBuf>) -> Self {
         Self::new(Some(path.into()), None)
     }
 
     fn new(path: Option<PathBuf>, record: Option<ModuleRecord>) -> Self {
-        Self { path, convention: Convention::Burn, record, tensors: None, report: None }
+        Self { path, convention: None, record, tensors: None, report: None }
     }
 
-    /// Saves under these names and layouts, and not Burn's.
+    /// Saves under these names and layouts, whatever the format's readers expect.
     #[must_use]
     pub fn saving_as(self, convention: Convention) -> Self {
-        Self { convention, ..self }
+        Self { convention: Some(convention), ..self }
     }
 
     /// The report of the last load, which has what an `ApplyResult` has no place for, such as warnings.
@@ -75,7 +76,8 @@ impl ModuleStore for Store {
     type Error = RecordError;
 
     fn collect_from<M: ModuleSnapshot>(&mut self, module: &M) -> Result<(), RecordError> {
-        module.to_checkpoint(self.convention)?.save(self.path()?)?;
+        let path = self.path()?;
+        module.to_checkpoint(self.convention.unwrap_or_else(|| save::convention_for(path)))?.save(path)?;
         (self.record, self.tensors) = (None, None);
         Ok(())
     }

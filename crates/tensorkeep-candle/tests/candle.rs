@@ -68,7 +68,7 @@ fn var_maps_pass_between_candles_files_and_ours() {
     saved.save_weights(&path).unwrap();
     theirs.load(&path).unwrap();
     theirs.save(&path).unwrap();
-    ours.load_weights(&path).unwrap();
+    let _ = ours.load_weights(&path).unwrap();
     assert!(layers.iter().all(|layer| values(layer.weight()) == expected));
 }
 

@@ -22,7 +22,7 @@ const MOMENTS: [(&str, &str); 3] =
 /// # let mut model = burn::nn::LinearConfig::new(3, 2).init(&Default::default());
 /// let file = Checkpoint::open("train.pt")?;
 /// let weights = ModuleRecord::from(file.apply(&Rules::new().subtree("model"))?).infer_rules(true);
-/// model.load_weights_from(&weights)?;
+/// println!("{}", model.load_weights_from(&weights)?);
 /// let state = TorchAdam::at(&file, "optimizer")?.to_record(&model, &weights)?;
 /// let optimizer = burn::optim::AdamConfig::new().with_epsilon(1e-8).init().load_record(state);
 /// # Ok::<(), tensorkeep::RecordError>(())

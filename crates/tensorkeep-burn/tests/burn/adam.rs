@@ -37,7 +37,7 @@ fn loaded(case: &str) -> (Net, ModuleRecord) {
     };
     let weights =
         ModuleRecord::from(part(&format!("{case}.model"))).apply(&Rules::new().rename("^body", "encoder")).unwrap();
-    net.load_weights_from(&weights).unwrap();
+    let _ = net.load_weights_from(&weights).unwrap();
     (net, weights)
 }
 

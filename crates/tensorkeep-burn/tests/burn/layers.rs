@@ -53,7 +53,7 @@ fn gru_in_one_direction_and_in_both() {
 #[test]
 fn a_stacked_lstm_loads_into_a_list_which_exports_as_a_module_list() {
     let mut stack = Vec::from([WIDTH, 3].map(|inputs| LstmConfig::new(inputs, 3, true).init(&cpu())));
-    stack.load_weights_from(weights("stacked_lstm")).unwrap();
+    let _ = stack.load_weights_from(weights("stacked_lstm")).unwrap();
     assert_output("stacked_lstm", stack.iter().fold(input(), |x, lstm| lstm.forward(x, None).0));
 
     let restack = Rules::new().rename(r"(\d+)\.(\w+)_l0", "${2}_l$1");
@@ -64,7 +64,7 @@ fn a_stacked_lstm_loads_into_a_list_which_exports_as_a_module_list() {
 #[test]
 fn stacked_bidirectional_lstm() {
     let mut stack = [(); 2].map(|()| BiLstmConfig::new(WIDTH, 3, true).init(&cpu()));
-    stack.load_weights_from(weights("stacked_bilstm")).unwrap();
+    let _ = stack.load_weights_from(weights("stacked_bilstm")).unwrap();
     assert_output("stacked_bilstm", stack.iter().fold(input(), |x, lstm| lstm.forward(x, None).0));
 }
 
@@ -95,7 +95,7 @@ fn each_encoder_of_a_model_has_its_own_norm_first() {
         both.insert(&format!("1.{}", tensor.name()), tensor.clone()).unwrap();
     }
     let mut encoders = [false, true].map(new_encoder);
-    encoders.load_weights_from(both).unwrap();
+    let _ = encoders.load_weights_from(both).unwrap();
     assert_output("encoder", encode(&encoders[0], input()));
     assert_output("encoder_norm_first", encode(&encoders[1], input()));
 }
@@ -183,7 +183,8 @@ fn a_tied_output_loads_whether_or_not_the_file_repeats_it() {
     assert_round_trip("tied", Tied::new(), |model, _| model.forward());
 
     let mut model = Tied::new();
-    model.load_weights_from(anonymous(&weights("tied").apply(&Rules::new().drop("output.*")).unwrap())).unwrap();
+    let _ =
+        model.load_weights_from(anonymous(&weights("tied").apply(&Rules::new().drop("output.*")).unwrap())).unwrap();
     assert_output("tied", model.forward());
     assert_eq!(model.output.weight.id, model.embedding.weight.id);
 }
@@ -203,6 +204,30 @@ fn a_gru_that_resets_before_the_product_is_not_shared_with_pytorch() {
     }
 
     let (saved, mut loaded) = (new(), new());
-    loaded.load_weights_from(saved.to_checkpoint(Convention::Burn).unwrap()).unwrap();
+    let _ = loaded.load_weights_from(saved.to_checkpoint(Convention::Burn).unwrap()).unwrap();
     assert!(state(&loaded) == state(&saved));
+}
+
+/// Its `Debug` text hides the settings of what it holds.
+#[derive(Module)]
+struct Terse {
+    gru: Option<gru::Gru>,
+    encoder: Option<TransformerEncoder>,
+}
+
+impl std::fmt::Debug for Terse {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Terse")
+    }
+}
+
+#[test]
+fn a_layer_whose_settings_do_not_show_is_not_shared_with_pytorch() {
+    let mut recurrent = Terse { gru: Some(GruConfig::new(WIDTH, WIDTH, true).init(&cpu())), encoder: None };
+    let source = weights("gru").apply(&Rules::new().rename("^", "gru.")).unwrap();
+    assert!(recurrent.load_weights_from(source).unwrap_err().to_string().contains("`reset_after`"));
+
+    let mut model = Terse { gru: None, encoder: Some(TransformerEncoderConfig::new(WIDTH, 8, 2, 1).init(&cpu())) };
+    assert!(model.to_checkpoint(Convention::PyTorch).unwrap_err().to_string().contains("`norm_first`"));
+    assert!(model.load_weights_from(model.to_checkpoint(Convention::Burn).unwrap()).unwrap().is_ok());
 }

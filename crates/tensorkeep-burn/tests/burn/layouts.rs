@@ -17,18 +17,19 @@ fn a_square_weight_of_unknown_origin_is_refused_with_the_rule_to_add() {
         assert_eq!(report.unsettled, ["weight"]);
         assert!(report.to_string().contains(".convention("), "{report}");
     }
-    model.load_weights_from(checkpoint.apply(&Rules::new().convention("*", Convention::PyTorch)).unwrap()).unwrap();
+    let _ =
+        model.load_weights_from(checkpoint.apply(&Rules::new().convention("*", Convention::PyTorch)).unwrap()).unwrap();
     assert_output("square", model.forward(input()));
 }
 
 #[test]
 fn oblong_weights_settle_a_square_one_either_way() {
     let mut first = Mlp::new(&cpu());
-    first.load_weights_from(anonymous(&weights("mlp"))).unwrap();
+    let _ = first.load_weights_from(anonymous(&weights("mlp"))).unwrap();
     assert_output("mlp", first.forward(input()));
 
     let mut second = Mlp::new(&cpu());
-    second.load_weights_from(anonymous(&first.to_checkpoint(Convention::Burn).unwrap())).unwrap();
+    let _ = second.load_weights_from(anonymous(&first.to_checkpoint(Convention::Burn).unwrap())).unwrap();
     assert_output("mlp", second.forward(input()));
 }
 
@@ -36,8 +37,8 @@ fn oblong_weights_settle_a_square_one_either_way() {
 fn names_and_shapes_settle_an_encoder_either_way() {
     let new = || TransformerEncoderConfig::new(WIDTH, 8, 2, 2).with_norm_first(true).init(&cpu());
     let (mut first, mut second) = (new(), new());
-    first.load_weights_from(anonymous(&weights("encoder_norm_first"))).unwrap();
-    second.load_weights_from(anonymous(&first.to_checkpoint(Convention::Burn).unwrap())).unwrap();
+    let _ = first.load_weights_from(anonymous(&weights("encoder_norm_first"))).unwrap();
+    let _ = second.load_weights_from(anonymous(&first.to_checkpoint(Convention::Burn).unwrap())).unwrap();
     assert_output("encoder_norm_first", second.forward(TransformerEncoderInput::new(input())));
 }
 
@@ -52,7 +53,7 @@ fn mixed_evidence_is_refused_until_rules_cover_the_square_weight() {
             assert!(report.unsettled.contains(&"mix.weight".into()), "{report}");
             assert!(report.to_string().contains("Conv1D"), "{report}");
         }
-        model.load_weights_from(marked("{up,mix}.*")).unwrap();
+        let _ = model.load_weights_from(marked("{up,mix}.*")).unwrap();
         assert_output("conv1d_mlp", model.forward(input()));
     }
 }
@@ -62,12 +63,12 @@ fn a_square_weight_survives_every_format_in_either_convention_and_layout() {
     for layout in [LinearLayout::Row, LinearLayout::Col] {
         let new = || LinearConfig::new(WIDTH, WIDTH).with_layout(layout).init(&cpu());
         let mut model = new();
-        model.load_weights_from(weights("square")).unwrap();
+        let _ = model.load_weights_from(weights("square")).unwrap();
         for convention in [Convention::Burn, Convention::PyTorch] {
             for format in [Format::Burnpack, Format::Safetensors, Format::PyTorchZip] {
                 let bytes = model.to_checkpoint(convention).unwrap().to_bytes(format).unwrap();
                 let mut loaded = new();
-                loaded.load_weights_from(Checkpoint::from_bytes(bytes).unwrap()).unwrap();
+                let _ = loaded.load_weights_from(Checkpoint::from_bytes(bytes).unwrap()).unwrap();
                 assert!(state(&loaded) == state(&model), "{layout:?}, {convention:?}, {format:?}");
             }
         }
@@ -84,10 +85,10 @@ fn a_model_that_mixes_layouts_loads_burns_record_of_it() {
     use LinearLayout::{Col, Row};
     for layouts in [[Col, Row, Col], [Col, Row, Row], [Row, Row, Col], [Col, Col, Col]] {
         let mut model = with_layouts(layouts);
-        model.load_weights_from(weights("mlp")).unwrap();
+        let _ = model.load_weights_from(weights("mlp")).unwrap();
         let mut loaded = with_layouts(layouts);
         let record = model.into_record().into_bytes().unwrap().to_vec();
-        loaded.load_weights_from(Checkpoint::from_bytes(record).unwrap()).unwrap();
+        let _ = loaded.load_weights_from(Checkpoint::from_bytes(record).unwrap()).unwrap();
         assert_output("mlp", loaded.forward(input()));
     }
 }
@@ -109,12 +110,14 @@ fn our_own_files_load_into_any_layouts() {
     let cases = [([Row, Row, Col], [Row; 3]), ([Row; 3], [Row, Row, Col]), ([Col; 3], [Row; 3]), ([Row; 3], [Col; 3])];
     for (saved, wanted) in cases {
         let mut model = with_layouts(saved);
-        model.load_weights_from(weights("mlp")).unwrap();
+        let _ = model.load_weights_from(weights("mlp")).unwrap();
         for format in [Format::Burnpack, Format::Safetensors, Format::PyTorchZip] {
             let bytes = model.to_checkpoint(Convention::Burn).unwrap().to_bytes(format).unwrap();
             let there_and_back = Rules::new().add_prefix("a.").strip_prefix("a.");
             let mut loaded = with_layouts(wanted);
-            loaded.load_weights_from(Checkpoint::from_bytes(bytes).unwrap().apply(&there_and_back).unwrap()).unwrap();
+            let _ = loaded
+                .load_weights_from(Checkpoint::from_bytes(bytes).unwrap().apply(&there_and_back).unwrap())
+                .unwrap();
             assert_output("mlp", loaded.forward(input()));
         }
     }

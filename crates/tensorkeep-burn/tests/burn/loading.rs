@@ -31,8 +31,8 @@ impl Normed {
 
     fn loaded() -> Self {
         let mut model = Self::new(&cpu());
-        model.norm.load_weights_from(weights("batch_norm")).unwrap();
-        model.head.load_weights_from(weights("square")).unwrap();
+        let _ = model.norm.load_weights_from(weights("batch_norm")).unwrap();
+        let _ = model.head.load_weights_from(weights("square")).unwrap();
         model
     }
 
@@ -51,7 +51,7 @@ fn a_foreign_checkpoint_is_cast_to_the_modules_type() {
     assert_eq!(contents(&model.to_checkpoint(Convention::PyTorch).unwrap()), contents(&widened));
     assert_eq!(model.forward(input()).dtype(), BurnDType::F32);
 
-    model.load_weights_from(ModuleRecord::from(narrow).with_dtype_policy(DTypePolicy::FromRecord)).unwrap();
+    let _ = model.load_weights_from(ModuleRecord::from(narrow).with_dtype_policy(DTypePolicy::FromRecord)).unwrap();
     assert_eq!(model.weight.dtype(), BurnDType::BF16);
 }
 
@@ -59,7 +59,9 @@ fn a_foreign_checkpoint_is_cast_to_the_modules_type() {
 fn burns_own_checkpoint_keeps_its_types() {
     let own = square(&cpu()).to_checkpoint(Convention::Burn).unwrap();
     let mut model = square(&cpu());
-    model.load_weights_from(own.apply(&Rules::new().cast(Cast::to(DType::F16))).unwrap()).unwrap();
+    let report = model.load_weights_from(own.apply(&Rules::new().cast(Cast::to(DType::F16))).unwrap()).unwrap();
+    assert_eq!(report.retyped.len(), 2);
+    assert!(report.to_string().contains("weight: F16 in place of F32"), "{report}");
     assert_eq!(model.weight.dtype(), BurnDType::F16);
 }
 
@@ -67,9 +69,9 @@ fn burns_own_checkpoint_keeps_its_types() {
 fn ids_come_from_the_checkpoint_if_it_has_them() {
     let (saved, mut model) = (square(&cpu()), square(&cpu()));
     let own = model.weight.id;
-    model.load_weights_from(weights("square")).unwrap();
+    let _ = model.load_weights_from(weights("square")).unwrap();
     assert_eq!(model.weight.id, own);
-    model.load_weights_from(saved.to_checkpoint(Convention::Burn).unwrap()).unwrap();
+    let _ = model.load_weights_from(saved.to_checkpoint(Convention::Burn).unwrap()).unwrap();
     assert_eq!((model.weight.id, model.bias.unwrap().id), (saved.weight.id, saved.bias.unwrap().id));
 }
 
@@ -80,7 +82,7 @@ fn no_initializer_runs_and_what_is_not_loaded_stays_lazy() {
     model.up.weight = Param::uninitialized(ParamId::new(), never, cpu(), true, [WIDTH, 8].into());
     let most = weights("mlp").apply(&Rules::new().drop("mix.*")).unwrap();
     assert!(!model.check_weights(&most).unwrap().is_ok());
-    refusal(model.load_weights_from(&most));
+    let _ = refusal(model.load_weights_from(&most));
     assert!(!model.down.weight.is_initialized());
 
     let report = model.load_weights_from(ModuleRecord::from(most).allow_partial(true)).unwrap();
@@ -93,7 +95,7 @@ fn frozen_parameters_stay_frozen_and_the_others_get_gradients() {
     let device = cpu().autodiff();
     let mut model = Mlp::new(&device);
     model.down = model.down.no_grad();
-    model.load_weights_from(weights("mlp")).unwrap();
+    let _ = model.load_weights_from(weights("mlp")).unwrap();
     let gradients = model.forward(Tensor::ones([1, 1, WIDTH], &device)).sum().backward();
     let has_gradient = [&model.up, &model.down, &model.mix].map(|layer| layer.weight.grad(&gradients).is_some());
     assert_eq!(has_gradient, [true, false, true]);
@@ -132,7 +134,7 @@ fn a_failure_changes_nothing_not_even_statistics() {
     let before = (state(&model), model.head.weight.id);
     let error = model.load_weights_from(unreadable).unwrap_err();
     assert!(matches!(error, RecordError::Io(_)) && error.to_string().contains("the disk is gone"), "{error}");
-    refusal(model.load_weights_from(checkpoint.apply(&Rules::new().slice("head.bias", 0, ..2)).unwrap()));
+    let _ = refusal(model.load_weights_from(checkpoint.apply(&Rules::new().slice("head.bias", 0, ..2)).unwrap()));
     assert_eq!((state(&model), model.head.weight.id), before);
 }
 
@@ -142,7 +144,7 @@ fn a_pending_update_does_not_replace_loaded_statistics() {
     // The head stays lazy, as a branch that training never took would.
     let mut model = Normed::new(&cpu().autodiff());
     model.train_norm();
-    model.load_weights_from(saved.to_checkpoint(Convention::Burn).unwrap()).unwrap();
+    let _ = model.load_weights_from(saved.to_checkpoint(Convention::Burn).unwrap()).unwrap();
     assert_eq!(state(&model.valid()), state(&saved));
 }
 
@@ -167,7 +169,7 @@ fn a_mapped_file_becomes_the_weights_without_a_copy() {
         let map = unsafe { MappedFile::open(&path) }.unwrap();
         let mapped = map.as_bytes().unwrap().as_ptr_range();
         let mut model = Mlp::new(&cpu());
-        model.load_weights_from(OpenOptions::new().open_source(map).unwrap()).unwrap();
+        let _ = model.load_weights_from(OpenOptions::new().open_source(map).unwrap()).unwrap();
         assert_output("mlp", model.forward(input()));
 
         // Burn hands over a tensor's own buffer if nothing else holds it, and it is in its stored order.

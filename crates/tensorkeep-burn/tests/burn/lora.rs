@@ -43,7 +43,7 @@ fn loaded() -> (Net, ModuleRecord) {
         down: LinearConfig::new(WIDTH, 4).with_layout(LinearLayout::Col).init(&device),
         plain: LinearConfig::new(4, 4).init(&device),
     };
-    net.load_weights_from(&base).unwrap();
+    let _ = net.load_weights_from(&base).unwrap();
     (net, base)
 }
 

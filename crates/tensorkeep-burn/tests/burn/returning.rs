@@ -29,7 +29,7 @@ fn a_tuned_model_returns_with_the_sources_names_types_and_unused_tensors() {
     let original = weights("encoder_norm_first").apply(&foreign).unwrap();
     let source = ModuleRecord::from(&original).infer_rules(true).allow_unused(true);
     let mut model = TransformerEncoderConfig::new(WIDTH, 8, 2, 2).with_norm_first(true).init(&cpu());
-    model.load_weights_from(&source).unwrap();
+    let _ = model.load_weights_from(&source).unwrap();
     assert_eq!(contents(&model.to_checkpoint_like(&source).unwrap()), contents(&original));
 
     let tuned = model.map(&mut Double).to_checkpoint_like(&source).unwrap();
@@ -47,7 +47,7 @@ fn rules_by_hand_are_undone_and_each_weight_returns_the_way_round_that_it_came()
     let by_hand = Rules::new().rename("c_fc", "up").convention("{up,mix}.*", Convention::Burn);
     let source = ModuleRecord::from(&original).apply(&by_hand).unwrap();
     let mut model = Mlp::new(&cpu());
-    model.load_weights_from(&source).unwrap();
+    let _ = model.load_weights_from(&source).unwrap();
     assert_eq!(contents(&model.to_checkpoint_like(&source).unwrap()), contents(&original));
 }
 
@@ -55,7 +55,7 @@ fn rules_by_hand_are_undone_and_each_weight_returns_the_way_round_that_it_came()
 fn a_parameter_that_the_source_lacks_is_added_in_its_convention() {
     let source = ModuleRecord::from(weights("mlp").apply(&Rules::new().drop("down.*")).unwrap()).allow_partial(true);
     let mut model = Mlp::new(&cpu());
-    model.load_weights_from(weights("mlp")).unwrap();
+    let _ = model.load_weights_from(weights("mlp")).unwrap();
     assert_eq!(contents(&model.to_checkpoint_like(&source).unwrap()), contents(&weights("mlp")));
 }
 
@@ -74,7 +74,7 @@ fn a_rotary_encoding_gets_its_rows_in_pairs_and_gives_them_back_in_halves() {
     assert_eq!(refusal(model.load_weights_from(&halves)).wrong_rotary_rows, ["q_proj.weight"]);
 
     let source = ModuleRecord::from(&halves).infer_rules(true);
-    model.load_weights_from(&source).unwrap();
+    let _ = model.load_weights_from(&source).unwrap();
     let pairs = halves.apply(&Rules::new().rotary("*", Rotary::to_pairs(8))).unwrap();
     let loaded = model.to_checkpoint(Convention::PyTorch).unwrap();
     assert_eq!(values(&loaded, "q_proj.weight"), values(&pairs, "q_proj.weight"));

@@ -8,7 +8,7 @@ use burn::{
         quantization::{Calibration, QuantScheme, QuantValue},
     },
 };
-use tensorkeep::Convention;
+use tensorkeep::{Checkpoint, Convention};
 use tensorkeep_burn::Weights;
 
 use crate::support::*;
@@ -24,7 +24,7 @@ fn assert_interchangeable<M: Module>(model: &M, new: impl Fn() -> M) -> M {
 
     model.clone().save_file(&burns).unwrap();
     let mut loaded = new();
-    loaded.load_weights(burns).unwrap();
+    let _ = loaded.load_weights(burns).unwrap();
     assert_eq!(record(&loaded), record(model));
     loaded
 }
@@ -32,8 +32,22 @@ fn assert_interchangeable<M: Module>(model: &M, new: impl Fn() -> M) -> M {
 #[test]
 fn float_parameters() {
     let mut model = Mlp::new(&cpu());
-    model.load_weights_from(weights("mlp")).unwrap();
+    let _ = model.load_weights_from(weights("mlp")).unwrap();
     assert_output("mlp", assert_interchangeable(&model, || Mlp::new(&cpu())).forward(input()));
+}
+
+#[test]
+fn every_format_but_burnpack_gets_what_pytorch_would_have_saved() {
+    let (folder, mut model) = (tempfile::tempdir().unwrap(), Mlp::new(&cpu()));
+    let _ = model.load_weights_from(weights("mlp")).unwrap();
+    for name in ["m.pt", "m.safetensors", "m.npz"] {
+        let path = folder.path().join(name);
+        model.save_weights(&path).unwrap();
+        assert_eq!(contents(&Checkpoint::open(&path).unwrap()), contents(&weights("mlp")), "{name}");
+        let mut loaded = Mlp::new(&cpu());
+        let _ = loaded.load_weights(&path).unwrap();
+        assert_output("mlp", loaded.forward(input()));
+    }
 }
 
 #[derive(Module, Debug)]
@@ -60,7 +74,7 @@ fn int_bool_and_empty_parameters() {
 
     let (folder, mut loaded) = (tempfile::tempdir().unwrap(), blank());
     model.export_weights(folder.path().join("tables.pt")).unwrap();
-    loaded.load_weights(folder.path().join("tables.pt")).unwrap();
+    let _ = loaded.load_weights(folder.path().join("tables.pt")).unwrap();
     assert_eq!(state(&loaded), state(&model));
 }
 
@@ -74,7 +88,7 @@ fn lora_factors_are_kept_apart_from_their_base() {
         .insert("weight.lora.b", tensorkeep::TensorData::from_vec(vec![0.5f32; 12], [2, WIDTH]).unwrap())
         .unwrap();
     let mut model = new();
-    model.load_weights_from(&checkpoint).unwrap();
+    let _ = model.load_weights_from(&checkpoint).unwrap();
     assert_eq!(state(&model), contents(&checkpoint));
     assert_ne!(model.weight.val().into_data(), model.weight.base().into_data());
 
@@ -90,19 +104,22 @@ fn quantized_weights_stay_quantized() {
     let loaded = assert_interchangeable(&model, new);
     assert!(matches!(loaded.weight.dtype(), DType::QFloat(_)));
 
-    let mut floats = new();
-    floats.load_weights_from(model.to_checkpoint(Convention::PyTorch).unwrap()).unwrap();
+    let (own, mut floats) = (model.to_checkpoint(Convention::Burn).unwrap(), new());
+    assert!(floats.check_weights(&own).unwrap().quantized.contains(&"weight".into()));
+    assert!(floats.load_weights_from(&own).unwrap().to_string().contains("now quantized"));
+    let report = floats.load_weights_from(model.to_checkpoint(Convention::PyTorch).unwrap()).unwrap();
+    assert!(report.dequantized.contains(&"weight".into()));
     assert_eq!(floats.weight.val().into_data(), model.weight.val().dequantize().into_data());
 }
 
 #[test]
 fn a_model_saved_in_half_precision_runs_again_in_its_own_type() {
     let mut model = Mlp::new(&cpu());
-    model.load_weights_from(weights("mlp")).unwrap();
+    let _ = model.load_weights_from(weights("mlp")).unwrap();
     let to_half = tensorkeep::Rules::new().cast(tensorkeep::DType::F16);
     let half = model.to_checkpoint(Convention::Burn).unwrap().apply(&to_half).unwrap();
 
     let mut loaded = Mlp::new(&cpu());
-    loaded.load_weights_from(tensorkeep::ModuleRecord::from(half).cast_to_module_dtype()).unwrap();
+    let _ = loaded.load_weights_from(tensorkeep::ModuleRecord::from(half).cast_to_module_dtype()).unwrap();
     assert!((loaded.forward(input()) - model.forward(input())).abs().max().into_scalar::<f32>() < 0.05);
 }

@@ -1,7 +1,7 @@
 //! burn-store's own methods, on our store.
 
 use burn_store::{BurnpackStore, ModuleSnapshot, ModuleStore};
-use tensorkeep::{Checkpoint, Convention, ModuleRecord, Rules};
+use tensorkeep::{Checkpoint, ModuleRecord, Rules};
 use tensorkeep_burn::Store;
 
 use crate::support::*;
@@ -22,7 +22,7 @@ fn it_loads_and_saves_where_burns_stores_do() {
     loaded_by_burn.load_from(&mut BurnpackStore::from_file(&burnpack)).unwrap();
     assert_output("mlp", loaded_by_burn.forward(input()));
 
-    model.save_into(&mut Store::from_file(&back).saving_as(Convention::PyTorch)).unwrap();
+    model.save_into(&mut Store::from_file(&back)).unwrap();
     assert_eq!(contents(&Checkpoint::open(back).unwrap()), contents(&weights("mlp")));
 }
 

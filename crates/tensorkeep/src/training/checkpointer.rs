@@ -32,7 +32,7 @@ const LOCK_NAME: &str = ".tensorkeep.lock";
 /// let mut checkpointer = Checkpointer::open(&folder)?.keep_last(3).keep_best(Best::Lowest);
 /// let mut start = 0;
 /// if let Some(step) = checkpointer.latest()? {
-///     model.load_from(step.tensors("model")?)?;
+///     println!("{}", model.load_from(step.tensors("model")?)?);
 ///     start = step.number() + 1;
 /// }
 /// for step in start..10 {

@@ -254,7 +254,7 @@ fn codes_are_dequantized_and_never_taken_for_weights() {
     let mut layer = Linear::lazy();
     let message = layer.load_from(record()).unwrap_err().to_string();
     assert!(message.contains("quantized codes without their scales") && message.contains(".dequantize()"), "{message}");
-    layer.load_from(record().infer_rules(true)).unwrap();
+    let _ = layer.load_from(record().infer_rules(true)).unwrap();
     assert_eq!(layer.weight.val().as_slice::<f32>().unwrap(), [0.5, 1.0, 1.5, 2.0, 2.5, 3.0]);
 }
 

@@ -35,7 +35,9 @@ fn progress_rises_to_the_total_even_within_a_tensor() {
     let (folder, mut model) = (tempfile::tempdir().unwrap(), model());
     let heard = Arc::new(Mutex::new(Vec::new()));
     let noting = heard.clone();
-    model.load_from(saved(&folder).progress(move |now| noting.lock().unwrap().push((now.done, now.total)))).unwrap();
+    let _ = model
+        .load_from(saved(&folder).progress(move |now| noting.lock().unwrap().push((now.done, now.total))))
+        .unwrap();
 
     let (heard, total) = (heard.lock().unwrap(), 4 * (LARGE as u64 + 6));
     assert!(heard.is_sorted() && heard.last() == Some(&(total, total)), "{heard:?}");

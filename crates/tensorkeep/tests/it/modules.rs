@@ -180,7 +180,7 @@ fn mappers_keep_the_stored_form_before_and_after_initialization() {
             assert_eq!(model.to_record().checkpoint().unwrap().read_all().unwrap()["0"], ramp(&[3, 2], 1.0));
         }
         assert!(model.load_from(checkpoint(&[("0", ramp(&[2, 3], 0.0))])).is_err());
-        model.load_from(checkpoint(&[("0", ramp(&[3, 2], 0.0))])).unwrap();
+        let _ = model.load_from(checkpoint(&[("0", ramp(&[3, 2], 0.0))])).unwrap();
         assert_eq!(model.0.val(), array![[0.0, 2.0, 4.0], [1.0, 3.0, 5.0]]);
     }
 }

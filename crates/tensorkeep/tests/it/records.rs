@@ -56,7 +56,7 @@ fn values_and_ids_come_back_from_bytes_and_files() {
 fn a_tensor_without_an_id_leaves_the_parameter_its_own() {
     let mut model = Linear::lazy();
     let id = model.bias.id();
-    model.load_from(checkpoint(&[("weight", ramp(&[2, 3], 0.0)), ("bias", ramp(&[2], 0.0))])).unwrap();
+    let _ = model.load_from(checkpoint(&[("weight", ramp(&[2, 3], 0.0)), ("bias", ramp(&[2], 0.0))])).unwrap();
     assert_eq!((model.bias.id(), model.bias.val()), (id, &ramp(&[2], 0.0)));
 }
 
@@ -210,7 +210,7 @@ fn a_refusal_or_a_panic_in_the_users_code_leaves_the_model_as_it_was() {
     assert!(matches!(model.load_from(file(-1.0)), Err(RecordError::Parameter(error)) if error.tensor() == Some("1")));
     assert!(catch_unwind(AssertUnwindSafe(|| model.load_from(file(13.0)))).is_err());
     assert_eq!(state(&model), before);
-    model.load_from(file(3.0)).unwrap();
+    let _ = model.load_from(file(3.0)).unwrap();
     assert_eq!(model.1.val().0, 3.0);
 }
 

@@ -43,3 +43,23 @@ fn names_in_a_report_cannot_steer_the_terminal() {
     let report = Linear::lazy().dry_run(checkpoint(&[("bias\x1b", floats(&[0.0]))])).unwrap().to_string();
     assert!(report.contains(r"bias\u{1b}") && !report.contains('\x1b'), "{report}");
 }
+
+#[test]
+fn a_load_that_changes_a_type_says_so() {
+    let half = Linear::new(1.0).to_record().checkpoint().unwrap().apply(&Rules::new().cast(DType::F16)).unwrap();
+    let report = Linear::new(0.0).load_from(&half).unwrap();
+    assert_eq!(
+        (report.retyped.len(), report.retyped[0].expected, report.retyped[0].found),
+        (2, DType::F32, DType::F16)
+    );
+    assert!(report.to_string().contains("changed type (2;"), "{report}");
+    let record = tensorkeep::ModuleRecord::from(half).cast_to_module_dtype();
+    assert!(Linear::new(0.0).load_from(record).unwrap().retyped.is_empty());
+}
+
+#[test]
+fn a_report_has_the_warnings_of_its_checkpoint() {
+    let dotted = checkpoint(&[("net.bias", floats(&[0.0]))]).apply(&Rules::new().strip_prefix("net")).unwrap();
+    assert!(!dotted.warnings().is_empty());
+    assert_eq!(Linear::lazy().dry_run(&dotted).unwrap().warnings, dotted.warnings());
+}

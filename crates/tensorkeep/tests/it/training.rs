@@ -58,7 +58,7 @@ fn parts_come_back_with_ids_and_any_serde_state() {
         .unwrap();
 
     let (step, mut fresh) = (checkpointer.latest().unwrap().unwrap(), Linear::lazy());
-    fresh.load_from(step.tensors("model").unwrap()).unwrap();
+    let _ = fresh.load_from(step.tensors("model").unwrap()).unwrap();
     assert_eq!((state(&fresh), step.number(), step.metric()), (state(&model), 3, Some(0.5)));
     assert_eq!(trainer, step.state("trainer").unwrap());
     assert_says(step.tensors("modle"), "the nearest names are `model`");

@@ -73,6 +73,10 @@ impl Display for Report {
         section(f, "rules that matched nothing", "check their patterns", plain(&self.idle_rules), no_hint)?;
         if self.is_ok() {
             section(f, "cast", "to the model's type", types(&self.cast, " to"), no_hint)?;
+            let keep_types = "`cast_to_module_dtype()` keeps the model's";
+            section(f, "changed type", keep_types, types(&self.retyped, " in place of"), no_hint)?;
+            section(f, "now quantized", "as the checkpoint has them", plain(&self.quantized), no_hint)?;
+            section(f, "no longer quantized", "the checkpoint has floats", plain(&self.dequantized), no_hint)?;
             section(f, "dropped", "bookkeeping that the model has no use for", plain(&self.dropped), no_hint)?;
         }
         rules(f, "these rules were inferred and applied", &self.inferred)?;

@@ -56,6 +56,7 @@ pub(super) fn match_by_name(
         unsettled: Vec::new(),
         report: Report {
             idle_rules: checkpoint.changes.idle_rules.clone(),
+            warnings: checkpoint.warnings().to_vec(),
             options: options.clone(),
             nothing_to_do: slots.is_empty() && checkpoint.tensors().is_empty(),
             ..Report::default()
@@ -171,6 +172,9 @@ impl Fitter {
         };
         if converted.dtype != dtype {
             report.cast.push(both_types());
+        }
+        if converted.dtype != slot.dtype {
+            report.retyped.push(both_types());
         }
         report.applied.push(slot.path.clone());
         Some(converted)

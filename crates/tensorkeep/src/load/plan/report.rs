@@ -14,6 +14,7 @@ use crate::{
 /// How a checkpoint fits a model, with every problem at once. It prints on one screen, with repeated layers folded.
 #[derive(Clone, Default)]
 #[non_exhaustive]
+#[must_use = "it may have warnings, and tells of changed types; print it, or look at its `warnings`"]
 pub struct Report {
     /// The parameters that take a tensor.
     pub applied: Vec<String>,
@@ -37,6 +38,12 @@ pub struct Report {
     pub dropped: Vec<String>,
     /// The tensors that are cast to their parameter's type.
     pub cast: Vec<Mismatch<DType>>,
+    /// The parameters that take their tensor's type, `found`, in place of their own.
+    pub retyped: Vec<Mismatch<DType>>,
+    /// The parameters that were floats, and take a tensor that stays quantized.
+    pub quantized: Vec<String>,
+    /// The parameters that were quantized, and take floats.
+    pub dequantized: Vec<String>,
     /// The rules that matched nothing.
     pub idle_rules: Vec<String>,
     /// How many finite values a cast put out of range. Only a real load can tell.
