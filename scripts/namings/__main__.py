@@ -14,7 +14,11 @@ from safetensors.numpy import load_file, save_file
 from namings import by_gguf, by_order
 from namings.pairs import Row
 
-SOURCES = {"transformers and GGUF": by_gguf.pairs, "torchvision, timm and transformers": by_order.pairs}
+# Each with the fewest exact fits that pass. Raise them, and the table in docs/inference.md, as inference improves.
+SOURCES = (
+    ("transformers and GGUF", by_gguf.pairs, 36),
+    ("torchvision, timm and transformers", by_order.pairs, 32),
+)
 # Longer lengths are replaced by their ranks, which keeps the files small and the same lengths equal.
 LONGEST_KEPT = 7
 Model = dict[str, Any]
@@ -52,8 +56,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="namings", description="Scores `fit` on real models, in both directions.")
     parser.add_argument("command", help="the path of a built `tensorkeep`")
     command = parser.parse_args().command
-    wrong = 0
-    for source, pairs in SOURCES.items():
+    failures = []
+    for source, pairs, least_exact in SOURCES:
         counts: Counter[str] = Counter()
         with torch.device("meta"), tempfile.TemporaryDirectory() as folder:
             for title, rows in pairs():
@@ -62,8 +66,11 @@ def main() -> int:
                 counts.update(outcomes)
                 print(f"{outcomes[0]:6}{outcomes[1]:6} {title}", flush=True)
         print(f"{source}: {counts['exact']} exact, {counts['asks']} ask, {counts['wrong']} wrong\n")
-        wrong += counts["wrong"]
-    return 1 if wrong else 0
+        if counts["wrong"] or counts["exact"] < least_exact:
+            failures.append(f"FAILED {source}: none may be wrong, and at least {least_exact} must be exact")
+    for failure in failures:
+        print(failure, file=sys.stderr)
+    return 1 if failures else 0
 
 
 sys.exit(main())
