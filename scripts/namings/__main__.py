@@ -17,7 +17,7 @@ from namings.pairs import Row
 # Each with the fewest exact fits that pass. Raise them, and the table in docs/inference.md, as inference improves.
 SOURCES = (
     ("transformers and GGUF", by_gguf.pairs, 36),
-    ("torchvision, timm and transformers", by_order.pairs, 32),
+    ("torchvision, timm and transformers", by_order.pairs, 34),
 )
 # Longer lengths are replaced by their ranks, which keeps the files small and the same lengths equal.
 LONGEST_KEPT = 7
