@@ -105,16 +105,45 @@ _STANDARD: dict[str, Callable[..., Any]] = {
 
 
 def numpy_dtype(code: object, state: object) -> Any:
-    """Types of numbers, texts and objects. NumPy's own `__setstate__` trusts what it is given, so it is not used."""
+    """NumPy's own `__setstate__` trusts what it is given, so the type is made by its constructor, which checks."""
     import numpy
 
-    if not isinstance(code, str) or not re.fullmatch(r"[biufcSUO]\d{1,6}", code) or not isinstance(state, tuple):
+    if not isinstance(code, str) or not re.fullmatch(r"[biufcSUOMmV]\d{1,6}", code) or not isinstance(state, tuple):
         raise TypeError
-    return numpy.dtype(object if code[0] == "O" else (">" if state[1:2] == (">",) else "<") + code)
+    if code[0] == "O":
+        return numpy.dtype(object)
+    if code[0] == "V":
+        return _record_dtype(state)
+    byte_order = ">" if state[1:2] == (">",) else "<"
+    if code[0] not in "Mm":
+        return numpy.dtype(byte_order + code)
+    match state:
+        case (*_, (_, (bytes(unit), int(count), *_))):
+            return numpy.dtype(f"{byte_order}{code}[{count}{unit.decode()}]")
+    raise TypeError
+
+
+def _record_dtype(state: tuple[Any, ...]) -> Any:
+    """A structured type, or the type of a field that is an array. One that holds objects stays inert."""
+    import numpy
+
+    match state:
+        case (_, _, (numpy.dtype() as element, tuple(shape)), *_):
+            result = numpy.dtype((element, shape))
+        case (_, _, None, tuple(names), dict(fields), int(size), *_) if set(names) == set(fields):
+            formats, offsets = zip(*(fields[name] for name in names), strict=True)
+            if not all(isinstance(field, numpy.dtype) for field in formats):
+                raise TypeError
+            result = numpy.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
+        case _:
+            raise TypeError
+    if result.hasobject:
+        raise TypeError
+    return result
 
 
 def numpy_array(shape: Any, dtype: Any, is_fortran: object, content: object) -> Any:
-    """An array of texts or objects. Those of numbers are tensors."""
+    """An array of texts, dates, records or objects. Those of numbers are tensors."""
     import numpy
 
     if not isinstance(dtype, numpy.dtype) or dtype.hasobject != isinstance(content, list):

@@ -155,7 +155,7 @@ class _Builder:
         if self.is_left_to_torch(call) and (rebuilder := _makers.find(call.function, self.with_torch)):
             return self.made.setdefault(place, rebuilder(*args))
         # A maker refuses what it doesn't understand, which then stays inert.
-        with contextlib.suppress(TypeError, ValueError):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
             if (result := self.make(call, args)) is not None:
                 return self.fill(place, result, call)
         kind = InertDict if call.entries else InertList if call.items else Inert

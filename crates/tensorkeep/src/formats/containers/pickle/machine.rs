@@ -23,8 +23,9 @@ const EMPTY_TUPLE: Id = Id(3);
 const LIST: Id = Id(4);
 const DICT: Id = Id(5);
 const SET: Id = Id(6);
+const FROZEN_SET: Id = Id(7);
 /// The nodes above, which every pickle starts with.
-pub(super) const PRESET_NODES: usize = 7;
+pub(super) const PRESET_NODES: usize = 8;
 /// The memory that even an empty pickle takes.
 const PRESET_COST: u64 = 512;
 
@@ -40,7 +41,8 @@ pub(super) fn load_watched(
     mut watch: impl FnMut(u8, u64, &[Id]) -> Result<()>,
 ) -> Result<Pickle> {
     budget.spend(PRESET_COST)?;
-    let classes = ["builtins.list", "builtins.dict", "builtins.set"].map(|name| Node::Global(thin(name)));
+    let classes =
+        ["builtins.list", "builtins.dict", "builtins.set", "builtins.frozenset"].map(|name| Node::Global(thin(name)));
     let nodes =
         [Node::None, Node::Bool(false), Node::Bool(true), Node::Tuple(Span::default())].into_iter().chain(classes);
     let mut machine = Machine {
@@ -155,7 +157,7 @@ impl Machine<'_> {
             b'g' => self.line_number().and_then(|key| self.recall(key))?, // GET
             b'l' => self.filled(LIST, Self::append)?,                     // LIST
             b'd' => self.filled(DICT, Self::set_items)?,                  // DICT
-            0x91 => self.filled(SET, Self::append)?,                      // FROZENSET
+            0x91 => self.filled(FROZEN_SET, Self::append)?,               // FROZENSET
             // NEWOBJ_EX
             0x92 => {
                 let keywords = self.pop()?;

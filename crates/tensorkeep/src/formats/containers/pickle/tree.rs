@@ -154,10 +154,6 @@ impl Tree {
         }
     }
 
-    pub(crate) fn is_frozen_set(&self, node: Ref) -> bool {
-        matches!(self.nodes[node.0], Node::FrozenSet(_))
-    }
-
     /// Its operands and states.
     pub(crate) fn ingredients(&self, node: Ref) -> Vec<Ref> {
         match &self.nodes[node.0] {

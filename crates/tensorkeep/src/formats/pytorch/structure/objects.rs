@@ -6,9 +6,10 @@ use crate::{
     checkpoint::{Checkpoint, Value},
     formats::{
         Format,
-        containers::pickle::{Id, Node, Pickle, Tree},
+        containers::pickle::{self, Id, Node, Pickle},
         pytorch::{leaves, storage::class_name, tensors::Rebuilder},
     },
+    io::Cursor,
     tensor::{Storage, Tensor},
 };
 
@@ -69,25 +70,29 @@ pub struct Call {
 impl Checkpoint {
     /// The Python objects of the PyTorch file or pickle that it was opened from, whatever has changed since.
     ///
-    /// It is `None` for other formats, and for TorchScript, whose objects mean nothing without their code.
+    /// It is `None` for other formats, even an archive or a folder of ranks that holds such files, and for TorchScript,
+    /// whose objects mean nothing without their code.
     pub fn objects(&self) -> Result<Option<Objects>> {
-        let format = self.format().filter(|&format| format != Format::TorchScript);
+        use Format::{Joblib, PyTorchLegacy, PyTorchTar, PyTorchZip};
+        let is_one_pickle =
+            |format: &Format| matches!(format, PyTorchZip | PyTorchLegacy | PyTorchTar | Format::Pickle | Joblib);
+        let format = self.format().filter(is_one_pickle);
         let Some((original, format)) = self.origin.structure.original.as_deref().zip(format) else { return Ok(None) };
         let list = || {
             let opening = fresh_opening(original);
             let package = Package::open(original, format, &opening)?;
-            let (tree, pickle) = Tree::load(&package.pickle, &opening.index)?;
+            let pickle = pickle::load(&mut Cursor::new(package.pickle.clone()), &opening.index)?;
             let mut storages = package.old_storages(&pickle)?;
             let opening = fresh_opening(original);
             let mut rebuilder = Rebuilder::new(&pickle, &mut *storages, &opening);
-            let list = pickle.nodes().map(|(id, _)| describe(&mut rebuilder, &tree, id)).collect::<Result<_>>()?;
+            let list = pickle.nodes().map(|(id, _)| describe(&mut rebuilder, id)).collect::<Result<_>>()?;
             Ok(Objects { list, root: pickle.root.index() })
         };
         list().map(Some).map_err(|error| self.blame(error))
     }
 }
 
-fn describe(rebuilder: &mut Rebuilder<'_>, tree: &Tree, id: Id) -> Result<Object> {
+fn describe(rebuilder: &mut Rebuilder<'_>, id: Id) -> Result<Object> {
     let (pickle, budget) = (rebuilder.pickle, &rebuilder.opening.index);
     budget.spend(size_of::<Object>() as u64)?;
     if let Some(name) = class_name(pickle, id) {
@@ -102,16 +107,14 @@ fn describe(rebuilder: &mut Rebuilder<'_>, tree: &Tree, id: Id) -> Result<Object
             let class = pickle.tuple(key).and_then(|fields| pickle.global(*fields.get(1)?));
             Object::Stored { tensor: tensor.into(), class: class.map(String::from) }
         }
-        (Node::Object { .. }, tensor) => Object::Call(call(pickle, tree, id, tensor, budget)?.into()),
+        (Node::Object { .. }, tensor) => Object::Call(call(pickle, id, tensor, budget)?.into()),
         _ => Object::Plain(leaves::leaf(pickle, id, budget)?.unwrap_or_default()),
     })
 }
 
-fn call(pickle: &Pickle, tree: &Tree, id: Id, tensor: Option<Tensor>, budget: &Budget) -> Result<Call> {
+fn call(pickle: &Pickle, id: Id, tensor: Option<Tensor>, budget: &Budget) -> Result<Call> {
     let object = pickle.object(id).expect("the node is an object");
-    let function =
-        if tree.is_frozen_set(id.into()) { Some("builtins.frozenset") } else { class_name(pickle, object.class) };
-    let function = function.unwrap_or_default();
+    let function = class_name(pickle, object.class).unwrap_or_default();
     budget.spend((size_of::<Call>() + function.len() + 2 * size_of_val(&object.contents.entries[..])) as u64)?;
     Ok(Call {
         function: function.into(),
