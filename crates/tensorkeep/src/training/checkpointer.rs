@@ -64,14 +64,16 @@ impl Checkpointer {
         Ok(Self { shelf, name, background: None, _lock })
     }
 
-    /// Keeps only the `count` steps that were saved last, and at least one.
+    /// Keeps only the `count` sound steps that were saved last, and at least one.
+    ///
+    /// Before a save removes a step, it reads the older ones that stay in its place against their checksums.
     #[must_use]
     pub fn keep_last(mut self, count: usize) -> Self {
         self.shelf.keep_last = count.max(1);
         self
     }
 
-    /// Also keeps the step with the best [metric](Parts::metric).
+    /// Also keeps the sound step with the best [metric](Parts::metric).
     #[must_use]
     pub fn keep_best(mut self, best: Best) -> Self {
         self.shelf.best = Some(best);
@@ -150,14 +152,13 @@ impl Checkpointer {
 
     fn first_sound<'a>(&self, steps: impl Iterator<Item = &'a Listed>) -> Result<Option<Step>> {
         let mut passed_over = Vec::new();
-        for Listed { name, manifest } in steps {
-            let folder = self.shelf.store.reader()?.child(name)?;
-            match manifest.clone().and_then(|manifest| Step::open(&*folder, &manifest)) {
+        for listed in steps {
+            match Step::open(&*self.shelf.store, listed) {
                 Ok(mut step) => {
                     step.passed_over = passed_over;
                     return Ok(Some(step));
                 }
-                Err(error) if error.is_damage() => passed_over.push(error.in_file(Some(name))),
+                Err(error) if error.is_damage() => passed_over.push(error.in_file(Some(&listed.name))),
                 Err(error) => return Err(error),
             }
         }

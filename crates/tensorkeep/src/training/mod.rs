@@ -4,6 +4,7 @@ mod checkpointer;
 #[cfg(test)]
 mod fault_tests;
 mod parts;
+mod retention;
 mod shelf;
 mod step;
 

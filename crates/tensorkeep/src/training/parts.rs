@@ -1,5 +1,7 @@
 //! What one step holds, on its way to disk.
 
+use std::sync::{Arc, atomic::AtomicBool};
+
 use ciborium::Value as Cbor;
 use serde::Serialize;
 
@@ -18,6 +20,7 @@ use crate::{
 pub struct Parts {
     pub(super) parts: Vec<(String, Result<Content>)>,
     pub(super) metric: Option<f64>,
+    pub(super) cancel: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Debug)]
@@ -54,6 +57,13 @@ impl Parts {
     /// Sets the number by which the best step is chosen. One that is not finite counts as none.
     pub fn metric(self, metric: f64) -> Self {
         Self { metric: Some(metric).filter(|metric| metric.is_finite()), ..self }
+    }
+
+    /// Stops the save soon after `flag` is set, as [`SaveOptions::cancel_on`](crate::SaveOptions::cancel_on) does.
+    ///
+    /// A save that is stopped leaves no step, and removes none.
+    pub fn cancel_on(self, flag: Arc<AtomicBool>) -> Self {
+        Self { cancel: flag, ..self }
     }
 }
 

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 
-use super::parts::{Content, Parts};
+use super::{
+    parts::{Content, Parts},
+    retention::Retention,
+};
 use crate::{
     base::{Convention, Error, Result, invalid},
     files::SaveOptions,
@@ -76,23 +79,24 @@ impl Shelf {
             [format!("step-{step:08}")].into_iter().chain((serial..).map(|serial| format!("step-{step:08}.{serial}")));
         let folder = names.into_iter().find(|name| !taken.contains(name)).unwrap_or_default();
 
-        let written = self.write(&folder, &mut manifest, &contents);
+        let options = SaveOptions::new().cancel_on(parts.cancel.clone());
+        let written = self.write(&folder, &mut manifest, &contents, &options);
         let mut saved = StepSaved { step, failed_removals: self.clear_leftovers(), ..StepSaved::default() };
         written?;
         match self.list() {
-            Ok(steps) => self.remove_old(&steps, &mut saved),
+            Ok(steps) => self.remove_old(&steps, &folder, &mut saved),
             Err(error) => saved.failed_removals.push(error),
         }
         Ok(saved)
     }
 
-    fn write(&self, folder: &str, manifest: &mut Manifest, contents: &[&Content]) -> Result<()> {
+    fn write(&self, folder: &str, manifest: &mut Manifest, contents: &[&Content], options: &SaveOptions) -> Result<()> {
         self.store.write(&format!("{folder}/{PENDING}"), to_json(manifest)?.as_bytes())?;
         for (part, content) in manifest.parts.iter_mut().zip(contents) {
             let mut file = self.store.create(&format!("{folder}/{}", part.file))?;
             (part.index_bytes, part.index_crc32) = match content {
                 Content::Tensors(checkpoint) => {
-                    SaveOptions::new().write(checkpoint, format_of(content), Some(&mut *file as &mut dyn Sink))?.index
+                    options.write(checkpoint, format_of(content), Some(&mut *file as &mut dyn Sink))?.index
                 }
                 Content::State(value) => {
                     let json = to_json(&Json(value))?;
@@ -105,14 +109,12 @@ impl Shelf {
         self.store.write(&format!("{folder}/{MANIFEST}"), to_json(manifest)?.as_bytes())
     }
 
-    fn remove_old(&self, steps: &[Listed], saved: &mut StepSaved) {
-        let mut numbers = HashSet::new();
-        let readable = || steps.iter().filter_map(|step| Some((step.name.as_str(), step.manifest.as_ref().ok()?)));
-        let current: Vec<&str> =
-            readable().filter(|(_, manifest)| numbers.insert(manifest.step)).map(|(name, _)| name).collect();
-        let best = self.ranked(steps).into_iter().map(|step| step.name.as_str()).find(|name| current.contains(name));
-        let kept: HashSet<&str> = current.iter().copied().take(self.keep_last).chain(best).collect();
-        for (name, manifest) in readable().filter(|(name, _)| !kept.contains(name)) {
+    fn remove_old(&self, steps: &[Listed], just_saved: &str, saved: &mut StepSaved) {
+        let mut retention = Retention::new(self, just_saved);
+        let kept = retention.kept(steps);
+        saved.failed_removals.extend(retention.failed_reads);
+        for Listed { name, manifest } in steps.iter().filter(|step| !kept.contains(step.name.as_str())) {
+            let Ok(manifest) = manifest else { continue };
             match self.remove(name, manifest) {
                 Ok(()) => saved.removed.push(manifest.step),
                 Err(error) => saved.failed_removals.push(error.in_file(Some(name))),

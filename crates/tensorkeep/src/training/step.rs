@@ -7,9 +7,9 @@ use crate::{
     checkpoint::Checkpoint,
     formats::{
         self, Opening,
-        folder::steps::{Manifest, Part},
+        folder::steps::{Listed, Manifest, Part},
     },
-    io::Folder,
+    io::Store,
 };
 
 /// A saved step, all of which has been read against its checksums.
@@ -20,15 +20,17 @@ pub struct Step {
 }
 
 impl Step {
-    pub(super) fn open(folder: &dyn Folder, manifest: &Manifest) -> Result<Self> {
+    pub(super) fn open(store: &dyn Store, listed: &Listed) -> Result<Self> {
+        let folder = store.reader()?.child(&listed.name)?;
+        let manifest = listed.manifest.clone()?;
         let opening = Opening::default();
-        let parts = manifest.open_parts(folder, &opening, &|file| formats::read(file, &opening))?;
+        let parts = manifest.open_parts(&*folder, &opening, &|file| formats::read(file, &opening))?;
         for (_, part) in &parts {
             if let Part::Tensors(checkpoint) = part {
                 checkpoint.read_chunks(|_, _| Result::<()>::Ok(()))?;
             }
         }
-        Ok(Self { manifest: manifest.clone(), parts, passed_over: Vec::new() })
+        Ok(Self { manifest, parts, passed_over: Vec::new() })
     }
 
     /// The number that it was saved under.

@@ -6,6 +6,7 @@ use std::{
     io::{BufRead, BufReader},
     path::Path,
     process::{Command, Stdio},
+    sync::Arc,
     time::Duration,
 };
 
@@ -126,6 +127,45 @@ fn a_damaged_step_is_passed_over_with_a_word_and_can_be_saved_again() {
         checkpointer.save(2, parts(2)).unwrap();
         assert_whole(&checkpointer.latest().unwrap().unwrap());
     }
+}
+
+fn damage_weights(folder: &Path, step: u64) {
+    let path = folder.join(format!("step-{step:08}/model.safetensors"));
+    let mut bytes = fs::read(&path).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(path, bytes).unwrap();
+}
+
+#[test]
+fn a_damaged_step_does_not_count_among_the_last() {
+    let folder = tempdir().unwrap();
+    let mut checkpointer = Checkpointer::open(&folder).unwrap().keep_last(2);
+    (1..=2).for_each(|step| drop(checkpointer.save(step, parts(step)).unwrap()));
+    damage_weights(folder.path(), 2);
+    assert!(checkpointer.save(3, parts(3)).unwrap().removed.is_empty());
+    assert_eq!(checkpointer.save(4, parts(4)).unwrap().removed, [2, 1]);
+}
+
+#[test]
+fn a_damaged_step_does_not_count_as_the_best() {
+    let folder = tempdir().unwrap();
+    let mut checkpointer = Checkpointer::open(&folder).unwrap().keep_last(2).keep_best(Best::Lowest);
+    checkpointer.save(1, parts(1).metric(1.0)).unwrap();
+    checkpointer.save(2, parts(2).metric(0.5)).unwrap();
+    fs::remove_file(folder.path().join("step-00000002/trainer.json")).unwrap();
+    (3..=6).for_each(|step| drop(checkpointer.save(step, parts(step).metric(5.0)).unwrap()));
+    let best = checkpointer.best().unwrap().unwrap();
+    assert_eq!((best.number(), best.passed_over().len(), entries(folder.path())), (1, 1, "1 2 5 6".into()));
+}
+
+#[test]
+fn a_cancelled_save_leaves_the_folder_as_it_was() {
+    let folder = tempdir().unwrap();
+    let mut checkpointer = Checkpointer::open(&folder).unwrap().keep_last(1);
+    checkpointer.save(1, parts(1)).unwrap();
+    let error = checkpointer.save(2, parts(2).cancel_on(Arc::new(true.into()))).unwrap_err();
+    assert!(matches!(error.kind(), ErrorKind::Cancelled));
+    assert_eq!(entries(folder.path()), "1");
 }
 
 #[test]
