@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use super::route::Route;
+use super::{adapter_folder, route::Route};
 use crate::{
     base::{DType, IndexMap, Result, invalid, unsupported},
     checkpoint::Checkpoint,
@@ -66,6 +66,7 @@ impl Route<'_> {
     /// Saves each slot's `factors` in `folder`, as a PEFT adapter of the [original](Self::original).
     ///
     /// Parameters that are parts of one weight, as a query, key and value may be, become one layer of their total rank.
+    /// The weights and the configuration appear together: the folder never has one with the other of an earlier save.
     pub fn export_lora(&self, factors: &[Option<LowRank>], folder: impl AsRef<Path>) -> Result<()> {
         let numbers = Numbers::along(self)?;
         let mut parts_of: IndexMap<&str, Vec<Part<'_>>> = IndexMap::default();
@@ -90,8 +91,10 @@ impl Route<'_> {
             fan_in_fan_out |= !is_table && parts[0].placement.is_in_out;
             layers.push(side_by_side(self.original.tensor(weight)?, parts)?);
         }
-        Unmerged::write_config(&layers, fan_in_fan_out, folder.as_ref())?;
-        Unmerged::tensors(&layers)?.save(folder.as_ref().join("adapter_model.safetensors")).map(drop)
+        adapter_folder::save(folder.as_ref(), |staged| {
+            Unmerged::write_config(&layers, fan_in_fan_out, staged)?;
+            Unmerged::tensors(&layers)?.save(staged.join(adapter_folder::WEIGHTS)).map(drop)
+        })
     }
 }
 

@@ -1,5 +1,7 @@
 //! Fitting a checkpoint to a list of parameter descriptions. Every framework loads through this.
 
+#[cfg(feature = "std")]
+mod adapter_folder;
 mod display;
 mod export;
 mod lookup;
