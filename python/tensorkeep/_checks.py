@@ -69,9 +69,13 @@ class Fit:
         return cls(Rules._of(fields["rules"]), fields["doubts"], fields["unmatched"])
 
 
+def _is_checkpoint(source: object) -> bool:
+    return isinstance(source, str | os.PathLike | bytes | Checkpoint) or hasattr(source, "read")
+
+
 def _tensors_of(source: object) -> _native.Checkpoint:
     """A checkpoint, or what is in memory: a module or a state."""
-    if isinstance(source, str | os.PathLike | bytes | Checkpoint) or hasattr(source, "read"):
+    if _is_checkpoint(source):
         return _checkpoint.open(source)._native  # type: ignore[arg-type]
     pickled = _pickling.pickled(source.state_dict() if hasattr(source, "state_dict") else source, nested=False)
     return _native.Checkpoint.from_pickle(pickled.bytes, pickled.tensors, pickled.has_torch)
@@ -79,7 +83,8 @@ def _tensors_of(source: object) -> _native.Checkpoint:
 
 def diff(first: Source | object, second: Source | object, *, atol: float = 0.0, rtol: float = 0.0) -> Diff:
     """Compares the tensors of two checkpoints, modules or states, streaming both. NaN equals NaN."""
-    same, different = _native.diff(_tensors_of(first), _tensors_of(second), atol, rtol)
+    is_borrowed = not (_is_checkpoint(first) and _is_checkpoint(second))
+    same, different = _native.diff(_tensors_of(first), _tensors_of(second), atol, rtol, is_borrowed)
     return Diff(same, [Difference(**fields) for fields in different])
 
 

@@ -38,8 +38,9 @@ class CheckpointWarning(UserWarning):
 
 def warn(messages: Iterable[str]) -> None:
     """Gives each warning at the line that called into this package."""
-    level = 1
-    while sys._getframe(level - 1).f_globals.get("__package__") == __package__:
-        level += 1
+    level, frame = 1, sys._getframe()
+    # At exit, nothing outside the package has called.
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
     for message in messages:
         warnings.warn(message, CheckpointWarning, stacklevel=level)

@@ -1,16 +1,14 @@
 """Saving a training run's steps, and resuming from the latest."""
 
-import atexit
 import base64
 import json
 import os
 import random
 import sys
-import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, Self
 
-from tensorkeep import _native, _objects, _pickling
+from tensorkeep import _exiting, _native, _objects, _pickling
 from tensorkeep._checkpoint import Location
 from tensorkeep._errors import CheckpointError, UnknownNameError, UnstorableError, warn
 from tensorkeep._reading import Destination, Framework
@@ -85,26 +83,28 @@ class Checkpointer:
         self._owner: int | None = None
         self._native = _native.Checkpointer(os.fspath(folder), keep_last, keep_best)
         self._framework, self._owner = framework, os.getpid()
-        _OPEN.add(self)
+        _exiting.close_at_exit(self)
 
     def save(self, step: int, *, metric: float | None = None, background: bool = True, **parts: Any) -> None:
         """Saves the parts, and the state of the random generators of Python, NumPy and PyTorch.
 
         A part is an object with `state_dict()`, or any state that `tensorkeep.save` takes. In the `background`, this
         returns once it has a copy, and an error comes from the next call. It first waits for the save before.
+        A process that may end without Python's cleanup, such as a forked child, always saves before this returns.
         """
         self.wait()
+        background = background and _exiting.will_clean_up()
         states = {name: part.state_dict() if hasattr(part, "state_dict") else part for name, part in parts.items()}
         stored = [
             _stored(name, state, background) for name, state in (states | {RANDOM_STATE: _random_state()}).items()
         ]
-        self._native.start(step, stored, None if metric is None else float(metric))
+        self._native.save(step, stored, None if metric is None else float(metric), background)
         if not background:
             self.wait()
 
     def wait(self) -> None:
         """Waits for the save in the background, and raises its error if it failed."""
-        warn(f"an old step could not be removed: {why}" for why in self._native.wait())
+        _warn_of_removals(self._native.wait())
 
     def latest(self) -> Step | None:
         """The last step that is sound, or None if there are no steps. If all are damaged, that is an error."""
@@ -126,13 +126,10 @@ class Checkpointer:
         return step
 
     def close(self) -> None:
-        """Waits for the last save, and lets go of the folder."""
+        """Waits for the last save, even through Ctrl-C, lets go of the folder, and raises the save's error if any."""
         if self._owner == os.getpid():
             self._owner = None
-            try:
-                self.wait()
-            finally:
-                self._native.close()
+            _warn_of_removals(self._native.close())
 
     def __enter__(self) -> Self:
         return self
@@ -140,18 +137,14 @@ class Checkpointer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __del__(self) -> None:
-        """So that the failure of a last save is at least printed."""
-        self.close()
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # By then no save is running, and the globals of modules may be gone.
+        if not is_finalizing():
+            _exiting.close_unattended(self)
 
 
-_OPEN: "weakref.WeakSet[Checkpointer]" = weakref.WeakSet()
-
-
-@atexit.register
-def _close_all() -> None:
-    for checkpointer in list(_OPEN):
-        checkpointer.close()
+def _warn_of_removals(failures: list[str]) -> None:
+    warn(f"an old step could not be removed: {why}" for why in failures)
 
 
 def _stored(name: str, state: object, copy: bool) -> tuple[str, _native.Checkpoint, str]:

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from conftest import FIXTURES
 
 import tensorkeep
+from tensorkeep import _arrays, _native
 
 
 def run(code):
@@ -73,3 +75,100 @@ def test_the_command_is_there():
     ties, views = FIXTURES / "torch_zip/ties.pt", FIXTURES / "torch_zip/views.pt"
     assert "embed" in command("inspect", ties).stdout
     assert (command("diff", ties, views).returncode, command("inspect", "absent").returncode) == (1, 2)
+
+
+def test_ctrl_c_stops_a_step_before_its_tensors_can_change():
+    weights, handled = np.zeros(1 << 24, "f4"), threading.Event()
+
+    def interrupt(*_):
+        handled.set()
+        raise KeyboardInterrupt
+
+    def press_ctrl_c():
+        os.kill(os.getpid(), signal.SIGINT)
+        handled.wait()
+        return _arrays.describe(np.zeros(1, "f4"))
+
+    state = {"first": _native.Tensor.on_demand(press_ctrl_c, "F32", [1]), "weights": weights}
+    previous = signal.signal(signal.SIGINT, interrupt)
+    try:
+        with tensorkeep.Checkpointer("run", keep_last=1) as checkpointer:
+            checkpointer.save(0, epoch=0)
+            with pytest.raises(KeyboardInterrupt):
+                checkpointer.save(1, model=state, background=False)
+            weights[:] = 1
+            assert checkpointer.latest().number == 0
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def test_an_error_outlasts_ctrl_c_in_wait():
+    code = """if True:
+        import signal, threading, tensorkeep
+        from tensorkeep import _native
+        released = threading.Event()
+
+        def fail():
+            released.wait()
+            raise ZeroDivisionError
+
+        _native.snapshot = list  # So that it is the background that asks for the values.
+        checkpointer = tensorkeep.Checkpointer("run")
+        checkpointer.save(0, model={"w": _native.Tensor.on_demand(fail, "F32", [1])})
+        try:
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            signal.alarm(1)
+            checkpointer.wait()
+        except KeyboardInterrupt:
+            released.set()
+        try:
+            checkpointer.wait()
+        except ZeroDivisionError:
+            print("told")
+    """
+    assert run(code) == "told\n"
+
+
+@pytest.mark.parametrize("ending", ["", "del failing"])
+def test_a_last_step_that_fails_unattended_fails_the_process(ending):
+    code = f"""if True:
+        import atexit, pathlib, tensorkeep
+        atexit.register(print, "cleaned up")
+        failing, other = tensorkeep.Checkpointer("failing"), tensorkeep.Checkpointer("other")
+        pathlib.Path("failing/step-00000001").write_text("in the way")
+        failing.save(1, epoch=1)
+        other.save(1, epoch=1)
+        {ending}
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout) == (1, "cleaned up\n") and "the last step was not saved" in done.stderr
+    assert tensorkeep.open("other").other_values["step"] == 1
+
+
+CHILDREN = {
+    "os.fork": "os.wait() if os.fork() else (train(), os._exit(0))",
+    "fork": "child = get_context('fork').Process(target=train); child.start(); child.join()",
+    "forkserver": "child = get_context('forkserver').Process(target=train); child.start(); child.join()",
+    "spawn": "child = get_context('spawn').Process(target=train); child.start(); child.join()",
+    "pool": "pool = get_context('spawn').Pool(1); pool.apply(train); pool.terminate()",
+}
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="only Unix forks")
+@pytest.mark.parametrize("child", CHILDREN)
+def test_the_last_step_of_a_child_is_saved(child):
+    script = f"""if True:
+        import os, numpy, tensorkeep
+        from multiprocessing import get_context
+
+        def train():
+            global checkpointer
+            checkpointer = tensorkeep.Checkpointer("run")
+            checkpointer.save(1, model={{"w": numpy.ones(1 << 23, "f4")}})
+
+        if __name__ == "__main__":
+            {CHILDREN[child]}
+    """
+    Path("train.py").write_text(script)
+    subprocess.run([sys.executable, "train.py"], check=True, timeout=300)
+    assert tensorkeep.open("run")["model.w"][-1].numpy() == 1

@@ -22,7 +22,7 @@ pub(crate) struct Difference {
     cosine: Option<f64>,
 }
 
-/// Returns how many tensors are the same, and the others.
+/// Returns how many tensors are the same, and the others. `is_borrowed` says that some lie in the caller's memory.
 #[pyfunction]
 pub(crate) fn diff(
     py: Python<'_>,
@@ -30,9 +30,11 @@ pub(crate) fn diff(
     second: &Checkpoint,
     atol: f64,
     rtol: f64,
+    is_borrowed: bool,
 ) -> PyResult<(usize, Vec<Difference>)> {
     let (first, second) = (first.0.clone(), second.0.clone());
-    let diff = waiting::abandonable(py, move || first.diff(&second, Tolerance::new(atol, rtol)))?.or_raise()?;
+    let diff =
+        waiting::cancellable(py, is_borrowed, move |_| first.diff(&second, Tolerance::new(atol, rtol)))?.or_raise()?;
     let different = diff.different.into_iter().map(|tensor| Difference {
         kind: format!("{:?}", tensor.difference).to_lowercase(),
         first: tensor.first.map(|first| first.name().into()),

@@ -4,6 +4,7 @@
 mod checkpoint;
 mod checks;
 mod errors;
+mod exit;
 mod memory;
 mod objects;
 mod plan;
@@ -25,6 +26,7 @@ mod _native {
     use crate::{
         checkpoint::Checkpoint,
         checks::{diff, fit, salvage, verify},
+        exit::fail_at_exit,
         plan::Plan,
         rules::Rules,
         saving::save,

@@ -147,7 +147,7 @@ pub(crate) fn first_of_ties(tensors: Vec<Tensor>) -> PyResult<Vec<usize>> {
 #[pyfunction]
 pub(crate) fn snapshot(py: Python<'_>, tensors: Vec<Tensor>) -> PyResult<Vec<Tensor>> {
     let checkpoint = numbered(tensors)?;
-    let copy = waiting::abandonable(py, move || checkpoint.materialize())?.or_raise()?;
+    let copy = waiting::cancellable(py, true, move |_| checkpoint.materialize())?.or_raise()?;
     Ok(copy.tensors().iter().cloned().map(Tensor).collect())
 }
 

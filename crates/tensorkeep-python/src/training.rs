@@ -5,11 +5,11 @@ use std::{
     mem,
     path::PathBuf,
     process,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use pyo3::{exceptions::PyValueError, prelude::*};
-use tensorkeep::{Best, Parts, StepSaved};
+use tensorkeep::{Best, Error, Parts, StepSaved};
 
 use crate::{
     checkpoint::Checkpoint,
@@ -22,9 +22,32 @@ const NESTING: &str = "python-objects";
 
 #[pyclass(frozen, module = "tensorkeep._native")]
 pub(crate) struct Checkpointer {
-    /// None once it is closed.
-    inner: Arc<Mutex<Option<tensorkeep::Checkpointer>>>,
+    shared: Arc<Mutex<Shared>>,
     process: u32,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// None once it is closed.
+    inner: Option<tensorkeep::Checkpointer>,
+    /// The outcome of the last save, until Python has it. A wait that Ctrl-C ended leaves it here for the next call.
+    unheard: Option<Result<StepSaved, Error>>,
+}
+
+impl Shared {
+    fn lock(shared: &Mutex<Self>) -> MutexGuard<'_, Self> {
+        shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn open(&mut self) -> PyResult<&mut tensorkeep::Checkpointer> {
+        self.inner.as_mut().ok_or_else(|| PyValueError::new_err("the checkpointer is closed"))
+    }
+
+    fn finish_save(&mut self) {
+        if let Some(outcome) = self.inner.as_mut().and_then(|inner| inner.wait().transpose()) {
+            self.unheard = Some(outcome);
+        }
+    }
 }
 
 #[derive(IntoPyObject)]
@@ -52,16 +75,17 @@ impl Checkpointer {
         if let Some(best) = best {
             inner = inner.keep_best(best);
         }
-        Ok(Self { inner: Arc::new(Mutex::new(Some(inner))), process: process::id() })
+        Ok(Self { shared: Arc::new(Mutex::new(Shared { inner: Some(inner), unheard: None })), process: process::id() })
     }
 
-    /// Starts a save, after the one before it has ended.
-    fn start(
+    /// Saves a step, or in the `background` starts to. Call `wait` before, and for the outcome after.
+    fn save(
         &self,
         py: Python<'_>,
         step: u64,
         states: Vec<(String, PyRef<'_, Checkpoint>, String)>,
         metric: Option<f64>,
+        background: bool,
     ) -> PyResult<()> {
         let (mut parts, mut nesting) = (Parts::new(), BTreeMap::new());
         for (name, tensors, text) in states {
@@ -69,19 +93,35 @@ impl Checkpointer {
             nesting.insert(name, text);
         }
         let parts = metric.into_iter().fold(parts.state(NESTING, &nesting), Parts::metric);
-        self.with(py, move |inner| inner.save_in_background(step, parts).map(drop))
+        let shared = self.shared()?;
+        if background {
+            let started = py.detach(|| Shared::lock(&shared).open().map(|inner| inner.save_in_background(step, parts)));
+            return started?.map(drop).or_raise();
+        }
+        // The tensors are the caller's own, so after Ctrl-C the save must have stopped before the caller goes on.
+        waiting::cancellable(py, true, move |cancel| {
+            let mut shared = Shared::lock(&shared);
+            let saved = shared.open()?.save(step, parts.cancel_on(cancel));
+            Ok::<_, PyErr>(saved.map(|saved| shared.unheard = Some(Ok(saved))))
+        })??
+        .or_raise()
     }
 
     /// Waits for the save that was started last. Returns why old steps could not be removed.
     fn wait(&self, py: Python<'_>) -> PyResult<Vec<String>> {
-        let saved: Option<StepSaved> = self.with(py, tensorkeep::Checkpointer::wait)?;
-        Ok(saved.iter().flat_map(|saved| &saved.failed_removals).map(errors::message).collect())
+        let shared = self.shared()?;
+        waiting::abandonable(py, move || {
+            let mut shared = Shared::lock(&shared);
+            shared.finish_save();
+            shared.open().map(drop)
+        })??;
+        self.take_outcome(py)
     }
 
     fn find(&self, py: Python<'_>, best: bool) -> PyResult<Option<Step>> {
-        let Some(step) = self.with(py, move |inner| if best { inner.best() } else { inner.latest() })? else {
-            return Ok(None);
-        };
+        let shared = self.shared()?;
+        let find = move || Shared::lock(&shared).open().map(|inner| if best { inner.best() } else { inner.latest() });
+        let Some(step) = waiting::abandonable(py, find)??.or_raise()? else { return Ok(None) };
         let mut parts = BTreeMap::new();
         for (name, text) in step.state::<BTreeMap<String, String>>(NESTING).or_raise()? {
             let tensors = step.tensors(&name).or_raise()?.clone();
@@ -91,37 +131,41 @@ impl Checkpointer {
         Ok(Some(Step { number: step.number(), metric: step.metric(), passed_over, parts }))
     }
 
-    /// Lets go of the folder.
-    fn close(&self, py: Python<'_>) {
-        py.detach(|| drop(self.inner.lock().unwrap_or_else(PoisonError::into_inner).take()));
+    /// Like `wait`, but Ctrl-C doesn't end it, since no later call could tell the outcome. It lets go of the folder.
+    fn close(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        let shared = self.shared()?;
+        py.detach(|| {
+            let mut shared = Shared::lock(&shared);
+            shared.finish_save();
+            shared.inner = None;
+        });
+        self.take_outcome(py)
     }
 }
 
 impl Checkpointer {
-    fn with<T: Send + 'static>(
-        &self,
-        py: Python<'_>,
-        work: impl FnOnce(&mut tensorkeep::Checkpointer) -> tensorkeep::Result<T> + Send + 'static,
-    ) -> PyResult<T> {
+    fn shared(&self) -> PyResult<Arc<Mutex<Shared>>> {
         if process::id() != self.process {
             return Err(PyValueError::new_err("the checkpointer belongs to the process that this one was forked from"));
         }
-        let inner = self.inner.clone();
-        let locked = move || inner.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map(work);
-        let outcome = waiting::abandonable(py, locked)?;
-        outcome.ok_or_else(|| PyValueError::new_err("the checkpointer is closed"))?.or_raise()
+        Ok(self.shared.clone())
+    }
+
+    fn take_outcome(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        let saved = py.detach(|| Shared::lock(&self.shared).unheard.take()).transpose().or_raise()?;
+        Ok(saved.iter().flat_map(|saved| &saved.failed_removals).map(errors::message).collect())
     }
 }
 
 impl Drop for Checkpointer {
     fn drop(&mut self) {
-        let inner = mem::take(&mut self.inner);
+        let shared = mem::take(&mut self.shared);
         if process::id() == self.process {
             // It waits for a save, which needs the GIL to let go of Python's memory.
-            Python::attach(|py| py.detach(|| drop(inner)));
+            Python::attach(|py| py.detach(|| drop(shared)));
         } else {
             // The thread that it would wait for, and the lock that it would let go of, are the parent's.
-            mem::forget(inner);
+            mem::forget(shared);
         }
     }
 }

@@ -15,14 +15,15 @@ use pyo3::prelude::*;
 
 const BETWEEN_CHECKS: Duration = Duration::from_millis(50);
 
-/// For work that changes nothing. After Ctrl-C it is left to finish unheard.
+/// For work that changes nothing and reads none of the caller's memory. After Ctrl-C it is left to finish unheard.
 pub(crate) fn abandonable<T: Send + 'static>(py: Python<'_>, work: impl FnOnce() -> T + Send + 'static) -> PyResult<T> {
     let (worker, listened) = listen_during(py, work)?;
     listened?;
     Ok(join(py, worker))
 }
 
-/// For work that stops soon after its flag is set. If it changes what the caller can see, it is waited for even then.
+/// For work that stops soon after its flag is set. If it changes what the caller can see, or reads memory that the
+/// caller may then change or free, it is waited for even after Ctrl-C.
 pub(crate) fn cancellable<T: Send + 'static>(
     py: Python<'_>,
     is_visible: bool,
