@@ -28,19 +28,56 @@ def is_jax(value: object) -> bool:
     return _is_instance(value, "jax", "Array")
 
 
+def address(tensor: Any) -> int:
+    """Where a PyTorch tensor's storage lies, or 0 if it has none: on a lazy device, in a wrapper, or once freed."""
+    try:
+        return int(tensor.untyped_storage().data_ptr())
+    except RuntimeError:
+        return 0
+
+
 def identity(value: Any) -> Hashable:
-    """Equal for tied tensors."""
-    if is_torch(value) and value.numel() and not value.is_meta:
-        flags = value.is_conj(), value.is_neg()
-        return value.device, value.data_ptr(), value.dtype, value.shape, value.stride(), flags
+    """Equal for tied tensors. One that has no address is tied only to itself."""
+    if is_torch(value) and value.numel() and not value.is_meta and (start := address(value)):
+        layout = value.storage_offset(), value.dtype, value.shape, value.stride()
+        return value.device, start, layout, value.is_conj(), value.is_neg()
     return id(value)
 
 
 def check_torch(tensor: Any) -> None:
+    """Refuses a tensor whose values are not simply those of its memory."""
+    import torch
+
     if tensor.is_quantized:
-        raise TypeError("it is quantized; save `tensor.dequantize()`")
-    if hasattr(tensor, "__tensor_flatten__") or tensor.is_nested:
-        raise TypeError(f"a {type(tensor).__name__} of this kind has no values of its own; save a plain tensor")
+        raise TypeError("it is quantized; use `tensor.dequantize()`")
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    if is_wrapper or hasattr(tensor, "__tensor_flatten__") or tensor.is_nested:
+        raise TypeError(f"a {type(tensor).__name__} of this kind has no values of its own; use a plain tensor")
+
+
+def check_memory(tensor: Any) -> None:
+    """Refuses a tensor whose memory is not there to be read or written. A lazy device makes its values on demand."""
+    import torch
+
+    if tensor.layout != torch.strided:
+        raise TypeError(f"its layout is {tensor.layout}; use `tensor.to_dense()`")
+    if not tensor.numel() or not (tensor.is_cpu or tensor.is_cuda):
+        return
+    end = (tensor.storage_offset() + _reach(tensor.shape, tensor.stride())) * tensor.element_size()
+    # FSDP, for one, frees a tensor's storage and leaves its shape.
+    if not address(tensor) or end > tensor.untyped_storage().nbytes():
+        raise TypeError("it has no memory: its storage has been freed, or it is inside a `torch.func` transform")
+
+
+def synchronize(device: Any) -> None:
+    """Waits for what this thread has queued on a device. Streams are thread-local, so a worker's copy would not."""
+    import torch
+
+    backend: Any = getattr(torch, device.type, None)
+    if hasattr(backend, "current_stream"):
+        backend.current_stream(device).synchronize()
+    elif hasattr(backend, "synchronize"):
+        backend.synchronize()
 
 
 def describe(value: Any) -> _native.Tensor:
@@ -68,18 +105,18 @@ def describe(value: Any) -> _native.Tensor:
 
 def _torch(tensor: Any) -> _native.Tensor:
     check_torch(tensor)
+    check_memory(tensor)
     tensor, code = tensor.detach(), _dtypes.code(tensor.dtype)
     shape, is_packed = _dtypes.own_shape(code, list(tensor.shape)), code == "F4"
     if tensor.is_meta:
         return _native.Tensor.placeholder(code, shape)
+    if not tensor.is_cpu:
+        synchronize(tensor.device)
     if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg() or (is_packed and not tensor.is_contiguous()):
         return _native.Tensor.on_demand(
             lambda: _torch(tensor.resolve_conj().resolve_neg().contiguous().cpu()), code, shape
         )
     size = _reach(tensor.shape, tensor.stride()) * tensor.element_size()
-    # FSDP, for one, frees a tensor's storage and leaves its shape.
-    if size and tensor.storage_offset() * tensor.element_size() + size > tensor.untyped_storage().nbytes():
-        raise TypeError("its storage has been freed")
     memory = _memory.at_address(tensor.data_ptr(), size, tensor)
     return _native.Tensor.over(memory, code, shape, None if is_packed else list(tensor.stride()))
 

@@ -85,7 +85,7 @@ def _path_to_refusal(value: object, ancestors: set[int]) -> list[str]:
 
 
 def _members(value: object) -> Iterable[tuple[object, object]]:
-    if isinstance(value, Inert):
+    if isinstance(value, Inert) or _arrays.is_torch(value):
         return ()
     if isinstance(value, Mapping):
         return value.items()

@@ -1,12 +1,13 @@
 """Tensors that an iterator makes one at a time, as a save reaches them."""
 
+import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any
 
 from tensorkeep import _arrays, _dtypes, _native
-from tensorkeep._errors import CheckpointError
+from tensorkeep._errors import CheckpointError, UnstorableError
 from tensorkeep._reading import Reading
 
 Shapes = Mapping[str, tuple[object, Sequence[int]]]
@@ -23,6 +24,9 @@ class Stream:
         self._spill: IO[bytes] | None = None
         self._spilled: dict[str, tuple[int, int]] = {}
         self._lock = threading.Lock()
+        # The iterator runs on other threads, whose streams don't wait for what the caller has queued on its own.
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            _arrays.synchronize(torch.device("cuda"))
 
     def tensors(self) -> dict[str, _native.Tensor]:
         def later(name: str) -> _native.Tensor:
@@ -50,7 +54,11 @@ class Stream:
     def _next(self, wanted: str) -> tuple[str, _native.Tensor]:
         if (pair := next(self._pairs, None)) is None:
             raise CheckpointError(f"the iterator ended without `{wanted}`")
-        name, tensor = pair[0], _arrays.describe(pair[1])
+        name, value = pair
+        try:
+            tensor = _arrays.describe(value)
+        except TypeError as error:
+            raise UnstorableError(f"`{name}` can't be saved: {error}") from error
         if name not in self._to_come:
             raise CheckpointError(f"the iterator gave `{name}` twice, or `shapes` lacks it")
         if (tensor.dtype, tensor.shape) != self._declared[name]:

@@ -102,3 +102,61 @@ def test_a_failed_save_leaves_the_old_file():
     with pytest.raises(FileExistsError, match="overwrite=True"):
         tensorkeep.save({}, "a.pt", overwrite=False)
     assert (os.listdir(), list(tensorkeep.open("a.pt"))) == (["a.pt"], ["old"])  # noqa: PTH208
+
+
+def test_tensors_of_a_lazy_device_are_tied_only_to_themselves():
+    import torch._lazy.ts_backend
+
+    torch._lazy.ts_backend.init()
+    zeros, ones = torch.zeros(3).to("lazy"), torch.ones(3).to("lazy")
+    tensorkeep.save({"zeros": zeros, "ones": ones, "again": ones}, "a.pt")
+    assert {name: tensor.sum() for name, tensor in torch.load("a.pt").items()} == {"zeros": 0, "ones": 3, "again": 3}
+    assert tensorkeep.open("a.pt").ties == [["ones", "again"]]
+
+    model = torch.nn.ModuleDict({name: torch.nn.Linear(2, 2) for name in "ab"})
+    tensorkeep.save(model.state_dict(), "model.pt")
+    lazy = torch.nn.ModuleDict({name: torch.nn.Linear(2, 2) for name in "ab"}).to("lazy")
+    tensorkeep.load_into(lazy, "model.pt")
+    assert not tensorkeep.diff(lazy, model)
+
+
+class Wrapper(torch.Tensor):
+    @classmethod
+    def __torch_dispatch__(cls, *_):
+        raise NotImplementedError
+
+
+def freed():
+    tensor = torch.ones(4)
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+WITHOUT_VALUES = {
+    "wrapper": lambda: torch.Tensor._make_wrapper_subclass(Wrapper, [2]),
+    "masked": lambda: torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, False])),
+    "nested": lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]),
+    "jagged": lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)], layout=torch.jagged),
+    "functional": lambda: torch._to_functional_tensor(torch.ones(2)),
+    "fake": lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(2)),
+    "zero": lambda: torch._efficientzerotensor(2),
+    "mkldnn": lambda: torch.ones(2).to_mkldnn(),
+    "meta": lambda: torch.ones(2, device="meta"),
+    "freed": freed,
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", WITHOUT_VALUES)
+def test_a_tensor_without_values_of_its_own_is_refused(kind):
+    tensor = WITHOUT_VALUES[kind]()
+    with pytest.raises(tensorkeep.CheckpointError, match="`w`"):
+        tensorkeep.save({"w": tensor}, "a.safetensors")
+    with pytest.raises(tensorkeep.CheckpointError, match="`w`"):
+        tensorkeep.save(iter([("w", tensor)]), "a.safetensors", shapes={"w": ("float32", [2])})
+    assert not list(Path().iterdir())
+
+
+def test_a_tensor_inside_a_transform_is_refused():
+    with pytest.raises(tensorkeep.UnstorableError):
+        torch.vmap(lambda row: tensorkeep.save({"w": row}, "a.pt"))(torch.ones(2, 2))
