@@ -1,14 +1,15 @@
 """Loading into a `torch.nn.Module`."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal
 
-from tensorkeep import _arrays, _checkpoint, _dtypes, _native
+from tensorkeep import _arrays, _checkpoint, _commit, _native
 from tensorkeep._checks import Fit
 from tensorkeep._errors import CheckpointError, warn
 from tensorkeep._reading import Reading
 from tensorkeep._rules import Rules
+from tensorkeep._slots import Slot, slots_of
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -51,23 +52,6 @@ class _Options:
     cast: bool
 
 
-@dataclasses.dataclass
-class _Slot:
-    """One name of a parameter or buffer. Tied ones have the same `id`."""
-
-    path: str
-    dtype: str
-    shape: list[int]
-    id: int
-    layer: str
-    registry: dict[str, Any]
-    key: str
-
-    @property
-    def tensor(self) -> Any:
-        return self.registry[self.key]
-
-
 def load_into(
     module: Any,
     source: _checkpoint.Source,
@@ -85,14 +69,14 @@ def load_into(
 ) -> Report:
     """Loads a checkpoint of any format into a `torch.nn.Module`, all or nothing. Raises `MismatchError` if it can't.
 
-    Parameters stay the same objects, on the same devices, and stay tied. Those on the meta device are replaced by ones
-    on `device`, which is the CPU by default. Tensors are cast to their parameters' types unless `cast` is false.
+    Values are copied into the parameters' memory, as `load_state_dict` does. Those on the meta device are replaced by
+    ones on `device`, which is the CPU by default. Tensors are cast to their parameters' types unless `cast` is false.
 
     `infer_rules` works out renames, transpositions and splits, and applies them if there is no doubt. `in_place` reads
     into the memory that the parameters have, and so needs no more; but a read that fails then leaves some changed.
     """
     checkpoint = _checkpoint.open(source, rules=rules)
-    slots = list(_slots(module))
+    slots = list(slots_of(module))
     # A checkpoint needs only one of the names of a tie.
     present = {slot.id for slot in slots if slot.path in checkpoint}
     planned = [slot for slot in slots if slot.path in checkpoint or slot.id not in present]
@@ -105,16 +89,25 @@ def load_into(
         error.report = report
         raise error
 
+    chosen = _one_for_each_tie(planned, plan.tensors())
+    new_types = {slot.id: tensor.dtype for slot, tensor in chosen}
+    filled = [slot for slot in slots if slot.id in new_types]
+    _commit.check_writable(module, ((slot, new_types[slot.id]) for slot in filled))
+    buffers = _remade_meta_buffers(module, device)
+    undone = list(_left_undone(module, [*filled, *buffers]))
+    if undone and not (allow_partial or skip_wrong_shapes):
+        raise CheckpointError(f"nothing was loaded: {undone[0]}, or pass `allow_partial=True`")
+
     checkpoint._native.prepare_load()
-    values = _read(_one_for_each_tie(planned, plan.tensors()), device, in_place)
-    _remake_meta_buffers(module, device)
-    _commit(slots, values, in_place)
+    changes = _commit.changes_for(slots, _read(chosen, device, in_place)) + buffers
+    # A program may have made warnings errors, and those too must leave the module as it was.
     told = checkpoint._native.warnings()
-    warn([*(warning for warning in report.warnings if warning not in told), *_left_undone(module)])
+    warn([*(warning for warning in report.warnings if warning not in told), *undone])
+    _commit.commit(module, filled, changes)
     return report
 
 
-def _plan(module: Any, checkpoint: _native.Checkpoint, slots: list[_Slot], options: _Options) -> _native.Plan:
+def _plan(module: Any, checkpoint: _native.Checkpoint, slots: list[Slot], options: _Options) -> _native.Plan:
     """Most of the models in transformers have their rotary rows in halves, so only other rows are worth a warning."""
     if options.rotary is None and hasattr(getattr(module, "config", None), "model_type"):
         usual = _native.Plan(checkpoint, slots, dataclasses.replace(options, rotary="halves", infer_rules=False))
@@ -123,34 +116,8 @@ def _plan(module: Any, checkpoint: _native.Checkpoint, slots: list[_Slot], optio
     return _native.Plan(checkpoint, slots, options)
 
 
-def _slots(root: Any) -> Iterator[_Slot]:
-    """What `state_dict()` names."""
-    ids: dict[Hashable, int] = {}
-    for prefix, module in root.named_modules(remove_duplicate=False):
-        for registry in (module._parameters, module._buffers):
-            for key, tensor in registry.items():
-                if tensor is None or key in module._non_persistent_buffers_set:
-                    continue
-                path = f"{prefix}.{key}" if prefix else key
-                try:
-                    _arrays.check_torch(tensor)
-                    code, identity = _dtypes.code(tensor.dtype), _arrays.identity(tensor)
-                except (TypeError, ValueError, RuntimeError) as error:
-                    raise CheckpointError(f"`{path}` can't be loaded into: {error}") from error
-                shape, tie = _dtypes.own_shape(code, list(tensor.shape)), ids.setdefault(identity, len(ids))
-                yield _Slot(path, code, shape, tie, _layer(module), registry, key)
-
-
-def _layer(module: Any) -> str:
-    from torch import nn
-
-    kinds = {"linear": nn.Linear, "embedding": nn.Embedding, "conv": nn.modules.conv._ConvNd}
-    default = "norm" if "Norm" in type(module).__name__ else "other"
-    return next((name for name, kind in kinds.items() if isinstance(module, kind)), default)
-
-
-def _one_for_each_tie(slots: list[_Slot], tensors: list[_native.Tensor | None]) -> list[tuple[_Slot, _native.Tensor]]:
-    chosen: dict[int, tuple[_Slot, _native.Tensor]] = {}
+def _one_for_each_tie(slots: list[Slot], tensors: list[_native.Tensor | None]) -> list[tuple[Slot, _native.Tensor]]:
+    chosen: dict[int, tuple[Slot, _native.Tensor]] = {}
     for slot, tensor in zip(slots, tensors, strict=True):
         if tensor is None:
             continue
@@ -161,44 +128,30 @@ def _one_for_each_tie(slots: list[_Slot], tensors: list[_native.Tensor | None]) 
     return list(chosen.values())
 
 
-def _read(chosen: list[tuple[_Slot, _native.Tensor]], device: object, in_place: bool) -> dict[int, Any]:
+def _read(chosen: list[tuple[Slot, _native.Tensor]], device: object, in_place: bool) -> dict[int, Any]:
     """The new values by id, bar those that were read in place."""
     reading, values = Reading(), {}
     for slot, tensor in chosen:
         old = slot.tensor.detach()
-        if in_place and not old.is_meta and old.is_contiguous() and slot.dtype == tensor.dtype:
+        if old.is_meta:
+            values[slot.id] = reading.into_torch(tensor, device)
+        elif not _arrays.address(old):
+            values[slot.id] = reading.into_torch(tensor)
+        elif in_place and old.is_contiguous() and slot.dtype == tensor.dtype:
             reading.fill_torch(tensor, old)
         else:
-            values[slot.id] = reading.into_torch(tensor, device if old.is_meta else old.device)
+            values[slot.id] = reading.into_torch(tensor, old.device)
     reading.finish(in_place=in_place)
     return values
 
 
-def _commit(slots: list[_Slot], values: dict[int, Any], in_place: bool) -> None:
-    import torch
-
-    replacements: dict[int, Any] = {}
-    for slot in slots:
-        old, new = slot.tensor, values.get(slot.id)
-        if new is None or old is replacements.get(slot.id):
-            continue
-        if old.is_meta:
-            is_parameter = isinstance(old, torch.nn.Parameter)
-            new = torch.nn.Parameter(new, old.requires_grad) if is_parameter else new
-            vars(new).update(vars(old))
-            slot.registry[slot.key] = replacements.setdefault(slot.id, new)
-        elif old.dtype == new.dtype and (in_place or not old.is_contiguous()):
-            old.detach().copy_(new)  # It keeps its memory, or a layout such as channels last.
-        else:
-            old.data = new
-
-
-def _remake_meta_buffers(root: Any, device: object) -> None:
+def _remade_meta_buffers(root: Any, device: object) -> list[_commit.Change]:
     """No checkpoint has a buffer that isn't persistent, but a transformers model knows how to compute its own."""
     import torch
 
+    changes: list[_commit.Change] = []
     if not (initialize := getattr(root, "_init_weights", None)):
-        return
+        return changes
     for module in root.modules():
         transient = {key: module._buffers.get(key) for key in module._non_persistent_buffers_set}
         meta = {key: buffer for key, buffer in transient.items() if buffer is not None and buffer.is_meta}
@@ -206,20 +159,31 @@ def _remake_meta_buffers(root: Any, device: object) -> None:
         if not meta or not all(parameter.is_meta for parameter in module.parameters()):
             continue
         # Whatever it computes is the same from both starts.
-        runs = []
-        for start in (0, 1):
-            module._buffers |= {key: torch.full_like(old, start, device=device or "cpu") for key, old in meta.items()}
-            with torch.no_grad():
-                initialize(module)
-            runs.append({key: module._buffers[key] for key in meta})
-        module._buffers |= {key: old for key, old in meta.items() if not runs[0][key].equal(runs[1][key])}
+        runs, before = [], dict(module._buffers)
+        try:
+            for start in (0, 1):
+                for key, old in meta.items():
+                    module._buffers[key] = torch.full_like(old, start, device=device or "cpu")
+                with torch.no_grad():
+                    initialize(module)
+                runs.append({key: module._buffers[key] for key in meta})
+        finally:
+            module._buffers.update(before)
+        changes += [
+            _commit.Change(module._buffers, key, new) for key, new in runs[0].items() if new.equal(runs[1][key])
+        ]
+    return changes
 
 
-def _left_undone(root: Any) -> Iterator[str]:
+def _left_undone(root: Any, filled: list[Slot | _commit.Change]) -> Iterator[str]:
+    """What the module will still lack once these have their values."""
     import torch
 
-    if meta := [name for name, tensor in (*root.named_parameters(), *root.named_buffers()) if tensor.is_meta]:
-        yield f"{len(meta)} of the module's tensors are still on the meta device, starting with `{meta[0]}`"
+    done = {id(place.registry[place.key]) for place in filled}
+    tensors = (*root.named_parameters(), *root.named_buffers())
+    if meta := [name for name, tensor in tensors if tensor.is_meta and id(tensor) not in done]:
+        cure = "give them values first"
+        yield f"{len(meta)} of the module's tensors stay on the meta device, starting with `{meta[0]}`; {cure}"
     for name, module in root.named_modules():
         if type(module).set_extra_state is not torch.nn.Module.set_extra_state:
-            yield f"the extra state of `{name}` is not loaded; for that, use `load_state_dict(tensorkeep.load(...))`"
+            yield f"the extra state of `{name}` can't be loaded; for that, use `load_state_dict(tensorkeep.load(...))`"

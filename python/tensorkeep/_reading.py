@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 from tensorkeep import _dtypes, _memory, _native
-from tensorkeep._errors import warn
+from tensorkeep._errors import CheckpointError, warn
 
 Framework = Literal["torch", "numpy", "jax"]
 
@@ -58,7 +58,7 @@ class Reading:
             stage(reader, self._staged)
         self._parts, self._staged = [], []
         if overflows := reader.finish(whole_storages):
-            warn([f"{overflows} of the finite values overflowed in the cast"])
+            raise CheckpointError(f"{overflows} of the finite values overflow in the cast; use a wider type")
 
 
 def stage(reader: _native.Reader, targets: Sequence[tuple[_native.Tensor, Any]], size: int = STAGE_SIZE) -> None:
@@ -107,9 +107,14 @@ class Destination:
         if self.framework != "jax":
             return array
         import jax
+        import numpy
 
         device = jax.devices(self.device)[0] if isinstance(self.device, str) else self.device
         result = jax.device_put(array, device, may_alias=True)
-        if result.dtype != array.dtype:
-            warn([f"JAX narrowed {array.dtype} values to {result.dtype}; to keep them, set `jax_enable_x64`"])
+        if result.dtype == array.dtype:
+            return result
+        if not numpy.array_equal(result, array, equal_nan=True):
+            cure = 'set `jax_enable_x64`, or to round floats pass `dtype="float32"`'
+            raise CheckpointError(f"JAX would change {array.dtype} values by making them {result.dtype}; {cure}")
+        warn([f"JAX narrowed {array.dtype} to {result.dtype}, with the same values; to keep it, set `jax_enable_x64`"])
         return result

@@ -37,7 +37,7 @@ def test_it_equals_torch_load(path, expected):
 
 @pytest.mark.parametrize(("path", "expected"), listed("plain_pickle", "safetensors"))
 def test_plain_pickles_and_flat_formats(path, expected):
-    if not any(dtype.startswith("F6") for dtype, *_ in expected.values()):
+    if not any(dtype.startswith("F6_") for dtype, *_ in expected.values()):
         assert {name: list(found) for name, found in fingerprints(tensorkeep.load(path)).items()} == expected
 
 
@@ -54,6 +54,16 @@ def test_standard_values_are_made_for_real(protocol):
     }
     torch.save(state, "state.pt", pickle_protocol=protocol)
     assert_same(tensorkeep.load("state.pt"), state)
+
+
+@pytest.mark.filterwarnings("ignore:arrays of a type that no tensor has")
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_arrays_of_dates_and_records_are_made_for_real(protocol):
+    record = np.dtype([("id", ">i2"), ("box", "f4", (2,)), ("inner", [("name", "U3")])], align=True)
+    arrays = [np.array(["2020-01-02"], "M8[D]"), np.array([3], "m8[25ms]"), np.array([(1, [2, 3], ("a",))], record)]
+    torch.save(arrays, "arrays.pt", pickle_protocol=protocol)
+    for ours, theirs in zip(tensorkeep.load("arrays.pt"), arrays, strict=True):
+        assert ours.dtype == theirs.dtype and (ours == theirs).all()
 
 
 def test_sparse_indexes_outside_their_tensor_are_refused():
@@ -113,3 +123,9 @@ def test_staging_for_a_device_moves_every_byte():
     targets = {name: torch.zeros(tensor.shape) for name, tensor in stored.items()}
     _reading.stage(_native.Reader(), [(stored[name]._native, target) for name, target in targets.items()], size=40)
     assert fingerprints(targets) == fingerprints(contents.views())
+
+
+def test_jax_changes_no_value_by_narrowing():
+    tensorkeep.save({"ids": np.array([1 << 40])}, "wide.safetensors")
+    with pytest.raises(tensorkeep.CheckpointError, match="jax_enable_x64"):
+        tensorkeep.load("wide.safetensors", framework="jax")
