@@ -13,6 +13,7 @@ from tensorkeep._errors import (
     DamagedError,
     LimitError,
     LockedError,
+    RefusedError,
     UnknownNameError,
     UnstorableError,
 )
@@ -21,7 +22,7 @@ from tensorkeep._loading import load
 from tensorkeep._modules import MismatchError, Report, load_into
 from tensorkeep._native import VERSION
 from tensorkeep._rules import Rules
-from tensorkeep._saving import save
+from tensorkeep._saving import Saved, save
 from tensorkeep._training import Checkpointer, Step
 
 __version__ = VERSION
@@ -38,9 +39,11 @@ __all__ = [
     "LimitError",
     "LockedError",
     "MismatchError",
+    "RefusedError",
     "Report",
     "Rules",
     "Salvaged",
+    "Saved",
     "Step",
     "Tensor",
     "UnknownNameError",

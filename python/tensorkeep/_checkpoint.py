@@ -1,11 +1,12 @@
 """An open checkpoint, and its lazy tensors."""
 
+import dataclasses
 import html
 import math
 import operator
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +17,9 @@ from tensorkeep._rules import Rules
 
 Location = str | os.PathLike[str]
 """A file, a folder or a URL."""
+
+Allow = str | Iterable[str]
+"""Kinds of doubtful result to go ahead with, as a `RefusedError` names them."""
 
 SHOWN_LINES = 60
 
@@ -196,25 +200,45 @@ class Checkpoint(Mapping[str, Tensor]):
 Source = Location | bytes | IO[bytes] | Checkpoint
 
 
+@dataclasses.dataclass
+class _Options:
+    checksums: bool
+    limits: dict[str, int]
+    all_tensors: bool
+    hub_cache: bool | None
+
+
+def allowing(checkpoint: _native.Checkpoint, allow: Allow) -> _native.Checkpoint:
+    kinds = [allow] if isinstance(allow, str) else list(allow)
+    return checkpoint.allowing(kinds) if kinds else checkpoint
+
+
 def open(
     source: Source,
     *,
     rules: Rules | None = None,
     checksums: bool = True,
     limits: Mapping[str, int] | None = None,
+    allow: Allow = (),
+    all_tensors: bool = False,
+    hub_cache: bool | None = None,
 ) -> Checkpoint:
     """Opens a checkpoint of any format, and reads only its index.
 
     `source` is a file, a folder, an `hf://`, `https://`, `s3://`, `gs://` or `az://` URL, bytes, or a binary file,
-    which is read whole. `limits` raises those that a `LimitError` names.
+    which is read whole. `limits` raises those that a `LimitError` names, and `allow` holds for every load and save of
+    the result. `all_tensors` also names those that a pickled module's `state_dict()` leaves out. `hub_cache` says
+    whether a file from the Hub is downloaded to its cache, which by default a load does.
     """
     if isinstance(source, Checkpoint):
-        return source.apply(rules) if rules else source
+        allowed = Checkpoint(allowing(source._native, allow), source._title) if allow else source
+        return allowed.apply(rules) if rules else allowed
+    options = _Options(checksums, dict(limits or {}), all_tensors, hub_cache)
     if isinstance(source, str | os.PathLike):
-        native = _native.Checkpoint.open(os.fspath(source), checksums, dict(limits or {}))
+        native = _native.Checkpoint.open(os.fspath(source), options)
         title = Path(source).name.partition("?")[0]
     else:
         content = source.read() if hasattr(source, "read") else bytes(memoryview(source))
-        native, title = _native.Checkpoint.from_bytes(content, checksums, dict(limits or {})), "in memory"
+        native, title = _native.Checkpoint.from_bytes(content, options), "in memory"
     warn(native.warnings())
-    return open(Checkpoint(native, title), rules=rules)
+    return open(Checkpoint(native, title), rules=rules, allow=allow)

@@ -21,6 +21,10 @@ class LockedError(CheckpointError):
     """Another checkpointer is writing to the folder."""
 
 
+class RefusedError(CheckpointError):
+    """The result would be a piece, a guess or a ruin. The message names what `allow` takes to go ahead."""
+
+
 class UnknownNameError(CheckpointError, KeyError):
     """No tensor has that name."""
 

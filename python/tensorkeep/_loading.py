@@ -17,6 +17,7 @@ def load(
     rules: Rules | None = None,
     checksums: bool = True,
     limits: Mapping[str, int] | None = None,
+    allow: _checkpoint.Allow = (),
 ) -> Any:
     """Reads a checkpoint of any format into writable memory, on every core and against its checksums.
 
@@ -25,7 +26,7 @@ def load(
     checkpoint that is already open. Tied tensors share their memory. `dtype` casts the float tensors as they are read.
     """
     destination = Destination(framework, device, dtype)
-    checkpoint = _checkpoint.open(source, rules=rules, checksums=checksums, limits=limits)._native
+    checkpoint = _checkpoint.open(source, rules=rules, checksums=checksums, limits=limits, allow=allow)._native
     checkpoint.prepare_load()
     is_flat = rules is not None or isinstance(source, _checkpoint.Checkpoint)
     if not is_flat and (objects := checkpoint.objects()):

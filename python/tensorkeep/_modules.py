@@ -66,6 +66,7 @@ def load_into(
     cast: bool = True,
     device: object = None,
     in_place: bool = False,
+    allow: _checkpoint.Allow = (),
 ) -> Report:
     """Loads a checkpoint of any format into a `torch.nn.Module`, all or nothing. Raises `MismatchError` if it can't.
 
@@ -75,7 +76,7 @@ def load_into(
     `infer_rules` works out renames, transpositions and splits, and applies them if there is no doubt. `in_place` reads
     into the memory that the parameters have, and so needs no more; but a read that fails then leaves some changed.
     """
-    checkpoint = _checkpoint.open(source, rules=rules)
+    checkpoint = _checkpoint.open(source, rules=rules, allow=allow)
     slots = list(slots_of(module))
     # A checkpoint needs only one of the names of a tie.
     present = {slot.id for slot in slots if slot.path in checkpoint}

@@ -58,7 +58,7 @@ class Reading:
             stage(reader, self._staged)
         self._parts, self._staged = [], []
         if overflows := reader.finish(whole_storages):
-            raise CheckpointError(f"{overflows} of the finite values overflow in the cast; use a wider type")
+            warn([f"{overflows} of the finite values overflowed in a cast"])
 
 
 def stage(reader: _native.Reader, targets: Sequence[tuple[_native.Tensor, Any]], size: int = STAGE_SIZE) -> None:

@@ -1,17 +1,18 @@
 """Rules: lazy changes to the names, types and shapes of a checkpoint's tensors."""
 
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from tensorkeep import _dtypes, _native
-from tensorkeep._errors import CheckpointError
 
-Pattern = str | re.Pattern[str]
-"""A glob, which matches whole names, or a compiled regex, which matches anywhere in one."""
+if TYPE_CHECKING:
+    from tensorkeep._checkpoint import Checkpoint
+
+Pattern = str | re.Pattern[str] | Mapping[Literal["regex", "exact"], str]
+"""A glob, which matches whole names; a regex, which matches anywhere in one; or `{"exact": name}`."""
 
 
 class Rules:
@@ -21,7 +22,7 @@ class Rules:
     """
 
     def __init__(self) -> None:
-        self._native = _native.Rules("version = 1")
+        self._native = _native.Rules([])
 
     @classmethod
     def _of(cls, native: _native.Rules) -> Self:
@@ -32,7 +33,7 @@ class Rules:
     @classmethod
     def from_toml(cls, text: str) -> Self:
         """The rules in the text of a rules file."""
-        return cls._of(_native.Rules(text))
+        return cls._of(_native.Rules.from_toml(text))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -49,13 +50,14 @@ class Rules:
         return not self._native.is_empty()
 
     def __repr__(self) -> str:
-        return f"Rules.from_toml('''{self.to_toml()}''')" if self else "Rules()"
+        return "Rules()" + "".join(self._native.calls())
 
     def _then(self, **rule: object) -> Self:
-        try:
-            return self + self.from_toml(f"rules = [{_toml(rule)}]\nversion = 1")
-        except CheckpointError as error:
-            raise CheckpointError(str(error).removeprefix("line 1: ")) from None
+        return self._of(self._native.then(_native.Rules([_data(rule)])))
+
+    def inverse(self, checkpoint: "Checkpoint") -> Self:
+        """The rules that take what these make of `checkpoint` back to its names, shapes, layouts and types."""
+        return self._of(self._native.inverse(checkpoint._native))
 
     def subtree(self, path: str) -> Self:
         """Keeps what is under a dotted path, and takes the path off the names."""
@@ -81,10 +83,18 @@ class Rules:
         """Closes the gaps in the lists whose paths match: `fc.0` and `fc.2` become `fc.0` and `fc.1`."""
         return self._then(renumber=lists)
 
-    def cast(self, dtype: object, matching: Pattern | None = None, *, spare_norms: bool = False) -> Self:
-        """Casts the float tensors that match, or all of them."""
-        to = _dtypes.code(dtype)
-        return self._then(cast={"to": to, "matching": matching, "floats_only": True, "spare_norms": spare_norms})
+    def cast(
+        self,
+        dtype: object,
+        matching: Pattern | None = None,
+        *,
+        only_from: object = None,
+        floats_only: bool = True,
+        spare_norms: bool = False,
+    ) -> Self:
+        """Casts the float tensors that match, or else all of the model's, which leaves out an optimizer's."""
+        types = {"to": _dtypes.code(dtype), "from": None if only_from is None else _dtypes.code(only_from)}
+        return self._then(cast={**types, "matching": matching, "floats_only": floats_only, "spare_norms": spare_norms})
 
     def transpose(self, pattern: Pattern) -> Self:
         return self._then(transpose=pattern)
@@ -114,32 +124,51 @@ class Rules:
         """Adds `name` as another name of `to`, if it is missing."""
         return self._then(tie={"name": name, "to": to})
 
-    def rotary(self, pattern: Pattern, to: Literal["pairs", "halves"], head_size: int) -> Self:
-        """Reorders each attention head's rows for the other kind of rotary encoding."""
-        return self._then(rotary={"matching": pattern, "to": to, "head_size": head_size})
+    def rotary(
+        self,
+        pattern: Pattern,
+        to: Literal["pairs", "halves"],
+        head_size: int,
+        *,
+        rotated: int | None = None,
+        heads: int | None = None,
+        axis: int | None = None,
+    ) -> Self:
+        """Reorders each attention head's rows for the other kind of rotary encoding.
+
+        Only the first `rotated` rows of the first `heads` heads move, if those are given. The heads lie along `axis`.
+        """
+        extent = {"head_size": head_size, "rotated": rotated, "heads": heads, "axis": axis}
+        return self._then(rotary={"matching": pattern, "to": to, **extent})
 
     def convention(self, pattern: Pattern, convention: Literal["pytorch", "burn"]) -> Self:
         """States which way round these linear weights are: `[out, in]` as in PyTorch, or `[in, out]` as in Burn."""
         return self._then(convention={"matching": pattern, "is": convention})
 
-    def dequantize(self) -> Self:
-        """Turns codes and scales into float weights, as the model's `config.json` describes them."""
-        return self._then(dequantize={})
+    def dequantize(self, **settings: object) -> Self:
+        """Turns codes and scales into float weights, as the model's `config.json` describes them.
 
-    def lora(self, adapter: str | os.PathLike[str], strength: float = 1.0) -> Self:
-        """Merges the PEFT adapter at this path."""
-        return self._then(lora={"adapter": os.fspath(adapter), "strength": float(strength)})
+        `settings` take the place of its `quantization_config`, and `dtype` among them is the type of the weights.
+        """
+        return self._then(dequantize=settings)
+
+    def lora(self, adapter: "str | os.PathLike[str] | Checkpoint", strength: float = 1.0) -> Self:
+        """Merges a PEFT adapter."""
+        if isinstance(adapter, str | os.PathLike):
+            return self._then(lora={"adapter": os.fspath(adapter), "strength": float(strength)})
+        return self._of(self._native.lora(adapter._native, strength))
 
     def weight_norm(self) -> Self:
         """Folds each pair of a magnitude and a direction into one weight."""
         return self._then(weight_norm={})
 
 
-def _toml(value: object) -> str:
+def _data(value: object) -> object:
+    """As a rules file has it, where a regex is a table and what is not given is left out."""
     if isinstance(value, re.Pattern):
         if value.flags & ~re.UNICODE:
             raise ValueError(f"write the flags of {value!r} inside it, as in `(?i)`")
-        return _toml({"regex": value.pattern})
+        return {"regex": value.pattern}
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items() if item is not None) + "}"
-    return json.dumps(value, ensure_ascii=False)
+        return {key: _data(item) for key, item in value.items() if item is not None}
+    return value

@@ -3,25 +3,44 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
-from pathlib import PurePath
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from tensorkeep import _native, _pickling
-from tensorkeep._checkpoint import Checkpoint, Location
+from tensorkeep._checkpoint import Allow, Checkpoint, Location, allowing
 from tensorkeep._errors import warn
 from tensorkeep._streaming import Shapes, Stream
 
-TORCH_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt")
+
+@dataclasses.dataclass(frozen=True)
+class Saved:
+    """The account of a save."""
+
+    bytes: int
+    warnings: list[str]
+    values: list[str]
+    """The top-level keys of the values that were written with the tensors."""
+    values_left_behind: list[str]
+    decoded: list[str]
+    """The quantized or sparse tensors that were written as their plain values."""
+    side_files: list[str]
+    """The files that were copied beside the weights of a model's folder."""
+    left_behind: list[str]
+    removed: list[str]
+    """The side files of a replaced model that the new one doesn't have."""
 
 
 @dataclasses.dataclass
 class _Options:
     format: str | None
     keep_structure: bool
+    values: bool | None
+    include: list[str]
     overwrite: bool
     dedupe: bool
     max_shard_size: int | None
+    part: tuple[int, int] | None
+    strict: bool
 
 
 def save(
@@ -34,7 +53,13 @@ def save(
     dedupe: bool = False,
     overwrite: bool = True,
     shapes: Shapes | None = None,
-) -> None:
+    values: bool | None = None,
+    keep_structure: bool = False,
+    include: str | Iterable[str] = (),
+    part: tuple[int, int] | None = None,
+    allow: Allow = (),
+    strict: bool = False,
+) -> Saved:
     """Saves PyTorch, NumPy or JAX tensors and the values around them, with checksums and with no second copy.
 
     The format follows from the extension unless it is given. A .pt keeps the nesting, as `torch.save` does, and other
@@ -43,8 +68,13 @@ def save(
     `state` may be an open `Checkpoint`, which is streamed. With `shapes`, it is an iterator of names and tensors, which
     may come to more than fits in memory. `max_shard_size`, in bytes, makes a folder of safetensors shards. `dedupe`
     stores tied tensors once, and only tensorkeep then restores their other names.
+
+    The values of an open `Checkpoint` go into a weights file only with `values=True`, since they can hold tokens.
+    `keep_structure` changes nothing in its file but what rules did. `include` has globs for more side files to copy
+    into a folder. With `part`, a rank and the number of ranks, it writes one machine's shards. `allow` names the kinds
+    of doubtful result to go ahead with, and `strict` refuses a save that has any warning.
     """
-    is_torch = format == "pt" or (format is None and PurePath(path).suffix.lower() in TORCH_SUFFIXES)
+    is_torch = _native.saves_for_pytorch(os.fspath(path), format)
     with contextlib.ExitStack() as cleanup:
         if shapes is not None:
             state = cleanup.enter_context(contextlib.closing(Stream(state, shapes))).tensors()
@@ -53,10 +83,16 @@ def save(
                 "an iterator needs `shapes`, the type and shape of each tensor, as in {'w': ('float32', [2])}"
             )
         if isinstance(state, Checkpoint):
-            checkpoint, is_nested = state._native, False
+            checkpoint, is_nested = state._native, keep_structure
         else:
             pickled, is_nested = _pickling.pickled(state, nested=is_torch), is_torch
             checkpoint = _native.Checkpoint.from_pickle(pickled.bytes, pickled.tensors, pickled.has_torch)
         if metadata:
             checkpoint = checkpoint.extended([], dict(metadata))
-        warn(_native.save(checkpoint, os.fspath(path), _Options(format, is_nested, overwrite, dedupe, max_shard_size)))
+        globs = [include] if isinstance(include, str) else list(include)
+        options = _Options(format, is_nested, values, globs, overwrite, dedupe, max_shard_size, part, strict)
+        saved = Saved(**_native.save(allowing(checkpoint, allow), os.fspath(path), options))
+    warn(saved.warnings)
+    if saved.decoded:
+        warn([f"quantized or sparse tensors were saved as plain values, starting with {saved.decoded[0]!r}"])
+    return saved

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-FIXTURES = Path(__file__).parents[2] / "crates/tensorkeep/tests/fixtures"
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "crates/tensorkeep/tests/fixtures"
 
 
 def listed(*families):

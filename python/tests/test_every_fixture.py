@@ -13,7 +13,7 @@ FAMILIES = sorted(manifest.parent.name for manifest in FIXTURES.glob("*/expected
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 UNREADABLE = "can't be decoded|a link into the file|a shape but no data"
-UNSTORABLE = "whose class was not loaded|it is quantized|safetensors can't hold C"
+UNSTORABLE = "whose class was not loaded|it is quantized|safetensors can't hold C|has no tensors"
 
 
 def found_in(state):

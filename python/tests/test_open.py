@@ -109,5 +109,5 @@ def test_errors_have_fitting_types():
         tensorkeep.open(training, limits={"tensors": 1})
     with pytest.raises(ValueError, match="not a checkpoint"):
         tensorkeep.open(b"some other kind of file")
-    with pytest.raises(tensorkeep.CheckpointError, match=r"^in the rule"):
+    with pytest.raises(tensorkeep.CheckpointError, match="is not a valid regex"):
         Rules().rename("(", "")

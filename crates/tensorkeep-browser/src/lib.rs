@@ -29,7 +29,7 @@ impl Mlp {
         let mut model = Self { layers: widths.array_windows().map(layer).collect() };
         let report = model.load_from(checkpoint.apply(&Rules::new().subtree("state_dict"))?)?;
         if let Some(warning) = report.warnings.first() {
-            return Err(tensorkeep::Error::custom(warning).into());
+            return Err(tensorkeep::Error::custom(warning.to_string()).into());
         }
         Ok(model)
     }

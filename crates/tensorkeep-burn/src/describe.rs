@@ -54,7 +54,7 @@ impl Description {
     /// Fails if a layer that PyTorch can't compute alike is shared with it, as `is_shared` says of a slot's place.
     pub(crate) fn check_like_pytorch(&self, is_shared: impl Fn(usize) -> bool) -> Result<()> {
         let Some(&place) = self.resetting_before.iter().find(|&&place| is_shared(place)) else { return Ok(()) };
-        Err(Error::custom(format_args!(
+        Err(Error::custom(format!(
             "`{}` is in a GRU that has `reset_after(false)`. PyTorch's GRU applies its reset gate after the product, \
              so the same weights give other outputs; build the layer with `with_reset_after(true)`",
             self.slots[place].path
@@ -66,7 +66,7 @@ impl Description {
         let Some(&(place, setting)) = self.hidden_settings.iter().find(|&&(place, _)| is_shared(place)) else {
             return Ok(());
         };
-        Err(Error::custom(format_args!(
+        Err(Error::custom(format!(
             "how `{}` corresponds to PyTorch's layer depends on `{setting}`, which the module's `Debug` text doesn't \
              show; derive `Debug` on every module around it",
             self.slots[place].path

@@ -32,12 +32,12 @@ pub(crate) fn from_burn(dtype: burn::DType) -> DType {
 }
 
 pub(crate) fn require_burn(dtype: DType) -> Result<burn::DType> {
-    to_burn(dtype).ok_or_else(|| Error::custom(format_args!("Burn has no type for {dtype}")))
+    to_burn(dtype).ok_or_else(|| Error::custom(format!("Burn has no type for {dtype}")))
 }
 
 pub(crate) fn into_burn_data(data: TensorData) -> Result<burn::TensorData> {
     let (dtype, shape) = (require_burn(data.dtype())?, data.shape().to_vec());
-    burn::TensorData::try_from_bytes(into_burn_bytes(data), shape, dtype).map_err(Error::other)
+    burn::TensorData::try_from_bytes(into_burn_bytes(data), shape, dtype).map_err(Error::custom)
 }
 
 /// Burn keeps the buffer, or the map, that the values are in, and copies only if it writes to them.

@@ -35,7 +35,7 @@ impl<M: LearnerModel> Resumable for SupervisedTraining<M> {
         if let Some(step) = &resumed {
             // Burn panics if a restore fails, so a step that is no Learner's is refused here.
             PARTS.iter().try_for_each(|part| step.tensors(part).map(drop))?;
-            training = training.checkpoint(step.number().try_into().map_err(Error::other)?);
+            training = training.checkpoint(step.number().try_into().map_err(Error::custom)?);
         }
         let shared = Arc::new(Mutex::new(Shared::new(checkpointer, resumed)));
         let [model, optimizer, scheduler] = PARTS.map(|part| Handle { part, shared: shared.clone() });

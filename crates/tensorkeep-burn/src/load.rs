@@ -11,7 +11,9 @@ use burn_core::{
     store,
     tensor::{Bool, Bytes, DType, Int, Tensor},
 };
-use tensorkeep::{Checkpoint, Convention, Error, Format, ModuleRecord, RecordError, Report, TensorData, adapter::Plan};
+use tensorkeep::{
+    Allow, Checkpoint, Convention, Error, Format, ModuleRecord, RecordError, Report, TensorData, adapter::Plan,
+};
 
 use crate::{
     describe::Description,
@@ -126,7 +128,7 @@ impl Stage {
     {
         let (index, device) = (self.staged.len(), param.lazy_device());
         if self.batch.is_empty() {
-            device.sync().map_err(|error| RecordError::Parameter(Error::other(error)))?;
+            device.sync().map_err(|error| RecordError::Parameter(Error::custom(error)))?;
             self.read_batch()?;
         }
         let (Some(data), Some(planned)) = (self.batch.pop_front().flatten(), &self.plan.tensors()[index]) else {
@@ -156,9 +158,9 @@ where
     let mut alone = Checkpoint::new();
     let id = tensor.id().unwrap_or(param.id.val().into());
     alone.insert("", tensor.with_id(id))?;
-    let bytes = Bytes::from_bytes_vec(alone.to_bytes(Format::Burnpack)?);
+    let bytes = to_burnpack(&alone)?;
     let loaded = store::ModuleRecord::from_bytes(bytes).and_then(|record| param.clone().try_load_record(record));
-    loaded.map_err(|error| RecordError::Parameter(Error::other(error)))
+    loaded.map_err(|error| RecordError::Parameter(Error::custom(error)))
 }
 
 impl EachParam for Stage {
@@ -196,4 +198,10 @@ impl ModuleMapper for Commit {
     fn map_bool<const D: usize>(&mut self, param: Param<Tensor<D, Bool>>) -> Param<Tensor<D, Bool>> {
         self.swap(param)
     }
+}
+
+/// Burn's records can be made only from their bytes. The tensors must already lie as Burn is to have them.
+pub(crate) fn to_burnpack(tensors: &Checkpoint) -> tensorkeep::Result<Bytes> {
+    let as_they_are = tensors.clone().allow(Allow::PyTorchLayout).allow(Allow::Empty);
+    as_they_are.to_bytes(Format::Burnpack).map(Bytes::from_bytes_vec)
 }

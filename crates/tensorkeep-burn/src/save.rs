@@ -67,6 +67,6 @@ impl EachParam for Snapshot {
 
 /// Through a record of its own, whose burnpack we read with the encoding intact.
 fn quantized(param: &impl Module) -> Result<tensorkeep::Tensor> {
-    let bytes = param.clone().into_record().into_bytes().map_err(Error::other)?;
+    let bytes = param.clone().into_record().into_bytes().map_err(Error::custom)?;
     Checkpoint::from_bytes(bytes.to_vec())?.tensor("").cloned()
 }

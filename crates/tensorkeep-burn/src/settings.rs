@@ -12,7 +12,7 @@ pub(crate) fn has_save_mapper(text: &str) -> Result<bool> {
     match mappers {
         Some("{ load: true, save: true }" | "{ load: false, save: true }") => Ok(true),
         Some("{ load: true, save: false }" | "{ load: false, save: false }") => Ok(false),
-        _ => Err(Error::custom(format_args!(
+        _ => Err(Error::custom(format!(
             "this version of Burn prints a parameter as `{text}`, which doesn't show its layout; \
              it needs a newer tensorkeep-burn"
         ))),

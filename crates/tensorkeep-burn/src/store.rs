@@ -116,7 +116,7 @@ impl ModuleStore for Store {
 fn deferred(tensor: &Tensor) -> Result<(String, burn_pack::Tensor), Error> {
     let (name, shape, id) = (String::from(tensor.name()), tensor.shape().to_vec(), tensor.id().map(u64::from));
     let dtype = dtypes::require_burn(tensor.dtype())?;
-    let len = tensor.byte_len().try_into().map_err(Error::other)?;
+    let len = tensor.byte_len().try_into().map_err(Error::custom)?;
     let tensor = tensor.clone();
     let read = move || {
         tensor.read().map(dtypes::into_burn_bytes).map_err(|error| burn_pack::Error::IoError(error.to_string()))

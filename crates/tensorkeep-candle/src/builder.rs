@@ -47,11 +47,11 @@ impl Weights {
         let tensor = self.checked(name, None)?;
         let (kind, stored) = quantized::stored_form(tensor)?;
         // candle reads the blocks in place, which needs them aligned.
-        let mut words = vec![0u32; stored.byte_len().div_ceil(4).try_into().map_err(Error::other)?];
+        let mut words = vec![0u32; stored.byte_len().div_ceil(4).try_into().map_err(Error::custom)?];
         let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..stored.byte_len() as usize];
         stored.read_into(bytes)?;
         self.asked().insert(name.into());
-        qtensor_from_ggml(kind, bytes, tensor.shape().into(), device).map_err(Error::other)
+        qtensor_from_ggml(kind, bytes, tensor.shape().into(), device).map_err(Error::custom)
     }
 
     /// What the `from_gguf` of candle-transformers' quantized models takes: an index, and a reader of its tensors.
@@ -103,7 +103,7 @@ impl Weights {
 }
 
 fn misfit(name: &str, problem: &str) -> Error {
-    Error::custom(format_args!("tensor `{}` {problem}", Escaped(name)))
+    Error::custom(format!("tensor `{}` {problem}", Escaped(name)))
 }
 
 /// candle's layers don't say what they are, so a square weight would load the wrong way round.

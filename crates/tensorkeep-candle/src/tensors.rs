@@ -24,7 +24,7 @@ pub(crate) fn from_candle(dtype: candle::DType) -> Result<DType> {
     SAME.iter()
         .find(|pair| pair.1 == dtype)
         .map(|pair| pair.0)
-        .ok_or_else(|| Error::custom(format_args!("{dtype:?} is unknown")))
+        .ok_or_else(|| Error::custom(format!("{dtype:?} is unknown")))
 }
 
 pub(crate) fn to_candle(dtype: DType) -> Option<candle::DType> {
@@ -35,7 +35,7 @@ pub(crate) fn to_candle(dtype: DType) -> Option<candle::DType> {
 pub(crate) fn into_tensor(data: TensorData, device: &Device) -> Result<candle::Tensor> {
     fn adopt<T: Element + WithDType>(data: TensorData, device: &Device) -> Result<candle::Tensor> {
         let shape = data.shape().to_vec();
-        candle::Tensor::from_vec(data.into_vec::<T>()?, shape, device).map_err(Error::other)
+        candle::Tensor::from_vec(data.into_vec::<T>()?, shape, device).map_err(Error::custom)
     }
     match data.dtype() {
         DType::U8 => adopt::<u8>(data, device),
@@ -48,16 +48,15 @@ pub(crate) fn into_tensor(data: TensorData, device: &Device) -> Result<candle::T
         DType::F32 => adopt::<f32>(data, device),
         DType::F64 => adopt::<f64>(data, device),
         other => {
-            let dtype =
-                to_candle(other).ok_or_else(|| Error::custom(format_args!("candle has no type for {other}")))?;
-            candle::Tensor::from_raw_buffer(data.as_bytes(), dtype, data.shape(), device).map_err(Error::other)
+            let dtype = to_candle(other).ok_or_else(|| Error::custom(format!("candle has no type for {other}")))?;
+            candle::Tensor::from_raw_buffer(data.as_bytes(), dtype, data.shape(), device).map_err(Error::custom)
         }
     }
 }
 
 /// A copy, since a variable can change afterwards.
 pub(crate) fn snapshot(tensor: &candle::Tensor) -> Result<TensorData> {
-    let tensor = tensor.to_device(&Device::Cpu).and_then(|tensor| tensor.contiguous()).map_err(Error::other)?;
+    let tensor = tensor.to_device(&Device::Cpu).and_then(|tensor| tensor.contiguous()).map_err(Error::custom)?;
     let (storage, layout) = tensor.storage_and_layout();
     let (range, shape) = (layout.start_offset()..layout.start_offset() + tensor.elem_count(), tensor.dims());
     macro_rules! copy {
@@ -67,7 +66,7 @@ pub(crate) fn snapshot(tensor: &candle::Tensor) -> Result<TensorData> {
                 Storage::Cpu(CpuStorage::F8E4M3(values)) => {
                     TensorData::from_owner(values[range].iter().map(|value| value.to_bits()).collect::<Vec<_>>(), DType::F8E4M3, shape)
                 }
-                _ => Err(Error::custom(format_args!("variables of type {:?} can't be saved", tensor.dtype()))),
+                _ => Err(Error::custom(format!("variables of type {:?} can't be saved", tensor.dtype()))),
             }
         };
     }

@@ -35,7 +35,7 @@ impl VarMapWeights for VarMap {
     fn load_weights_from(&self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError> {
         let (record, variables) = (source.into().cast_to_module_dtype(), sorted(self));
         if record.checkpoint()?.convention() == Some(Convention::Burn) {
-            return Err(Error::custom(format_args!("the checkpoint {BURN_LAYOUT}")).into());
+            return Err(Error::custom(format!("the checkpoint {BURN_LAYOUT}")).into());
         }
         let slot = |(name, variable): &(String, Var)| {
             Ok(Slot::new(name, tensors::from_candle(variable.dtype())?, variable.dims()))
@@ -53,7 +53,7 @@ impl VarMapWeights for VarMap {
         let report = plan.finish()?;
 
         for (variable, tensor) in staged {
-            variable.set(&tensor).map_err(|error| RecordError::Parameter(Error::other(error)))?;
+            variable.set(&tensor).map_err(|error| RecordError::Parameter(Error::custom(error)))?;
         }
         Ok(report)
     }

@@ -7,7 +7,10 @@ use tensorkeep::{
     text::{Escaped, fold},
 };
 
-use crate::terminal::{self, Count};
+use crate::{
+    advice,
+    terminal::{self, Count},
+};
 
 /// One line, such as `12 tensors (9 copied, 3 renamed, 2 cast), 1 dropped`.
 pub(crate) fn summary(result: &Checkpoint) -> String {
@@ -20,17 +23,50 @@ pub(crate) fn summary(result: &Checkpoint) -> String {
     format!("{}{counts}, {} dropped", Count(changes.tensors.len(), "tensor"), changes.dropped.len())
 }
 
+/// Tells of all that a save did beside writing the tensors as they are.
+pub(crate) fn tell_of(saved: &Saved, is_dry_run: bool) {
+    let (copied, left, removed) = if is_dry_run {
+        ("would copy", "would leave behind", "would remove")
+    } else {
+        ("copied", "left behind", "removed")
+    };
+    let sections = [
+        (copied, &saved.side_files, ""),
+        (left, &saved.left_behind, "; `--include GLOB` copies others"),
+        (removed, &saved.removed, ", of the old model"),
+    ];
+    for (verb, paths, end) in sections.into_iter().filter(|(_, paths, _)| !paths.is_empty()) {
+        let names: Vec<_> =
+            fold(paths.iter().map(|path| (path, ""))).iter().map(|line| Escaped(&line.text).to_string()).collect();
+        terminal::say(format_args!("{verb}: {}{end}", names.join(", ")));
+    }
+    if !saved.values_left_behind.is_empty() {
+        terminal::say(format_args!(
+            "{left} the values {}; `--values` carries them",
+            some_of(&saved.values_left_behind)
+        ));
+    }
+    if let Some(first) = saved.decoded.first() {
+        let count = Count(saved.decoded.len(), "quantized or sparse tensor");
+        terminal::say(format_args!("decoded {count} to plain values, starting with `{}`", Escaped(first)));
+    }
+    advice::print_warnings(&saved.warnings);
+}
+
 /// Names the values that go with the tensors, since whoever publishes the result publishes those too.
 pub(crate) fn tell_of_values(saved: &Saved) {
+    if !saved.values.is_empty() {
+        terminal::say(format_args!("carries the values {}; `--no-values` leaves them out", some_of(&saved.values)));
+    }
+}
+
+fn some_of(keys: &[String]) -> String {
     const MOST_NAMED: usize = 12;
-    if saved.values.is_empty() {
-        return;
+    let mut names: Vec<_> = keys.iter().take(MOST_NAMED).map(|key| format!("`{}`", Escaped(key))).collect();
+    if keys.len() > MOST_NAMED {
+        names.push(format!("and {} more", keys.len() - MOST_NAMED));
     }
-    let mut names: Vec<_> = saved.values.iter().take(MOST_NAMED).map(|key| format!("`{}`", Escaped(key))).collect();
-    if saved.values.len() > MOST_NAMED {
-        names.push(format!("and {} more", saved.values.len() - MOST_NAMED));
-    }
-    terminal::say(format_args!("carries the values {}; `--no-values` leaves them out", names.join(", ")));
+    names.join(", ")
 }
 
 /// A line for each tensor, with repeated layers folded.

@@ -4,16 +4,16 @@ use std::{path::PathBuf, process::ExitCode};
 
 use indicatif::BinaryBytes;
 use tensorkeep::{
-    Checkpoint, Result, SaveOptions,
+    Checkpoint, Error, Result,
     text::{Escaped, display_name},
 };
 
 use crate::{
+    account,
     failure::Outcome,
     input::Reading,
-    model_folder,
     rules::RuleFlags,
-    saving,
+    saving::{self, FolderFlags, Saving},
     terminal::{self, Count},
 };
 
@@ -37,13 +37,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N,N,...", value_delimiter = ',', allow_hyphen_values = true)]
     weights: Vec<f64>,
 
-    /// Replace OUT if it exists
-    #[arg(short, long)]
-    force: bool,
+    #[command(flatten)]
+    saving: Saving,
 
-    /// Make OUT a folder of safetensors shards of at most this size, such as 2GB, with an index
-    #[arg(long, value_name = "SIZE", value_parser = |size: &str| parse_size::parse_size(size))]
-    max_shard_size: Option<u64>,
+    #[command(flatten)]
+    folder: FolderFlags,
 
     #[command(flatten)]
     rules: RuleFlags,
@@ -53,25 +51,29 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
-    let rules = args.rules.rules()?;
-    let open = |input: &PathBuf| args.rules.apply(&args.reading.open(input)?, &rules);
+    // The mean has none of an input's optimizer or arguments, so it is no update of one.
+    let is_output = |input: &&PathBuf| {
+        input.canonicalize().is_ok_and(|input| args.output.canonicalize().is_ok_and(|output| input == output))
+    };
+    if let Some(input) = args.inputs.iter().find(is_output) {
+        let input = display_name(input);
+        return Err(Error::custom(format!(
+            "{input}: it is an input too, and would be lost; give the mean another name"
+        ))
+        .into());
+    }
+    let job = args.rules.job()?;
+    let open = |input: &PathBuf| job.apply(input, &args.reading.open(input)?);
     let inputs = args.inputs.iter().map(open).collect::<Result<Vec<_>>>()?;
     let mean = match &args.weights[..] {
         [] => Checkpoint::average(&inputs)?,
         weights => Checkpoint::weighted_average(&inputs, weights)?,
     };
 
-    let mut options = SaveOptions::new().overwrite(args.force);
-    if let Some(bytes) = args.max_shard_size {
-        options = options.max_shard_size(bytes);
-    }
-    let saved = if args.max_shard_size.is_some() || model_folder::is_named_by(&args.output) {
-        saving::watched(options, |options| options.save_model(&mean.clone().into(), &args.output))?
-    } else {
-        saving::save(options, &mean, &args.output)?
-    };
-    model_folder::tell_of_files(&saved, false);
-    saving::warn_of_losses(&saved);
+    let options = args.folder.add_to(args.saving.options());
+    let saved = saving::watched(options, |options| options.save(&mean, &args.output))?;
+    account::tell_of(&saved, false);
+    account::tell_of_values(&saved);
 
     let copied =
         mean.tensors().iter().filter(|tensor| !tensor.dtype().is_float() && !tensor.dtype().is_complex()).count();

@@ -8,7 +8,7 @@ use tensorkeep::{
     text::{Escaped, display_name},
 };
 
-use crate::{account, failure::Outcome, input::Reading, model_folder, rules::RuleFlags, saving, terminal};
+use crate::{account, failure::Outcome, input::Reading, rules::RuleFlags, saving, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -63,7 +63,7 @@ fn parse_setting(setting: &str) -> Result<Setting, &'static str> {
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
-    let rules = args.rules.rules()?;
+    let job = args.rules.job()?;
     let mut checkpoint = args.reading.open(&args.input)?;
     // Paths are those that `inspect` shows, so these come before any rule renames them.
     let mut done = Vec::new();
@@ -73,7 +73,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
     for setting in &args.set {
         done.push(set(&mut checkpoint, setting)?);
     }
-    let checkpoint = args.rules.apply(&checkpoint, &rules)?;
+    let checkpoint = job.apply(&args.input, &checkpoint)?;
 
     let output = args.output.as_ref().unwrap_or(&args.input);
     let options = SaveOptions::new().keep_structure(true).overwrite(args.force || *output == args.input);
@@ -82,10 +82,9 @@ pub(crate) fn run(args: &Args) -> Outcome {
         account::write_plan(&mut terminal::stdout(), &checkpoint)?;
         saved
     } else {
-        saving::save(options, &checkpoint, output)?
+        saving::watched(options, |options| options.save(&checkpoint, output))?
     };
-    model_folder::tell_of_files(&saved, args.dry_run);
-    saving::warn_of_losses(&saved);
+    account::tell_of(&saved, args.dry_run);
     for line in done {
         terminal::say(Escaped(line));
     }

@@ -11,16 +11,16 @@ use serde::Deserialize;
 use serde_json::json;
 use tensorkeep::{
     Checkpoint, Convention, DType, Error, ErrorKind, Limits, Proposal, Result, Rules, Tensor,
-    text::{Escaped, fold, to_utf8},
+    text::{Escaped, decode_text, fold},
 };
 
 use crate::{
+    advice,
     failure::Outcome,
     input::Reading,
     progress,
     rules::RuleFlags,
     terminal::{self, Count},
-    warnings,
 };
 
 const EXAMPLES: &str = "\
@@ -57,17 +57,21 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
-    let target = match args.reading.open(&args.target) {
+    let target = match args.reading.open_to_look(&args.target) {
         Err(error) if matches!(error.kind(), ErrorKind::NotACheckpoint { .. }) => from_listing(&args.target, error),
         opened => opened,
     };
-    let answers = args.rules.rules()?;
-    let (input, target) = (args.rules.apply(&args.reading.open(&args.input)?, &answers)?, target?);
+    let job = args.rules.job()?;
+    let (input, target) = (job.apply(&args.input, &args.reading.open(&args.input)?)?, target?);
+    input.check_loadable()?;
     let mut proposal = progress::during("fitting", || {
         if args.by_values { input.fit_by_values(&target) } else { Ok(input.fit(&target)) }
     })?;
-    warnings::print(&proposal.warnings);
-    proposal.rules = answers.then(proposal.rules);
+    if let Some(warning) = proposal.warnings.first().filter(|_| job.is_strict()) {
+        return Err(Error::from(ErrorKind::Refused(warning.clone())).into());
+    }
+    advice::print_warnings(&proposal.warnings);
+    proposal.rules = job.rules.then(proposal.rules);
 
     let fits = proposal.unmatched.is_empty() && proposal.doubts.is_empty();
     if args.json {
@@ -144,9 +148,9 @@ fn from_listing(path: &Path, not_a_checkpoint: Error) -> Result<Checkpoint> {
     // The file may be large and no listing at all.
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(Limits::default().index_bytes).read_to_end(&mut bytes));
-    let json = read.ok().and_then(|_| serde_json::from_slice::<serde_json::Value>(&to_utf8(&bytes)).ok());
+    let json = read.ok().and_then(|_| serde_json::from_str::<serde_json::Value>(&decode_text(&bytes)).ok());
     let listing = Listing::deserialize(json.ok_or(not_a_checkpoint)?).map_err(|error| {
-        Error::custom(format_args!("{}: this is not the output of `inspect --json`: {error}", path.display()))
+        Error::custom(format!("{}: this is not the output of `inspect --json`: {error}", path.display()))
     })?;
     let mut target = Checkpoint::new();
     listing.convention.into_iter().for_each(|convention| target.set_convention(convention));

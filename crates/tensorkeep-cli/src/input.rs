@@ -1,10 +1,11 @@
 //! The flags that say how to open a checkpoint.
 
-use std::path::Path;
+use std::{mem, path::Path};
 
-use tensorkeep::{Checkpoint, Limits, OpenOptions, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use tensorkeep::{Allow, Checkpoint, Limits, ModelFolder, OpenOptions, Result};
 
-use crate::{progress, warnings};
+use crate::{advice, progress};
 
 type Field = fn(&mut Limits) -> &mut u64;
 
@@ -35,6 +36,10 @@ pub(crate) struct Reading {
     /// Download a model on the Hub into huggingface_hub's cache, so that the next run is local
     #[arg(long)]
     hub_cache: bool,
+
+    /// Go ahead with a kind of result that a refusal named
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = kinds())]
+    allow: Vec<Allow>,
 }
 
 impl Reading {
@@ -48,12 +53,32 @@ impl Reading {
             .hub_cache(self.hub_cache)
     }
 
-    /// Opens a checkpoint, and prints its warnings.
     pub(crate) fn open(&self, path: &Path) -> Result<Checkpoint> {
-        let checkpoint = progress::during("opening", || self.options().open(path))?;
-        warnings::print_for(path, checkpoint.warnings());
+        Ok(self.permit(progress::during("opening", || self.options().open(path))?))
+    }
+
+    /// For a command that only looks, and so is stopped by no warning: prints them all.
+    pub(crate) fn open_to_look(&self, path: &Path) -> Result<Checkpoint> {
+        let checkpoint = self.open(path)?;
+        advice::print_warnings_of(path, checkpoint.warnings());
         Ok(checkpoint)
     }
+
+    pub(crate) fn open_model(&self, path: &Path) -> Result<ModelFolder> {
+        let mut model = progress::during("opening", || self.options().open_model(path))?;
+        for (_, weights) in model.components_mut() {
+            *weights = self.permit(mem::take(weights));
+        }
+        Ok(model)
+    }
+
+    pub(crate) fn permit(&self, checkpoint: Checkpoint) -> Checkpoint {
+        self.allow.iter().copied().fold(checkpoint, Checkpoint::allow)
+    }
+}
+
+fn kinds() -> impl TypedValueParser<Value = Allow> {
+    PossibleValuesParser::new(Allow::ALL.iter().map(|kind| kind.name())).try_map(|name| name.parse::<Allow>())
 }
 
 fn parse_limit(setting: &str) -> Result<(Field, u64), String> {

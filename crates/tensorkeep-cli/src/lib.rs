@@ -1,6 +1,7 @@
 //! The `tensorkeep` command: a thin layer over the library's public API.
 
 mod account;
+mod advice;
 mod average;
 mod convert;
 mod diff;
@@ -9,7 +10,6 @@ mod failure;
 mod fit;
 mod input;
 mod inspect;
-mod model_folder;
 mod progress;
 mod rules;
 mod saving;
@@ -18,7 +18,6 @@ mod terminal;
 #[cfg(feature = "remote")]
 mod tls;
 mod verify;
-mod warnings;
 mod wrap;
 
 use std::{ffi::OsString, io::Write, num::NonZeroUsize, process::ExitCode};

@@ -8,7 +8,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use tensorkeep::Progress;
+use tensorkeep::{Progress, Watch};
 
 /// A step that ends sooner shows nothing.
 const DELAY: Duration = Duration::from_millis(300);
@@ -16,11 +16,10 @@ const TICK: Duration = Duration::from_millis(100);
 
 /// Does `work`, which must print nothing, under a spinner that becomes a bar while the library streams bytes.
 pub(crate) fn during<T>(label: &'static str, work: impl FnOnce() -> T) -> T {
-    with_bar(label, |bar| Progress::watch(move |progress| bar.set(progress), work))
+    with_bar(label, |bar| Watch::new().progress(move |progress| bar.set(progress)).during(work))
 }
 
-/// The same for work that reports its own progress.
-pub(crate) fn with_bar<T>(label: &'static str, work: impl FnOnce(Bar) -> T) -> T {
+fn with_bar<T>(label: &'static str, work: impl FnOnce(Bar) -> T) -> T {
     let bar = ProgressBar::hidden().with_message(label).with_style(style("{msg} {spinner} {elapsed}"));
     if !io::stderr().is_terminal() {
         return work(Bar(bar));
@@ -42,10 +41,10 @@ pub(crate) fn with_bar<T>(label: &'static str, work: impl FnOnce(Bar) -> T) -> T
     })
 }
 
-pub(crate) struct Bar(ProgressBar);
+struct Bar(ProgressBar);
 
 impl Bar {
-    pub(crate) fn set(&self, progress: Progress) {
+    fn set(&self, progress: Progress) {
         if self.0.length().is_none() {
             self.0
                 .set_style(style("{msg} {wide_bar} {binary_bytes}/{binary_total_bytes} {binary_bytes_per_sec} {eta}"));

@@ -1,15 +1,13 @@
 //! The flags that make rules.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use tensorkeep::{Cast, Checkpoint, DType, Error, Result, Rules, text::Escaped};
+use tensorkeep::{Cast, Checkpoint, DType, Error, Result, Rules, Warning};
 
 use crate::{
-    selection::{Filter, Scope},
-    terminal, warnings,
+    advice,
+    selection::{Filter, Scope, Typed, in_turn},
 };
-
-pub(crate) const NOTHING_LEFT: &str = "the rules leave no tensors; `tensorkeep inspect` shows the names";
 
 /// They apply in the order of these fields, whatever their order on the command line.
 #[derive(clap::Args)]
@@ -53,7 +51,7 @@ pub(crate) struct RuleFlags {
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,
 
-    /// Cast every float tensor, as in `bf16` or `bfloat16`, or the tensors of one type, as in `i64=i32`
+    /// Cast the model's float tensors, as in `bf16` or `bfloat16`, or the tensors of one type, as in `i64=i32`
     #[arg(long, value_name = "[FROM=]TO", value_parser = parse_cast)]
     cast: Vec<Cast>,
 
@@ -61,33 +59,68 @@ pub(crate) struct RuleFlags {
     #[arg(long, requires = "cast")]
     spare_norms: bool,
 
-    /// Fail, and write nothing, if a rule matches nothing
+    /// Fail, and write nothing, if there is any warning
     #[arg(long)]
     strict: bool,
 }
 
+/// The rules of the flags, with the adapters and the files that they name open.
+pub(crate) struct Job<'a> {
+    flags: &'a RuleFlags,
+    pub(crate) rules: Rules,
+    /// Those that come before `--keep`.
+    before_filter: Rules,
+    typed: Vec<Typed>,
+}
+
+impl Job<'_> {
+    /// What the rules make of one input. Prints its warnings.
+    pub(crate) fn apply(&self, path: &Path, input: &Checkpoint) -> Result<Checkpoint> {
+        Ok(self.apply_to_all(path, &[input])?.remove(0))
+    }
+
+    /// The same for the components of one model. A flag need only match in one of them.
+    pub(crate) fn apply_to_all(&self, path: &Path, inputs: &[&Checkpoint]) -> Result<Vec<Checkpoint>> {
+        let apply = |input: &&Checkpoint| Ok(input.apply(&self.rules)?.strict(self.flags.strict));
+        let results = inputs.iter().map(apply).collect::<Result<Vec<_>>>()?;
+        self.typed.iter().try_for_each(|flag| flag.check(&results.iter().collect::<Vec<_>>()))?;
+        self.flags.filter.check_each_keep(inputs, &self.before_filter)?;
+        for result in &results {
+            // The others become the error of the save.
+            let passes = |warning: &&Warning| warning.needs().map_or(!self.flags.strict, |kind| result.allows(kind));
+            advice::print_warnings_of(path, result.warnings().iter().filter(passes));
+        }
+        Ok(results)
+    }
+
+    pub(crate) fn is_strict(&self) -> bool {
+        self.flags.strict
+    }
+}
+
 impl RuleFlags {
-    pub(crate) fn rules(&self) -> Result<Rules> {
-        let mut rules = self.scope.rules().then(self.computing_rules()?).then(self.filter.rules());
-        rules = self.rename.as_chunks().0.iter().fold(rules, |rules, [from, to]| rules.rename(from, to));
-        rules = self.add_prefix.iter().fold(rules, Rules::add_prefix);
-        rules = self.transpose.iter().cloned().fold(rules, Rules::transpose);
+    pub(crate) fn job(&self) -> Result<Job<'_>> {
+        let scope = self.scope.flags();
+        let before_filter = in_turn(&scope).then(self.computing_rules()?);
+        let mut typed = self.filter.flags();
+        for [from, to] in self.rename.as_chunks().0 {
+            typed.push(Typed::new("rename", from, Rules::new().rename(from, to)));
+        }
+        if let Some(prefix) = &self.add_prefix {
+            typed.push(Typed::new("add-prefix", prefix, Rules::new().add_prefix(prefix)));
+        }
+        for glob in &self.transpose {
+            typed.push(Typed::new("transpose", glob, Rules::new().transpose(glob.as_str())));
+        }
+
+        let mut rules = before_filter.clone().then(in_turn(&typed));
         for file in &self.rules {
             rules = rules.then(Rules::load(file)?);
         }
-        let casts = self.cast.iter().cloned().map(|cast| if self.spare_norms { cast.spare_norms() } else { cast });
-        Ok(casts.fold(rules, Rules::cast))
-    }
-
-    /// Like [`apply`], and fails if `--strict` says to.
-    pub(crate) fn apply(&self, checkpoint: &Checkpoint, rules: &Rules) -> Result<Checkpoint> {
-        let result = apply(checkpoint, rules)?;
-        match result.changes().idle_rules.first() {
-            Some(rule) if self.strict => {
-                Err(Error::custom(format!("the rule {rule} matched nothing, and `--strict` is set")))
-            }
-            _ => Ok(result),
+        for cast in self.cast.iter().cloned() {
+            rules = rules.cast(if self.spare_norms { cast.spare_norms() } else { cast });
         }
+        Ok(Job { flags: self, rules, before_filter, typed: scope.into_iter().chain(typed).collect() })
     }
 
     fn computing_rules(&self) -> Result<Rules> {
@@ -116,20 +149,4 @@ fn parse_cast(text: &str) -> Result<Cast> {
         Some((from, to)) => Cast::to(to.parse()?).only_from(from.parse()?),
         None => Cast::to(text.parse::<DType>()?).floats_only(),
     })
-}
-
-/// Applies the rules, prints the warnings that they add, and warns of those that match nothing.
-pub(crate) fn apply(checkpoint: &Checkpoint, rules: &Rules) -> Result<Checkpoint> {
-    let result = checkpoint.apply(rules)?;
-    warnings::print(&result.warnings()[checkpoint.warnings().len()..]);
-    let changes = result.changes();
-    changes.idle_rules[checkpoint.changes().idle_rules.len()..].iter().for_each(|rule| warn_of_idle(rule));
-    if result.tensors().is_empty() && !changes.dropped.is_empty() {
-        return Err(Error::custom(NOTHING_LEFT));
-    }
-    Ok(result)
-}
-
-pub(crate) fn warn_of_idle(rule: &str) {
-    terminal::warning(format_args!("the rule {} matched nothing", Escaped(rule)));
 }

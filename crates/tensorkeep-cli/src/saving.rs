@@ -1,24 +1,54 @@
-//! Saving, with a progress bar, so that Ctrl-C or a closed terminal leaves no temporary file.
+//! The flags of the commands that save, and saving so that Ctrl-C or a closed terminal leaves no temporary file.
 
-use std::{
-    path::Path,
-    sync::{Arc, atomic::AtomicBool},
-};
+use std::sync::{Arc, atomic::AtomicBool};
 
 use signal_hook::{consts::TERM_SIGNALS, flag};
-use tensorkeep::{Checkpoint, Error, Omission, Result, SaveOptions, Saved, text::Escaped};
+use tensorkeep::{Error, Result, SaveOptions, Saved};
 
-use crate::{
-    progress,
-    terminal::{self, Count},
-    warnings,
-};
+use crate::progress;
 
-pub(crate) fn save(options: SaveOptions, checkpoint: &Checkpoint, path: &Path) -> Result<Saved> {
-    watched(options, |options| options.save(checkpoint, path))
+#[derive(clap::Args)]
+pub(crate) struct Saving {
+    /// Replace OUT if it exists; in a folder, the model that it holds
+    #[arg(short, long)]
+    force: bool,
+
+    /// Also carry the values that are not tensors, such as training arguments, which may hold paths and tokens
+    #[arg(long)]
+    values: bool,
+
+    /// Carry no values at all: not a Burn record's scalars, nor those of a .pt that would stay nested
+    #[arg(long, conflicts_with = "values")]
+    no_values: bool,
 }
 
-/// Gives `save` the options with a progress bar, and with signals that cancel it.
+impl Saving {
+    pub(crate) fn options(&self) -> SaveOptions {
+        let options = SaveOptions::new().overwrite(self.force);
+        if self.values || self.no_values { options.values(self.values) } else { options }
+    }
+}
+
+// For an OUT that is a model's folder.
+#[derive(clap::Args)]
+pub(crate) struct FolderFlags {
+    /// Make OUT a folder of safetensors shards of at most this size, such as 2GB, with an index
+    #[arg(long, value_name = "SIZE", value_parser = |size: &str| parse_size::parse_size(size))]
+    max_shard_size: Option<u64>,
+
+    /// Also copy the files beside IN that match, such as `*.png`, into a folder
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+}
+
+impl FolderFlags {
+    pub(crate) fn add_to(&self, options: SaveOptions) -> SaveOptions {
+        let options = self.include.iter().fold(options, SaveOptions::include);
+        self.max_shard_size.into_iter().fold(options, SaveOptions::max_shard_size)
+    }
+}
+
+/// Runs `save` under a progress bar, with options that a signal cancels.
 pub(crate) fn watched(options: SaveOptions, save: impl FnOnce(SaveOptions) -> Result<Saved>) -> Result<Saved> {
     let cancel = Arc::<AtomicBool>::default();
     for &signal in TERM_SIGNALS {
@@ -32,7 +62,7 @@ pub(crate) fn watched(options: SaveOptions, save: impl FnOnce(SaveOptions) -> Re
     if !is_ignored(libc::SIGHUP) {
         flag::register(libc::SIGHUP, cancel.clone()).map_err(Error::from)?;
     }
-    progress::with_bar("writing", |bar| save(options.cancel_on(cancel).progress(move |progress| bar.set(progress))))
+    progress::during("writing", || save(options.cancel_on(cancel)))
 }
 
 /// Whether our parent told us to ignore `signal`, as `nohup` does. A handler would undo that.
@@ -43,35 +73,5 @@ fn is_ignored(signal: libc::c_int) -> bool {
     unsafe {
         let mut current: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &raw mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
-    }
-}
-
-/// Tells of all that a save changed or left behind.
-pub(crate) fn warn_of_losses(saved: &Saved) {
-    for omission in &saved.omitted {
-        match omission {
-            Omission::ValuesOutsideSubtree => terminal::say(format_args!("left behind: {omission}")),
-            Omission::ValuesForPyTorch => terminal::warning(
-                "PyTorch will see one flat dict of tensors; the other values are in the file too, for tensorkeep \
-                 alone; `tensorkeep edit` keeps a .pt nested, so that it still resumes",
-            ),
-            Omission::UnnamedTensor(_) => {
-                terminal::warning(format_args!("not carried over: {omission:#}; to keep it, use `--all-tensors`"));
-            }
-            _ => terminal::warning(format_args!("not carried over: {omission}")),
-        }
-    }
-    warnings::print(&saved.warnings);
-    if let Some(first) = saved.decoded.first() {
-        let count = Count(saved.decoded.len(), "quantized or sparse tensor");
-        terminal::warning(format_args!("decoded {count} to plain values, starting with `{}`", Escaped(first)));
-    }
-    for rank in &saved.foreign_parts {
-        terminal::warning(format_args!(
-            "part {rank} there is of another checkpoint, so there is no index; run it again"
-        ));
-    }
-    if saved.overflows > 0 {
-        terminal::warning(format_args!("{} overflowed in the cast", Count(saved.overflows as usize, "finite value")));
     }
 }

@@ -1,6 +1,34 @@
 //! The flags that choose among a checkpoint's tensors.
 
-use tensorkeep::Rules;
+use tensorkeep::{Allow, Checkpoint, Error, Result, Rules, text::Escaped};
+
+/// A flag with a name or a pattern. One that matches nothing is a slip, and so an error.
+pub(crate) struct Typed {
+    flag: String,
+    pub(crate) rules: Rules,
+}
+
+impl Typed {
+    pub(crate) fn new(flag: &str, value: &str, rules: Rules) -> Self {
+        Self { flag: format!("--{flag} {}", Escaped(value)), rules }
+    }
+
+    /// Fails if it matched nothing in any of `results`.
+    pub(crate) fn check(&self, results: &[&Checkpoint]) -> Result<()> {
+        if results.iter().any(|result| result.allows(Allow::Unmatched) || !result.changes().has_idle(&self.rules)) {
+            return Ok(());
+        }
+        Err(Error::custom(format!(
+            "`{}` matches nothing; `tensorkeep inspect` shows the names; to go ahead anyway, use `--allow {}`",
+            self.flag,
+            Allow::Unmatched
+        )))
+    }
+}
+
+pub(crate) fn in_turn(flags: &[Typed]) -> Rules {
+    flags.iter().fold(Rules::new(), |rules, flag| rules.then(flag.rules.clone()))
+}
 
 // Which part of a checkpoint is the model.
 #[derive(clap::Args)]
@@ -15,16 +43,19 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
-    pub(crate) fn rules(&self) -> Rules {
-        self.subtree().then(self.prefixes())
+    pub(crate) fn flags(&self) -> Vec<Typed> {
+        self.subtree().into_iter().chain(self.prefixes()).collect()
     }
 
-    pub(crate) fn subtree(&self) -> Rules {
-        self.subtree.iter().fold(Rules::new(), Rules::subtree)
+    pub(crate) fn subtree(&self) -> Option<Typed> {
+        self.subtree.as_ref().map(|path| Typed::new("subtree", path, Rules::new().subtree(path)))
     }
 
-    pub(crate) fn prefixes(&self) -> Rules {
-        self.strip_prefix.iter().fold(Rules::new(), Rules::strip_prefix)
+    pub(crate) fn prefixes(&self) -> Vec<Typed> {
+        self.strip_prefix
+            .iter()
+            .map(|prefix| Typed::new("strip-prefix", prefix, Rules::new().strip_prefix(prefix)))
+            .collect()
     }
 }
 
@@ -41,12 +72,30 @@ pub(crate) struct Filter {
 }
 
 impl Filter {
-    pub(crate) fn rules(&self) -> Rules {
-        let rules = match &self.keep[..] {
-            [] => Rules::new(),
-            [glob] => Rules::new().keep(glob.as_str()),
-            globs => Rules::new().keep(format!("{{{}}}", globs.join(","))),
+    pub(crate) fn flags(&self) -> Vec<Typed> {
+        let kept = match &self.keep[..] {
+            [] => None,
+            [glob] => Some(keep(glob)),
+            globs => Some(keep(&format!("{{{}}}", globs.join(",")))),
         };
-        self.drop.iter().cloned().fold(rules, Rules::drop)
+        let dropped = self.drop.iter().map(|glob| Typed::new("drop", glob, Rules::new().drop(glob.as_str())));
+        kept.into_iter().chain(dropped).collect()
     }
+
+    /// Several `--keep` make one rule, so each is tried by itself on the `inputs`, after the rules that come `before`.
+    pub(crate) fn check_each_keep(&self, inputs: &[&Checkpoint], before: &Rules) -> Result<()> {
+        if self.keep.len() < 2 {
+            return Ok(());
+        }
+        let inputs = inputs.iter().map(|input| input.apply(before)).collect::<Result<Vec<_>>>()?;
+        for flag in self.keep.iter().map(|glob| keep(glob)) {
+            let results = inputs.iter().map(|input| input.apply(&flag.rules)).collect::<Result<Vec<_>>>()?;
+            flag.check(&results.iter().collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
+}
+
+fn keep(glob: &str) -> Typed {
+    Typed::new("keep", glob, Rules::new().keep(glob))
 }

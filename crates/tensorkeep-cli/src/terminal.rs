@@ -3,7 +3,6 @@
 use std::{
     fmt::{self, Display},
     io::{self, BufWriter, Write},
-    sync::{Mutex, PoisonError},
 };
 
 use anstyle::{AnsiColor, Style};
@@ -51,16 +50,8 @@ pub(crate) fn say_unwrapped(message: impl Display) {
     let _ = writeln!(anstream::stderr(), "{message}");
 }
 
-static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
-
 pub(crate) fn warning(message: impl Display) {
-    labelled("warning", AnsiColor::Yellow, &message);
-    WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).push(message.to_string());
-}
-
-/// All that were printed, so that a report for a script misses none.
-pub(crate) fn take_warnings() -> Vec<String> {
-    std::mem::take(&mut WARNINGS.lock().unwrap_or_else(PoisonError::into_inner))
+    labelled("warning", AnsiColor::Yellow, message);
 }
 
 pub(crate) fn error(message: impl Display) {

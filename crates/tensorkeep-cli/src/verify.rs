@@ -8,16 +8,17 @@ use std::{
 
 use serde::Serialize;
 use tensorkeep::{
-    Error, SaveOptions, Verification,
+    Error, ErrorKind, Verification,
     text::{Escaped, display_name},
 };
 
 use crate::{
-    failure::{Outcome, with_hint},
+    account, advice,
+    failure::Outcome,
     input::Reading,
-    progress, saving,
+    progress,
+    saving::{self, Saving},
     terminal::{self, Count},
-    warnings,
 };
 
 pub(crate) const VERIFY_EXAMPLES: &str = "\
@@ -56,14 +57,13 @@ pub(crate) struct SalvageArgs {
     #[arg(value_name = "OUT")]
     output: PathBuf,
 
-    /// Replace OUT if it exists
-    #[arg(short, long)]
-    force: bool,
+    #[command(flatten)]
+    saving: Saving,
 }
 
 pub(crate) fn verify(args: &VerifyArgs) -> Outcome {
     let verification = progress::during("verifying", || args.reading.options().verify(&args.input))?;
-    warnings::print_for(&args.input, &verification.warnings);
+    advice::print_warnings_of(&args.input, &verification.warnings);
     let (checked, unchecked) = (verification.checked.len(), verification.unchecked.len());
     let verdict = match (verification.is_sound(), checked, unchecked) {
         (false, ..) => {
@@ -84,20 +84,17 @@ pub(crate) fn verify(args: &VerifyArgs) -> Outcome {
 
 pub(crate) fn salvage(args: &SalvageArgs) -> Outcome {
     let salvaged = progress::during("verifying", || args.source.reading.options().salvage(&args.source.input))?;
-    warnings::print_for(&args.source.input, salvaged.checkpoint.warnings());
+    advice::print_warnings_of(&args.source.input, salvaged.checkpoint.warnings());
     let (count, lost) = (salvaged.checkpoint.tensors().len(), salvaged.verification.damaged.len());
     if count == 0 {
-        return Err(Error::custom(format_args!(
-            "none of its {} is whole, so nothing was written",
-            Count(lost, "tensor")
-        ))
-        .into());
+        return Err(
+            Error::custom(format!("none of its {} is whole, so nothing was written", Count(lost, "tensor"))).into()
+        );
     }
-    saving::warn_of_losses(&saving::save(
-        SaveOptions::new().overwrite(args.force),
-        &salvaged.checkpoint,
-        &args.output,
-    )?);
+    let checkpoint = args.source.reading.permit(salvaged.checkpoint);
+    let saved = saving::watched(args.saving.options(), |options| options.save(&checkpoint, &args.output))?;
+    account::tell_of(&saved, false);
+    account::tell_of_values(&saved);
     let caveat = match salvaged.verification.unchecked.len() {
         0 => String::new(),
         unchecked => format!("; {unchecked} of those saved had no checksum, so only their length is known to be right"),
@@ -108,7 +105,6 @@ pub(crate) fn salvage(args: &SalvageArgs) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Its fields are a promise: add to them, and change none.
 #[derive(Serialize)]
 struct Json<'a> {
     sound: bool,
@@ -125,6 +121,15 @@ struct Damaged<'a> {
     error: String,
 }
 
+/// Without the advice, which would be the same on every line.
+fn cause(kind: &ErrorKind) -> String {
+    match kind {
+        ErrorKind::Truncated { .. } => "the file is truncated".into(),
+        ErrorKind::MissingFile { name } => format!("`{name}` is missing from the folder"),
+        other => other.to_string(),
+    }
+}
+
 fn print(verification: &Verification, json: bool, verdict: &str) -> io::Result<()> {
     let Verification { checked, unchecked, damaged, file_damage, .. } = verification;
     let damaged =
@@ -134,20 +139,17 @@ fn print(verification: &Verification, json: bool, verdict: &str) -> io::Result<(
         checked,
         unchecked,
         damaged,
-        file_damage: file_damage.iter().map(with_hint).collect(),
-        warnings: verification.warnings.iter().map(warnings::text).collect(),
+        file_damage: file_damage.iter().map(advice::error_text).collect(),
+        warnings: verification.warnings.iter().map(advice::warning_text).collect(),
     };
     if json {
         return terminal::print_json(&report);
     }
     let mut out = terminal::stdout();
     report.file_damage.iter().try_for_each(|damage| writeln!(out, "{damage}"))?;
-    // The advice after the cause would be the same on every line.
-    let cause = |error: &str| error.split(';').next().unwrap_or_default().to_owned();
-    report
-        .damaged
-        .iter()
-        .try_for_each(|damage| writeln!(out, "lost `{}`: {}", Escaped(damage.name), Escaped(cause(&damage.error))))?;
+    for damage in &verification.damaged {
+        writeln!(out, "lost `{}`: {}", Escaped(&damage.name), Escaped(cause(damage.error.kind())))?;
+    }
     writeln!(out, "{verdict}")?;
     out.flush()
 }

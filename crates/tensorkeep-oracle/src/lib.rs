@@ -14,7 +14,9 @@ pages! {
     burn_training = "docs/burn-training.md",
     candle = "docs/candle.md",
     computed = "docs/computed.md",
+    model_folders = "docs/model-folders.md",
     modules = "docs/modules.md",
+    remote = "docs/remote.md",
     rules = "docs/rules.md",
     training = "docs/training.md",
 }

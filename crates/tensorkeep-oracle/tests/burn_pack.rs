@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use burn_pack::{Bytes, DType as BurnType, Reader, Scalar, Writer};
 use burn_std::BoolStore;
 use ciborium::{Value as Cbor, cbor};
-use tensorkeep::{Checkpoint, Convention, DType, Format, ParamId, Tensor, TensorData, Value};
+use tensorkeep::{Allow, Checkpoint, Convention, DType, Format, ParamId, Tensor, TensorData, Value};
 
 const SHARED_TYPES: [(DType, BurnType); 13] = [
     (DType::F64, BurnType::F64),
@@ -84,7 +84,10 @@ fn we_open(writer: Writer) -> Checkpoint {
 }
 
 fn they_open(checkpoint: &Checkpoint) -> Reader {
-    Reader::from_bytes(Bytes::from_bytes_vec(checkpoint.to_bytes(Format::Burnpack).unwrap())).unwrap()
+    Reader::from_bytes(Bytes::from_bytes_vec(
+        checkpoint.clone().allow(Allow::Empty).to_bytes(Format::Burnpack).unwrap(),
+    ))
+    .unwrap()
 }
 
 fn by_name(tensors: impl IntoIterator<Item = Plain>) -> BTreeMap<String, Plain> {
@@ -110,7 +113,7 @@ fn assert_crosses_both_ways(tensors: &[Plain]) {
     let (theirs, ours) = (folder.path().join("theirs.bpk"), folder.path().join("ours.bpk"));
     their_writer(tensors).write_to_file(&theirs).unwrap();
     assert_eq!(we_read(&Checkpoint::open(theirs).unwrap()), expected, "their file");
-    our_checkpoint(tensors).save(&ours).unwrap();
+    our_checkpoint(tensors).allow(Allow::Empty).save(&ours).unwrap();
     assert_eq!(they_read(Reader::from_file(ours).unwrap()), expected, "our file");
 }
 

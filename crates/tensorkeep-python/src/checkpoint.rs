@@ -3,15 +3,9 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use pyo3::{exceptions::PyValueError, prelude::*, types::PyList};
-use tensorkeep::{Convention, Limits, OpenOptions, text};
+use tensorkeep::{Convention, Error, Limits, OpenOptions, text};
 
-use crate::{
-    errors::{self, Raise},
-    objects,
-    rules::Rules,
-    tensor::Tensor,
-    waiting,
-};
+use crate::{errors::Raise, objects, rules::Rules, tensor::Tensor, waiting, wording};
 
 #[pyclass(frozen, module = "tensorkeep._native")]
 pub(crate) struct Checkpoint(pub(crate) Arc<tensorkeep::Checkpoint>);
@@ -22,7 +16,24 @@ impl From<tensorkeep::Checkpoint> for Checkpoint {
     }
 }
 
-pub(crate) fn open_options(checksums: bool, changes: BTreeMap<String, u64>) -> PyResult<OpenOptions> {
+/// The arguments of `tensorkeep.open`.
+#[derive(FromPyObject)]
+struct Options {
+    checksums: bool,
+    limits: BTreeMap<String, u64>,
+    all_tensors: bool,
+    hub_cache: Option<bool>,
+}
+
+impl Options {
+    fn resolved(self) -> PyResult<OpenOptions> {
+        let options = within(self.limits)?.checksums(self.checksums).all_tensors(self.all_tensors);
+        Ok(self.hub_cache.into_iter().fold(options, OpenOptions::hub_cache))
+    }
+}
+
+/// The default options, with some limits changed.
+pub(crate) fn within(changes: BTreeMap<String, u64>) -> PyResult<OpenOptions> {
     let mut limits = Limits::default();
     for (name, value) in changes {
         let field = match name.as_str() {
@@ -36,20 +47,20 @@ pub(crate) fn open_options(checksums: bool, changes: BTreeMap<String, u64>) -> P
         };
         *field = value;
     }
-    Ok(OpenOptions::new().limits(limits).checksums(checksums))
+    Ok(OpenOptions::new().limits(limits))
 }
 
 #[pymethods]
 impl Checkpoint {
     #[staticmethod]
-    fn open(py: Python<'_>, path: PathBuf, checksums: bool, limits: BTreeMap<String, u64>) -> PyResult<Self> {
-        let options = open_options(checksums, limits)?;
+    fn open(py: Python<'_>, path: PathBuf, options: Options) -> PyResult<Self> {
+        let options = options.resolved()?;
         waiting::abandonable(py, move || options.open(path))?.map(Self::from).or_raise()
     }
 
     #[staticmethod]
-    fn from_bytes(py: Python<'_>, bytes: &[u8], checksums: bool, limits: BTreeMap<String, u64>) -> PyResult<Self> {
-        let (options, bytes) = (open_options(checksums, limits)?, bytes.to_vec());
+    fn from_bytes(py: Python<'_>, bytes: &[u8], options: Options) -> PyResult<Self> {
+        let (options, bytes) = (options.resolved()?, bytes.to_vec());
         waiting::abandonable(py, move || options.open_bytes(bytes))?.map(Self::from).or_raise()
     }
 
@@ -66,6 +77,12 @@ impl Checkpoint {
     fn apply(&self, py: Python<'_>, rules: &Rules) -> PyResult<Self> {
         let (checkpoint, rules) = (self.0.clone(), rules.0.clone());
         waiting::abandonable(py, move || checkpoint.apply(&rules))?.map(Self::from).or_raise()
+    }
+
+    /// The same, with these kinds of doubtful result allowed.
+    fn allowing(&self, kinds: Vec<String>) -> PyResult<Self> {
+        let allowed = kinds.iter().try_fold((*self.0).clone(), |checkpoint, kind| Ok(checkpoint.allow(kind.parse()?)));
+        allowed.map(Self::from).map_err(|error: Error| PyValueError::new_err(error.to_string()))
     }
 
     /// The same with more tensors and metadata.
@@ -131,9 +148,7 @@ impl Checkpoint {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let idle = self.0.changes().idle_rules.iter();
-        let idle = idle.map(|rule| format!("the rule {} matched nothing", text::Escaped(rule)));
-        errors::warnings(self.0.warnings()).into_iter().chain(idle).collect()
+        wording::warnings(self.0.warnings())
     }
 
     /// Each tensor's name with its text, with repeated layers folded and safe for a terminal.

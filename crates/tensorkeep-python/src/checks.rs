@@ -6,10 +6,10 @@ use pyo3::prelude::*;
 use tensorkeep::{Proposal, Tolerance};
 
 use crate::{
-    checkpoint::{Checkpoint, open_options},
-    errors::{self, Raise},
+    checkpoint::{Checkpoint, within},
+    errors::Raise,
     rules::Rules,
-    waiting,
+    waiting, wording,
 };
 
 #[derive(IntoPyObject)]
@@ -62,16 +62,16 @@ impl From<tensorkeep::Verification> for Verification {
             sound: found.is_sound(),
             checked: found.checked,
             unchecked: found.unchecked,
-            damaged: found.damaged.into_iter().map(|damage| (damage.name, errors::message(&damage.error))).collect(),
-            file_damage: found.file_damage.iter().map(errors::message).collect(),
-            warnings: errors::warnings(&found.warnings),
+            damaged: found.damaged.into_iter().map(|damage| (damage.name, wording::error(&damage.error))).collect(),
+            file_damage: found.file_damage.iter().map(wording::error).collect(),
+            warnings: wording::warnings(&found.warnings),
         }
     }
 }
 
 #[pyfunction]
 pub(crate) fn verify(py: Python<'_>, path: PathBuf, limits: BTreeMap<String, u64>) -> PyResult<Verification> {
-    let options = open_options(true, limits)?;
+    let options = within(limits)?;
     waiting::abandonable(py, move || options.verify(path))?.map(Verification::from).or_raise()
 }
 
@@ -81,7 +81,7 @@ pub(crate) fn salvage(
     path: PathBuf,
     limits: BTreeMap<String, u64>,
 ) -> PyResult<(Checkpoint, Verification)> {
-    let options = open_options(true, limits)?;
+    let options = within(limits)?;
     let salvaged = waiting::abandonable(py, move || options.salvage(path))?.or_raise()?;
     Ok((salvaged.checkpoint.into(), salvaged.verification.into()))
 }
@@ -95,7 +95,7 @@ pub(crate) struct Fit {
 
 impl From<Proposal> for Fit {
     fn from(proposal: Proposal) -> Self {
-        let doubts = proposal.doubts.iter().map(ToString::to_string).collect();
+        let doubts = proposal.doubts.iter().map(|doubt| doubt.worded(&wording::PYTHON).to_string()).collect();
         Self { rules: Rules(proposal.rules), doubts, unmatched: proposal.unmatched }
     }
 }

@@ -1,6 +1,6 @@
 //! The library's errors as Python's exceptions.
 
-use std::{error::Error as _, fmt::Display, io};
+use std::{error::Error as _, io};
 
 use pyo3::{
     exceptions::{
@@ -9,12 +9,15 @@ use pyo3::{
     import_exception,
     prelude::*,
 };
-use tensorkeep::{Error, ErrorKind, RecordError, Remedy, Warning};
+use tensorkeep::{Error, ErrorKind, RecordError};
+
+use crate::wording;
 
 import_exception!(tensorkeep._errors, CheckpointError);
 import_exception!(tensorkeep._errors, DamagedError);
 import_exception!(tensorkeep._errors, LimitError);
 import_exception!(tensorkeep._errors, LockedError);
+import_exception!(tensorkeep._errors, RefusedError);
 import_exception!(tensorkeep._errors, UnknownNameError);
 
 /// Neither type is ours, so `?` can't convert between them.
@@ -41,7 +44,7 @@ fn exception(error: &Error) -> PyErr {
     if let Some(raised) = error.source().and_then(|source| source.downcast_ref::<PyErr>()) {
         return Python::attach(|py| raised.clone_ref(py));
     }
-    let message = message(error);
+    let message = wording::error(error);
     match error.kind() {
         ErrorKind::Io(cause) => match cause.raw_os_error() {
             // Python picks the subclass by the number, which on Windows is of another kind.
@@ -55,28 +58,9 @@ fn exception(error: &Error) -> PyErr {
         ErrorKind::OutOfMemory { .. } => PyMemoryError::new_err(message),
         ErrorKind::UnknownName { .. } => UnknownNameError::new_err(message),
         ErrorKind::Limit { .. } => LimitError::new_err(message),
+        ErrorKind::Refused(_) => RefusedError::new_err(message),
         ErrorKind::Locked => LockedError::new_err(message),
         _ if error.is_damage() => DamagedError::new_err(message),
         _ => CheckpointError::new_err(message),
     }
-}
-
-pub(crate) fn message(error: &Error) -> String {
-    with_argument(error, error.remedy())
-}
-
-pub(crate) fn warnings(warnings: &[Warning]) -> Vec<String> {
-    warnings.iter().map(|warning| with_argument(warning, warning.remedy())).collect()
-}
-
-/// A message whose alternate form leaves out its remedy, with the remedy given as an argument in Python.
-fn with_argument(message: &dyn Display, remedy: Option<Remedy>) -> String {
-    let hint = match remedy {
-        Some(Remedy::SkipChecksums) => "to read it anyway, pass `checksums=False`".into(),
-        Some(Remedy::RaiseLimit(name)) => format!("if you trust it, pass `limits={{\"{name}\": N}}`"),
-        Some(Remedy::Overwrite) => "to replace it, pass `overwrite=True`".into(),
-        Some(Remedy::Shard) => "for a folder of shards, pass `max_shard_size`".into(),
-        _ => return message.to_string().replace("`Rules::", "`Rules."),
-    };
-    format!("{message:#}; {hint}")
 }

@@ -13,6 +13,7 @@ mod saving;
 mod tensor;
 mod training;
 mod waiting;
+mod wording;
 
 use pyo3::prelude::*;
 
@@ -29,7 +30,7 @@ mod _native {
         exit::fail_at_exit,
         plan::Plan,
         rules::Rules,
-        saving::save,
+        saving::{save, saves_for_pytorch},
         tensor::{Reader, Tensor, first_of_ties, snapshot},
         training::Checkpointer,
     };

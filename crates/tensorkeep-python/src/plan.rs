@@ -9,10 +9,10 @@ use tensorkeep::{
 use crate::{
     checkpoint::Checkpoint,
     checks::Fit,
-    errors::{self, Raise},
+    errors::Raise,
     rules::Rules,
     tensor::{Tensor, dtype},
-    waiting,
+    waiting, wording,
 };
 
 #[derive(FromPyObject)]
@@ -70,21 +70,6 @@ struct Report {
     proposal: Fit,
 }
 
-/// The report's advice, as Python spells it.
-fn in_python(text: String) -> String {
-    let spellings = [
-        ("allow_partial(true)", "allow_partial=True"),
-        ("allow_unused(true)", "allow_unused=True"),
-        ("infer_rules(true)", "infer_rules=True"),
-        ("keep_rotary_rows(true)", "keep_rotary_rows=True"),
-        ("validate(false)", "skip_wrong_shapes=True"),
-        ("cast_to_module_dtype()", "cast=True"),
-        ("`apply` them", "pass them as `rules`"),
-        ("Rules::new()", "Rules()"),
-    ];
-    spellings.into_iter().fold(text, |text, (rust, python)| text.replace(rust, python))
-}
-
 #[pyclass(frozen, module = "tensorkeep._native")]
 pub(crate) struct Plan(adapter::Plan);
 
@@ -117,9 +102,10 @@ impl Plan {
 
     fn report(&self) -> Report {
         let report = self.0.report().clone();
+        let text = report.worded(&wording::PYTHON).to_string();
         Report {
             ok: report.is_ok(),
-            text: in_python(report.to_string()),
+            text,
             applied: report.applied,
             missing: report.missing,
             unused: report.unused,
@@ -127,7 +113,7 @@ impl Plan {
             wrong_dtypes: report.wrong_dtypes.into_iter().map(|mismatch| mismatch.name).collect(),
             cast: report.cast.into_iter().map(|mismatch| mismatch.name).collect(),
             wrong_rotary_rows: report.wrong_rotary_rows,
-            warnings: errors::warnings(&report.warnings),
+            warnings: wording::warnings(&report.warnings),
             inferred: Rules(report.inferred),
             proposal: report.proposal.into(),
         }

@@ -1,10 +1,14 @@
-//! Rules. `tensorkeep.Rules` spells each as its line in a rules file, so that one parser serves both.
+//! Rules. `tensorkeep.Rules` gives each as the data of its line in a rules file.
 
 use std::path::PathBuf;
 
-use pyo3::prelude::*;
+use pyo3::{prelude::*, types::PyList};
 
-use crate::errors::Raise;
+use crate::{
+    checkpoint::Checkpoint,
+    errors::{CheckpointError, Raise},
+    wording,
+};
 
 #[pyclass(frozen, module = "tensorkeep._native")]
 pub(crate) struct Rules(pub(crate) tensorkeep::Rules);
@@ -12,6 +16,11 @@ pub(crate) struct Rules(pub(crate) tensorkeep::Rules);
 #[pymethods]
 impl Rules {
     #[new]
+    fn new(rules: &Bound<'_, PyList>) -> PyResult<Self> {
+        pythonize::depythonize(rules).map(Self).map_err(|error| CheckpointError::new_err(error.to_string()))
+    }
+
+    #[staticmethod]
     fn from_toml(text: &str) -> PyResult<Self> {
         tensorkeep::Rules::from_toml(text).map(Self).or_raise()
     }
@@ -27,6 +36,18 @@ impl Rules {
 
     fn then(&self, others: &Self) -> Self {
         Self(self.0.clone().then(others.0.clone()))
+    }
+
+    fn lora(&self, adapter: &Checkpoint, strength: f64) -> Self {
+        Self(self.0.clone().lora_at(&adapter.0, strength))
+    }
+
+    fn inverse(&self, py: Python<'_>, checkpoint: &Checkpoint) -> PyResult<Self> {
+        py.detach(|| self.0.inverse(&checkpoint.0)).map(Self).or_raise()
+    }
+
+    fn calls(&self) -> Vec<String> {
+        wording::calls(&self.0)
     }
 
     fn is_empty(&self) -> bool {

@@ -3,46 +3,58 @@
 use std::path::PathBuf;
 
 use pyo3::{exceptions::PyValueError, prelude::*};
-use tensorkeep::{Format, SaveOptions, text::Escaped};
+use tensorkeep::{Format, SaveOptions};
 
-use crate::{checkpoint::Checkpoint, errors::Raise, waiting};
+use crate::{checkpoint::Checkpoint, errors::Raise, waiting, wording};
 
 /// The arguments of `tensorkeep.save`.
 #[derive(FromPyObject)]
 pub(crate) struct Options {
     format: Option<String>,
     keep_structure: bool,
+    values: Option<bool>,
+    include: Vec<String>,
     overwrite: bool,
     dedupe: bool,
     max_shard_size: Option<u64>,
+    part: Option<(usize, usize)>,
+    strict: bool,
 }
 
-/// Returns what was changed or left behind, in words.
+/// The fields of `tensorkeep.Saved`.
+#[derive(IntoPyObject)]
+pub(crate) struct Saved {
+    bytes: u64,
+    warnings: Vec<String>,
+    values: Vec<String>,
+    values_left_behind: Vec<String>,
+    decoded: Vec<String>,
+    side_files: Vec<String>,
+    left_behind: Vec<String>,
+    removed: Vec<String>,
+}
+
 #[pyfunction]
-pub(crate) fn save(py: Python<'_>, checkpoint: &Checkpoint, path: PathBuf, options: Options) -> PyResult<Vec<String>> {
-    let Options { format, keep_structure, overwrite, dedupe, max_shard_size } = options;
-    let mut options = SaveOptions::new().keep_structure(keep_structure).overwrite(overwrite).dedupe(dedupe);
-    if let Some(name) = format {
-        options = options.format(self::format(&name)?);
-    }
-    if let Some(bytes) = max_shard_size {
-        options = options.max_shard_size(bytes);
-    }
-    let checkpoint = checkpoint.0.clone();
+pub(crate) fn save(py: Python<'_>, checkpoint: &Checkpoint, path: PathBuf, given: Options) -> PyResult<Saved> {
+    let mut options =
+        SaveOptions::new().keep_structure(given.keep_structure).overwrite(given.overwrite).dedupe(given.dedupe);
+    options = given.format.as_deref().map(format).transpose()?.into_iter().fold(options, SaveOptions::format);
+    options = given.values.into_iter().fold(options, SaveOptions::values);
+    options = given.include.into_iter().fold(options, SaveOptions::include);
+    options = given.max_shard_size.into_iter().fold(options, SaveOptions::max_shard_size);
+    options = given.part.into_iter().fold(options, |options, (rank, of)| options.part(rank, of));
+    let checkpoint = (*checkpoint.0).clone().strict(given.strict);
     let saved =
         waiting::cancellable(py, true, move |cancel| options.cancel_on(cancel).save(&checkpoint, path))?.or_raise()?;
+    let tensorkeep::Saved { bytes, values, values_left_behind, decoded, side_files, left_behind, removed, .. } = saved;
+    let warnings = wording::warnings(&saved.warnings);
+    Ok(Saved { bytes, warnings, values, values_left_behind, decoded, side_files, left_behind, removed })
+}
 
-    let mut losses: Vec<_> = saved.omitted.iter().map(|omission| format!("not carried over: {omission}")).collect();
-    if let Some(first) = saved.decoded.first() {
-        losses.push(format!(
-            "quantized or sparse tensors were saved as plain values, starting with `{}`",
-            Escaped(first)
-        ));
-    }
-    if saved.overflows > 0 {
-        losses.push(format!("{} of the finite values overflowed in a cast", saved.overflows));
-    }
-    Ok(losses)
+/// Whether a save with these arguments writes PyTorch's format.
+#[pyfunction]
+pub(crate) fn saves_for_pytorch(path: PathBuf, format: Option<&str>) -> PyResult<bool> {
+    Ok(format.map(self::format).transpose()?.or_else(|| Format::for_path(&path)) == Some(Format::PyTorchZip))
 }
 
 fn format(name: &str) -> PyResult<Format> {

@@ -40,7 +40,7 @@ impl Tensor {
     fn on_demand(make: Py<PyAny>, dtype: &str, shape: Vec<usize>) -> PyResult<Self> {
         let produce = move || {
             let made = Python::attach(|py| Ok::<_, PyErr>(make.bind(py).call0()?.extract::<Self>()?));
-            made.map_err(Error::other)?.0.read()
+            made.map_err(Error::custom)?.0.read()
         };
         tensorkeep::Tensor::on_demand(produce, self::dtype(dtype)?, shape).map(Self).or_raise()
     }

@@ -11,11 +11,7 @@ use std::{
 use pyo3::{exceptions::PyValueError, prelude::*};
 use tensorkeep::{Best, Error, Parts, StepSaved};
 
-use crate::{
-    checkpoint::Checkpoint,
-    errors::{self, Raise},
-    waiting,
-};
+use crate::{checkpoint::Checkpoint, errors::Raise, waiting, wording};
 
 /// The part that holds the text of each other part.
 const NESTING: &str = "python-objects";
@@ -127,7 +123,7 @@ impl Checkpointer {
             let tensors = step.tensors(&name).or_raise()?.clone();
             parts.insert(name, (tensors.into(), text));
         }
-        let passed_over = step.passed_over().iter().map(errors::message).collect();
+        let passed_over = step.passed_over().iter().map(wording::error).collect();
         Ok(Some(Step { number: step.number(), metric: step.metric(), passed_over, parts }))
     }
 
@@ -153,7 +149,7 @@ impl Checkpointer {
 
     fn take_outcome(&self, py: Python<'_>) -> PyResult<Vec<String>> {
         let saved = py.detach(|| Shared::lock(&self.shared).unheard.take()).transpose().or_raise()?;
-        Ok(saved.iter().flat_map(|saved| &saved.failed_removals).map(errors::message).collect())
+        Ok(saved.iter().flat_map(|saved| &saved.failed_removals).map(wording::error).collect())
     }
 }
 

@@ -20,7 +20,7 @@
 //! | load and save another framework's models | [`adapter`] |
 //! | read into memory of your own | [`Tensor::read_into`], [`TensorReader`] |
 //! | save tensors that are made as they are written | [`Tensor::on_demand`], [`Tensor::from_source`] |
-//! | open files or folders that you keep elsewhere | [`Source`], [`FolderSource`], [`Error::other`] |
+//! | open files or folders that you keep elsewhere | [`Source`], [`FolderSource`], [`Error::custom`] |
 //!
 //! # Threads
 //!
@@ -38,53 +38,56 @@
 //! - `flax`, `gguf`, `hdf5`, `numpy`, `onnx`: those formats.
 //! - `burn-records`: the .mpk and .json records of Burn up to 0.21.
 //! - `archives`: zip, TAR and gzip around any format. The formats that come in zip files turn it on.
+//! - `save`: saving and editing files and folders. Without it, safetensors and burnpack can still be made as bytes.
+//! - `training`: the [`Checkpointer`].
 //! - `toml`: rules files.
 //! - `remote`: the Hugging Face Hub, HTTP and object storage, wherever a path is taken.
 //! - `remote-base`: the same without the slow build of `aws-lc-rs`. Your program must install a provider for `rustls`.
 //! - `ndarray`: `ndarray` arrays as parameters.
 #![cfg_attr(not(feature = "std"), no_std)]
-// Helpers that only some formats use are checked in the build that has every format.
-#![cfg_attr(
-    not(all(feature = "burn-records", feature = "gguf", feature = "numpy", feature = "pytorch")),
-    allow(dead_code, unused_imports, unused_macros)
-)]
+// What only saves and rules files ask of the other modules is checked in the builds that have them.
+#![cfg_attr(not(all(feature = "save", feature = "toml")), allow(dead_code, unused_imports))]
 
 extern crate alloc;
 
-#[cfg(target_endian = "big")]
-compile_error!("tensorkeep hands out little-endian values as they are, so it needs a little-endian processor");
-
-// Each folder imports only from those above it.
-mod base;
-
-mod io;
-
-mod tensor;
-
-mod checkpoint;
-
-mod formats;
-
 #[cfg(feature = "std")]
 mod check;
-mod rules;
-
+mod checkpoint;
 mod files;
-
 mod load;
-
-#[cfg(feature = "std")]
+mod model;
+mod rules;
+#[cfg(feature = "training")]
 mod training;
 
 pub use half::{bf16, f16};
-pub use tensorkeep_derive::Module;
-
-pub use crate::{
-    base::{Convention, DType, Error, ErrorKind, Limits, ParamId, Remedy, Result, Rotary, RotaryOrder},
-    checkpoint::{Change, Changes, Checkpoint, Value, Warning},
-    files::{OpenOptions, SaveOptions},
-    formats::{Format, Omission, Progress, Saved},
+#[cfg(feature = "std")]
+#[doc(inline)]
+pub use tensorkeep_core::io::{FolderSource, MappedFile};
+#[doc(inline)]
+pub use tensorkeep_core::{
+    base::{
+        Allow, Convention, DType, Error, ErrorKind, Limits, ParamId, Progress, Remedy, Result, Rotary, RotaryOrder,
+        Warning, Watch,
+    },
     io::Source,
+    tensor::{Element, Encoding, Tensor, TensorData, TensorReader},
+};
+pub use tensorkeep_derive::Module;
+#[doc(inline)]
+pub use tensorkeep_formats::{Format, Value};
+
+#[cfg(feature = "training")]
+pub use crate::training::{Best, Checkpointer, Parts, Step, StepSaved};
+#[cfg(feature = "std")]
+pub use crate::{
+    check::{Damage, Diff, Difference, Distance, Stats, TensorDiff, Tolerance, Verification},
+    files::{ModelFolder, Salvaged},
+    rules::QuantizedLayer,
+};
+pub use crate::{
+    checkpoint::{Change, Changes, Checkpoint},
+    files::{OpenOptions, SaveOptions, Saved},
     load::{
         LayerKind,
         infer::{Answer, Doubt, Proposal},
@@ -92,21 +95,10 @@ pub use crate::{
         plan::{DTypePolicy, Mismatch, ParamGroup, RecordError, Report},
     },
     rules::{Cast, Pattern, Rules},
-    tensor::{Element, Encoding, Tensor, TensorData, TensorReader},
-};
-#[cfg(feature = "std")]
-pub use crate::{
-    check::{Damage, Diff, Difference, Distance, Stats, TensorDiff, Tolerance, Verification},
-    files::{ModelFolder, Salvaged},
-    io::{FolderSource, MappedFile},
-    rules::QuantizedLayer,
-    training::{Best, Checkpointer, Parts, Step, StepSaved},
 };
 
 #[doc = include_str!("load/adapter.md")]
 pub mod adapter {
-    #[cfg(feature = "pytorch")]
-    pub use crate::formats::pytorch::{Call, Object, Objects};
     #[cfg(feature = "std")]
     pub use crate::load::plan::LowRank;
     pub use crate::load::{
@@ -114,11 +106,18 @@ pub mod adapter {
         module::Recorder,
         plan::{Habits, Plan, Route, to_burn, to_pytorch},
     };
+    #[cfg(all(feature = "pytorch", feature = "save"))]
+    #[doc(inline)]
+    pub use tensorkeep_formats::{Call, Object, Objects};
 }
 
 /// Reading a text file, and showing what came from a file to a person: safely, and with repeated layers folded.
 pub mod text {
-    pub use crate::base::{Escaped, Folded, fold, steers_terminal, to_utf8};
+    #[doc(inline)]
+    pub use tensorkeep_core::base::{Escaped, Folded, decode_text, fold, steers_terminal};
     #[cfg(feature = "std")]
-    pub use crate::io::location::display_name;
+    #[doc(inline)]
+    pub use tensorkeep_core::io::location::display_name;
+
+    pub use crate::load::Wording;
 }

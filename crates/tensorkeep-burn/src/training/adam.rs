@@ -69,7 +69,7 @@ impl TorchAdam {
             groups.push(entries);
         }
         if groups.iter().flatten().all(|entry| entry.state.is_none()) {
-            return Err(Error::custom(format_args!(
+            return Err(Error::custom(format!(
                 "`{prefix}state` has no `exp_avg`: the optimizer is neither Adam nor AdamW, or has made no step"
             )));
         }
@@ -81,7 +81,7 @@ impl TorchAdam {
         let names: Vec<String> = names.into_iter().map(Into::into).collect();
         let count = self.groups.iter().flatten().count();
         if names.len() != count {
-            return Err(Error::custom(format_args!("the optimizer has {count} parameters, not {}", names.len())));
+            return Err(Error::custom(format!("the optimizer has {count} parameters, not {}", names.len())));
         }
         for (entry, name) in self.groups.iter_mut().flatten().zip(names) {
             entry.name = Some(name);
@@ -109,7 +109,7 @@ impl TorchAdam {
             let Some(id) = slot.id.filter(|&id| done.insert(id)) else { continue };
             for ((_, name), carried) in MOMENTS.iter().zip(&moments).take(state.moments.len()) {
                 let Some(moment) = carried[place].clone().filter(|moment| moment.shape() == slot.shape) else {
-                    return Err(Error::custom(format_args!("the state of `{}` has another shape", slot.path)).into());
+                    return Err(Error::custom(format!("the state of `{}` has another shape", slot.path)).into());
                 };
                 record.insert(&format!("{id}.momentum.{name}"), moment.cast(slot.dtype)?.with_id(id))?;
             }
@@ -118,7 +118,7 @@ impl TorchAdam {
             record.metadata_mut().insert(id.to_string(), slot.path.clone());
         }
         *record.values_mut() = Value::Map(scalars);
-        Ok(OptimizerRecord::from_bytes(to_burnpack(&record)?).map_err(Error::other)?)
+        Ok(OptimizerRecord::from_bytes(to_burnpack(&record)?).map_err(Error::custom)?)
     }
 
     /// Each state under the name of its weight, and under those that are tied to it.
@@ -172,7 +172,7 @@ fn common_state<'a>(states: &HashMap<&str, &'a State>, sources: &[String]) -> Re
     let Some((first, others)) = sources.split_first() else { return Ok(None) };
     let progress = |name: &String| states.get(name.as_str()).map(|state| (state.steps, state.moments.len()));
     if let Some(other) = others.iter().find(|other| progress(other) != progress(first)) {
-        return Err(Error::custom(format_args!(
+        return Err(Error::custom(format!(
             "`{first}` and `{other}` become one parameter, but the optimizer has not trained them alike"
         )));
     }

@@ -9,14 +9,16 @@ use std::collections::HashSet;
 
 use burn_core::{module::Module, tensor::Bytes};
 use burn_optim::{ModuleOptimizer, OptimizerRecord, lr_scheduler::LrSchedulerRecord};
-use tensorkeep::{Checkpoint, Error, Format, Result, Tensor};
+use tensorkeep::{Checkpoint, Error, Result, Tensor};
+
+use crate::describe::Description;
 
 pub use self::adam::TorchAdam;
-use crate::describe::Description;
+pub(crate) use crate::load::to_burnpack;
 
 /// A snapshot of an optimizer's state.
 pub fn save_optimizer(optimizer: &ModuleOptimizer) -> Result<Checkpoint> {
-    from_burnpack(optimizer.into_bytes().map_err(Error::other)?)
+    from_burnpack(optimizer.into_bytes().map_err(Error::custom)?)
 }
 
 /// The saved state as a record for `ModuleOptimizer::load_record`. Load `model` first, which restores its ids.
@@ -37,19 +39,19 @@ pub fn load_optimizer(state: &Checkpoint, model: &impl Module) -> Result<Optimiz
     };
     if let Some(problem) = state.tensors().iter().find_map(problem) {
         let cure = "load the model that was saved with it first, or the optimizer would start afresh";
-        return Err(Error::custom(format_args!("the optimizer's state {problem}; {cure}")));
+        return Err(Error::custom(format!("the optimizer's state {problem}; {cure}")));
     }
-    OptimizerRecord::from_bytes(to_burnpack(state)?).map_err(Error::other)
+    OptimizerRecord::from_bytes(to_burnpack(state)?).map_err(Error::custom)
 }
 
 /// A snapshot of what a scheduler's `to_record` gives.
 pub fn save_scheduler(record: LrSchedulerRecord) -> Result<Checkpoint> {
-    from_burnpack(record.into_bytes().map_err(Error::other)?)
+    from_burnpack(record.into_bytes().map_err(Error::custom)?)
 }
 
 /// The saved state as a record for a scheduler's `load_record`.
 pub fn load_scheduler(state: &Checkpoint) -> Result<LrSchedulerRecord> {
-    LrSchedulerRecord::from_bytes(to_burnpack(state)?).map_err(Error::other)
+    LrSchedulerRecord::from_bytes(to_burnpack(state)?).map_err(Error::custom)
 }
 
 pub(crate) fn from_burnpack(bytes: Bytes) -> Result<Checkpoint> {
@@ -60,8 +62,4 @@ pub(crate) fn from_burnpack(bytes: Bytes) -> Result<Checkpoint> {
         }
     }
     Checkpoint::from_bytes(Owner(bytes))
-}
-
-pub(crate) fn to_burnpack(state: &Checkpoint) -> Result<Bytes> {
-    state.to_bytes(Format::Burnpack).map(Bytes::from_bytes_vec)
 }

@@ -48,7 +48,7 @@ fn first_fits<'a, 's>(
 }
 
 pub(super) fn unknown(reason: &str) -> Error {
-    Error::custom(format_args!(
+    Error::custom(format!(
         "the optimizer numbers its parameters, and {reason}; name them with `TorchAdam::named`, or give PyTorch's \
          optimizer `named_parameters()`"
     ))

@@ -4,7 +4,7 @@ use burn::{
     module::Module,
     nn::{LinearConfig, LinearLayout, transformer::*},
 };
-use tensorkeep::{Checkpoint, Convention, Format, ModuleRecord, Rules};
+use tensorkeep::{Allow, Checkpoint, Convention, Format, ModuleRecord, Rules};
 use tensorkeep_burn::Weights;
 
 use crate::support::*;
@@ -66,7 +66,10 @@ fn a_square_weight_survives_every_format_in_either_convention_and_layout() {
         let _ = model.load_weights_from(weights("square")).unwrap();
         for convention in [Convention::Burn, Convention::PyTorch] {
             for format in [Format::Burnpack, Format::Safetensors, Format::PyTorchZip] {
-                let bytes = model.to_checkpoint(convention).unwrap().to_bytes(format).unwrap();
+                let saved = model.to_checkpoint(convention).unwrap();
+                let is_misread_by_burn = (convention, format) == (Convention::PyTorch, Format::Burnpack);
+                assert_eq!(saved.to_bytes(format).is_err(), is_misread_by_burn);
+                let bytes = saved.allow(Allow::PyTorchLayout).to_bytes(format).unwrap();
                 let mut loaded = new();
                 let _ = loaded.load_weights_from(Checkpoint::from_bytes(bytes).unwrap()).unwrap();
                 assert!(state(&loaded) == state(&model), "{layout:?}, {convention:?}, {format:?}");

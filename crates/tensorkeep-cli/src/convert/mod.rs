@@ -10,7 +10,14 @@ use tensorkeep::{
     text::{Escaped, display_name},
 };
 
-use crate::{account, failure::Outcome, input::Reading, model_folder, rules::RuleFlags, saving, terminal};
+use crate::{
+    account,
+    failure::Outcome,
+    input::Reading,
+    rules::RuleFlags,
+    saving::{self, FolderFlags, Saving},
+    terminal,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,13 +42,11 @@ pub(crate) struct Args {
     #[arg(long, value_enum)]
     format: Option<Written>,
 
-    /// Replace OUT if it exists; in a folder, its weights and the side files that differ
-    #[arg(short, long)]
-    force: bool,
+    #[command(flatten)]
+    saving: Saving,
 
-    /// Make OUT a folder of safetensors shards of at most this size, such as 2GB, with an index
-    #[arg(long, value_name = "SIZE", value_parser = |size: &str| parse_size::parse_size(size))]
-    max_shard_size: Option<u64>,
+    #[command(flatten)]
+    folder: FolderFlags,
 
     /// Write only part R, from 0, of a sharded folder that N independent processes write
     #[arg(long, value_name = "R/N", value_parser = parse_part)]
@@ -50,10 +55,6 @@ pub(crate) struct Args {
     /// Store tied tensors once; only tensorkeep restores their other names
     #[arg(long)]
     dedupe: bool,
-
-    /// Write the tensors without the other values, such as training arguments, which may hold paths and tokens
-    #[arg(long)]
-    no_values: bool,
 
     /// Print what would become of each tensor, and write nothing
     #[arg(short = 'n', long)]
@@ -92,12 +93,10 @@ impl From<Written> for Format {
 }
 
 impl Args {
-    fn makes_shards(&self) -> bool {
-        self.max_shard_size.is_some() || self.part.is_some()
-    }
-
-    fn makes_folder(&self) -> bool {
-        self.makes_shards() || model_folder::is_named_by(&self.output)
+    fn options(&self) -> SaveOptions {
+        let options = self.folder.add_to(self.saving.options()).dedupe(self.dedupe);
+        let options = self.part.into_iter().fold(options, |options, (rank, of)| options.part(rank, of));
+        self.format.into_iter().map(Format::from).fold(options, SaveOptions::format)
     }
 }
 
@@ -107,18 +106,16 @@ fn parse_part(text: &str) -> Result<(usize, usize), &'static str> {
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
-    let rules = args.rules.rules()?;
-    let mut model = if args.makes_folder() {
-        model_folder::open(&args.reading, &args.input, args.makes_shards())?
-    } else {
-        args.reading.open(&args.input)?.into()
-    };
-    for (_, weights) in model.components_mut() {
-        *weights = args.rules.apply(weights, &rules)?;
+    let job = args.rules.job()?;
+    let makes_folder = args.options().makes_folder(&args.output);
+    let mut model =
+        if makes_folder { args.reading.open_model(&args.input)? } else { args.reading.open(&args.input)?.into() };
+    let results = job.apply_to_all(&args.input, &model.components().map(|(_, weights)| weights).collect::<Vec<_>>())?;
+    for ((_, weights), result) in model.components_mut().zip(results) {
+        *weights = result;
     }
-    let saved = save(args, &model)?;
-    model_folder::tell_of_files(&saved, args.dry_run);
-    saving::warn_of_losses(&saved);
+    let saved = save(args, &model, makes_folder)?;
+    account::tell_of(&saved, args.dry_run);
     account::tell_of_values(&saved);
     let (verb, path) = (if args.dry_run { "would write" } else { "wrote" }, Escaped(display_name(&args.output)));
     let path = args.part.map_or(path.to_string(), |(rank, of)| format!("part {rank}/{of} of {path}"));
@@ -137,15 +134,12 @@ fn summary(model: &ModelFolder) -> String {
     model.components().map(of_component).collect::<Vec<_>>().join("; ")
 }
 
-fn save(args: &Args, model: &ModelFolder) -> Outcome<Saved> {
-    let options = args.max_shard_size.into_iter().fold(SaveOptions::new(), SaveOptions::max_shard_size);
-    let options = args.part.into_iter().fold(options, |options, (rank, of)| options.part(rank, of));
-    let options = options.overwrite(args.force).dedupe(args.dedupe).values(!args.no_values);
-    let options = args.format.into_iter().map(Format::from).fold(options, SaveOptions::format);
-    let file = model.components().next().filter(|_| !args.makes_folder());
+fn save(args: &Args, model: &ModelFolder, makes_folder: bool) -> Outcome<Saved> {
+    let options = args.options();
+    let file = model.components().next().filter(|_| !makes_folder);
     let saved = match (file, args.dry_run) {
         (Some((_, weights)), true) => options.dry_run(weights, &args.output)?,
-        (Some((_, weights)), false) => saving::save(options, weights, &args.output)?,
+        (Some((_, weights)), false) => saving::watched(options, |options| options.save(weights, &args.output))?,
         (None, true) => options.dry_run_model(model, &args.output)?,
         (None, false) => saving::watched(options, |options| options.save_model(model, &args.output))?,
     };

@@ -1,11 +1,11 @@
-//! What a conversion did, for scripts. Its fields are a promise: add to them, and change none.
+//! What a conversion did, for scripts.
 
 use std::path::Path;
 
 use serde::Serialize;
-use tensorkeep::{Checkpoint, DType, ModelFolder, Saved, text::display_name};
+use tensorkeep::{Checkpoint, DType, ModelFolder, Saved, Warning, text::display_name};
 
-use crate::{account, terminal};
+use crate::{account, advice};
 
 #[derive(Serialize)]
 pub(super) struct Report<'a> {
@@ -16,11 +16,13 @@ pub(super) struct Report<'a> {
     dropped: Vec<&'a String>,
     idle_rules: Vec<&'a String>,
     values: &'a [String],
+    values_left_behind: &'a [String],
     omitted: Vec<String>,
     decoded: &'a [String],
     overflows: u64,
     side_files: &'a [String],
     left_behind: &'a [String],
+    removed: &'a [String],
     warnings: Vec<String>,
 }
 
@@ -38,6 +40,7 @@ struct Entry<'a> {
 impl<'a> Report<'a> {
     pub(super) fn new(output: &Path, dry_run: bool, model: &'a ModelFolder, saved: &'a Saved) -> Self {
         let changes = || model.components().map(|(_, weights)| weights.changes());
+        let warnings = model.components().flat_map(|(_, weights)| weights.warnings()).chain(&saved.warnings);
         Self {
             output: display_name(output),
             dry_run,
@@ -46,14 +49,29 @@ impl<'a> Report<'a> {
             dropped: changes().flat_map(|changes| &changes.dropped).collect(),
             idle_rules: changes().flat_map(|changes| &changes.idle_rules).collect(),
             values: &saved.values,
-            omitted: saved.omitted.iter().map(|omission| format!("{omission:#}")).collect(),
+            values_left_behind: &saved.values_left_behind,
+            omitted: saved
+                .warnings
+                .iter()
+                .filter(|warning| is_omission(warning))
+                .map(|warning| format!("{warning:#}"))
+                .collect(),
             decoded: &saved.decoded,
             overflows: saved.overflows,
             side_files: &saved.side_files,
             left_behind: &saved.left_behind,
-            warnings: terminal::take_warnings(),
+            removed: &saved.removed,
+            warnings: warnings.map(advice::warning_text).collect(),
         }
     }
+}
+
+fn is_omission(warning: &Warning) -> bool {
+    use Warning::{ArraysLost, IdsLost, LargeValue, MetadataLost, UnnamedTensors, ValuesLost};
+    matches!(
+        warning,
+        ArraysLost { .. } | IdsLost | LargeValue { .. } | MetadataLost | UnnamedTensors { .. } | ValuesLost
+    )
 }
 
 fn entries<'a>(component: &'a str, weights: &'a Checkpoint) -> impl Iterator<Item = Entry<'a>> {

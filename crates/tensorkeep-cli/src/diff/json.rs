@@ -1,4 +1,4 @@
-//! The findings for scripts. Their fields are a promise: add to them, and change none.
+//! The findings for scripts.
 
 use serde::Serialize;
 use tensorkeep::{DType, Diff, Distance, Tensor, TensorDiff};

@@ -5,14 +5,15 @@ mod listing;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use tensorkeep::{Checkpoint, Difference, Error, Result, Rules, Tolerance};
+use tensorkeep::{Checkpoint, Difference, Error, Result, Rules, Tolerance, Warning};
 
 use crate::{
+    advice,
     failure::Outcome,
     input::Reading,
-    progress, rules,
-    selection::{Filter, Scope},
-    terminal, warnings,
+    progress,
+    selection::{Filter, Scope, Typed, in_turn},
+    terminal,
 };
 
 const EXAMPLES: &str = "\
@@ -86,36 +87,41 @@ pub(crate) fn run(args: &Args) -> Outcome {
 }
 
 fn open_both(args: &Args) -> Result<[Checkpoint; 2]> {
-    let rules_for_first = args.rules.as_ref().map_or(Ok(Rules::new()), Rules::load)?;
-    let [first, second] = [args.reading.open(&args.a)?, args.reading.open(&args.b)?];
-    let [first, second] =
-        apply_to_both(take_subtrees([first, second], &args.scope.subtree())?, &args.scope.prefixes())?;
-    let first = rules::apply(&first, &rules_for_first)?;
-    apply_to_both([first, second], &args.filter.rules())
+    let mut sides = [args.reading.open(&args.a)?, args.reading.open(&args.b)?];
+    if let Some(subtree) = args.scope.subtree() {
+        // A training checkpoint is often compared with the model that was taken out of it, which has no such subtree.
+        let parts = apply_to_both(&sides, &[subtree])?;
+        for (whole, part) in sides.iter_mut().zip(parts).filter(|(_, part)| !part.tensors().is_empty()) {
+            *whole = part;
+        }
+    }
+    sides = apply_to_both(&sides, &args.scope.prefixes())?;
+    if let Some(file) = &args.rules {
+        sides[0] = sides[0].apply(&Rules::load(file)?)?;
+    }
+    args.filter.check_each_keep(&sides.each_ref(), &Rules::new())?;
+    let sides = apply_to_both(&sides, &args.filter.flags())?;
+    if sides.iter().all(|side| side.tensors().is_empty()) && sides.iter().any(|side| !side.changes().dropped.is_empty())
+    {
+        return Err(Error::custom("the rules leave no tensors; `tensorkeep inspect` shows the names"));
+    }
+
+    // A flag that matches on one side alone is as it should be.
+    let is_of_flag = |warning: &Warning| matches!(warning, Warning::IdleRule { .. }) && args.rules.is_none();
+    for (path, side) in [&args.a, &args.b].into_iter().zip(&sides) {
+        advice::print_warnings_of(path, side.warnings().iter().filter(|warning| !is_of_flag(warning)));
+    }
+    Ok(sides)
 }
 
-/// A training checkpoint is often compared with the model that was taken out of it, which has no such subtree.
-fn take_subtrees([first, second]: [Checkpoint; 2], subtree: &Rules) -> Result<[Checkpoint; 2]> {
-    let [of_first, of_second] = apply_to_both([first.clone(), second.clone()], subtree)?;
-    let or_whole = |part: Checkpoint, whole| if part.tensors().is_empty() { whole } else { part };
-    Ok([or_whole(of_first, first), or_whole(of_second, second)])
-}
-
-/// A rule need only match in one of them.
-fn apply_to_both(checkpoints: [Checkpoint; 2], rules: &Rules) -> Result<[Checkpoint; 2]> {
-    if rules.is_empty() {
-        return Ok(checkpoints);
+/// A flag need only match in one of them.
+fn apply_to_both(sides: &[Checkpoint; 2], flags: &[Typed]) -> Result<[Checkpoint; 2]> {
+    if flags.is_empty() {
+        return Ok(sides.clone());
     }
-    let results = [checkpoints[0].apply(rules)?, checkpoints[1].apply(rules)?];
-    for (before, after) in checkpoints.iter().zip(&results) {
-        warnings::print(&after.warnings()[before.warnings().len()..]);
-    }
-    let [idle_in_first, idle_in_second] =
-        [0, 1].map(|side| &results[side].changes().idle_rules[checkpoints[side].changes().idle_rules.len()..]);
-    idle_in_first.iter().filter(|rule| idle_in_second.contains(rule)).for_each(|rule| rules::warn_of_idle(rule));
-    if results.iter().all(|result| result.tensors().is_empty()) {
-        return Err(Error::custom(rules::NOTHING_LEFT));
-    }
+    let rules = in_turn(flags);
+    let results = [sides[0].apply(&rules)?, sides[1].apply(&rules)?];
+    flags.iter().try_for_each(|flag| flag.check(&results.each_ref()))?;
     Ok(results)
 }
 

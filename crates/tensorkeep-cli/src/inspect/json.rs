@@ -1,4 +1,4 @@
-//! The listing for scripts. Its fields are a promise: add to them, and change none.
+//! The listing for scripts.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use super::{
     measure::Row,
     quantization::{self, Total},
 };
-use crate::warnings;
+use crate::advice;
 
 #[derive(Serialize)]
 pub(super) struct Listing<'a> {
@@ -91,7 +91,7 @@ impl<'a> Listing<'a> {
             values: checkpoint.values(),
             metadata: checkpoint.metadata(),
             python_classes: checkpoint.python_classes(),
-            warnings: checkpoint.warnings().iter().map(warnings::text).collect(),
+            warnings: checkpoint.warnings().iter().map(advice::warning_text).collect(),
             not_finite: has_stats.then(|| finite::faults(rows).map(|(name, _)| name).collect()),
         }
     }

@@ -19,10 +19,11 @@ use tensorkeep::Checkpoint;
 
 use self::measure::Row;
 use crate::{
+    advice,
     failure::Outcome,
     input::Reading,
-    progress, rules,
-    selection::{Filter, Scope},
+    progress,
+    selection::{Filter, Scope, in_turn},
     terminal,
 };
 
@@ -73,10 +74,14 @@ impl Args {
 
 pub(crate) fn run(args: &Args) -> Outcome {
     let mut checkpoint = args.reading.open(&args.input)?;
-    let rules = args.scope.rules().then(args.filter.rules());
-    if !rules.is_empty() {
-        checkpoint = rules::apply(&checkpoint, &rules)?;
+    let scope = args.scope.flags();
+    args.filter.check_each_keep(&[&checkpoint], &in_turn(&scope))?;
+    let flags: Vec<_> = scope.into_iter().chain(args.filter.flags()).collect();
+    if !flags.is_empty() {
+        checkpoint = checkpoint.apply(&in_turn(&flags))?;
+        flags.iter().try_for_each(|flag| flag.check(&[&checkpoint]))?;
     }
+    advice::print_warnings_of(&args.input, checkpoint.warnings());
     let rows = progress::during("reading", || measure::rows(&checkpoint, args.hash, args.wants_stats()))?;
     terminal::unless_closed(print(args, &checkpoint, &rows))?;
     if !args.check_finite {

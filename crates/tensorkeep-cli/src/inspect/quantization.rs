@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use tensorkeep::{Checkpoint, Tensor};
 
-/// The weights of one scheme. Its fields are a promise, as those of the whole listing are.
+/// The weights of one scheme.
 #[derive(Serialize)]
 pub(super) struct Total {
     pub(super) scheme: String,

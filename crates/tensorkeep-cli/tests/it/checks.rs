@@ -7,8 +7,8 @@ use crate::support::{Folder, repository};
 #[test]
 fn diff_answers_by_its_exit_status() {
     let folder = Folder::new();
-    folder.run("convert spirals.pt same.bpk").succeeds();
-    assert_eq!(folder.run("diff spirals.pt same.bpk").succeeds().stdout, "6 tensors the same, 0 different\n");
+    folder.run("convert spirals.pt same.safetensors").succeeds();
+    assert_eq!(folder.run("diff spirals.pt same.safetensors").succeeds().stdout, "6 tensors the same, 0 different\n");
 
     folder.save("a.bpk", &[("w", &[1.0, 2.0]), ("old", &[7.0])]);
     folder.save("b.safetensors", &[("w", &[1.0, 2.5]), ("new", &[7.0])]);
@@ -132,14 +132,14 @@ fn diff_folds_layers_and_leads_with_nan_and_then_the_largest_change() {
 #[test]
 fn diff_selects_on_both_sides_and_can_ignore_types() {
     let folder = Folder::new();
-    folder.run("convert spirals.pt half.bpk --subtree state_dict --cast bfloat16").succeeds();
-    let line = "diff spirals.pt half.bpk --subtree state_dict --keep *.bias --rtol 0.004";
+    folder.run("convert spirals.pt half.safetensors --subtree state_dict --cast bfloat16").succeeds();
+    let line = "diff spirals.pt half.safetensors --subtree state_dict --keep *.bias --rtol 0.004";
     assert!(folder.run(line).stdout.starts_with("retyped"));
     let run = folder.run(&format!("{line} --ignore-types")).succeeds();
     assert_eq!((&*run.stdout, &*run.stderr), ("3 tensors the same, 0 different\n", ""));
-    assert_eq!(folder.run("diff spirals.pt half.bpk --subtree state_dict --ignore-types").code, 1);
-    folder.run("diff spirals.pt half.bpk --subtree absent").fails_with("leave no tensors");
-    folder.run("diff spirals.pt half.bpk --keep absent").fails_with("leave no tensors");
+    assert_eq!(folder.run("diff spirals.pt half.safetensors --subtree state_dict --ignore-types").code, 1);
+    folder.run("diff spirals.pt half.safetensors --subtree absent").fails_with("matches nothing");
+    folder.run("diff spirals.pt half.safetensors --keep absent").fails_with("matches nothing");
 }
 
 #[test]

@@ -33,8 +33,9 @@ fn inspect_names_the_scheme_and_convert_dequantizes_it() {
 fn a_cast_of_codes_names_the_flag_that_cures_it() {
     let folder = Folder::new();
     add_folder(&folder, "quantized_models/compressed_tensors", "model");
-    let said = folder.run("convert model out.safetensors --cast bf16").succeeds().stderr;
-    assert!(said.contains("cast without their scales") && said.contains("`--dequantize`"), "{said}");
+    folder.run("convert model out.safetensors --cast bf16").fails_with("`--dequantize`");
+    let said = folder.run("convert model out.safetensors --cast bf16 --allow quantized-cast").succeeds().stderr;
+    assert!(said.contains("codes without their scales") && said.contains("`--dequantize`"), "{said}");
 }
 
 #[test]

@@ -7,8 +7,8 @@ use crate::support::Folder;
 #[test]
 fn a_chain_of_conversions_keeps_tensors_values_and_convention() {
     let folder = Folder::new();
-    folder.run("convert spirals.pt a.bpk").succeeds();
-    folder.run("convert a.bpk b.safetensors").succeeds();
+    folder.run("convert spirals.pt a.bpk --values --allow pytorch-layout").succeeds();
+    folder.run("convert a.bpk b.safetensors --values").succeeds();
     let [before, after] =
         ["spirals.pt", "b.safetensors"].map(|file| folder.run(&format!("inspect {file} --json --hash")).json());
     for field in ["tensors", "values", "convention"] {
@@ -19,13 +19,13 @@ fn a_chain_of_conversions_keeps_tensors_values_and_convention() {
 #[test]
 fn an_existing_file_is_replaced_only_by_force() {
     let folder = Folder::new();
-    fs::write(folder.path("out.bpk"), "precious").unwrap();
-    folder.run("convert spirals.pt out.bpk").fails_with("--force");
-    assert_eq!(fs::read(folder.path("out.bpk")).unwrap(), b"precious");
-    folder.run("convert spirals.pt out.bpk --force").succeeds();
-    folder.run("convert out.bpk out.bpk --force").succeeds();
+    fs::write(folder.path("out.safetensors"), "precious").unwrap();
+    folder.run("convert spirals.pt out.safetensors").fails_with("--force");
+    assert_eq!(fs::read(folder.path("out.safetensors")).unwrap(), b"precious");
+    folder.run("convert spirals.pt out.safetensors --force").succeeds();
+    folder.run("convert out.safetensors out.safetensors --force").succeeds();
     let read = |file| Checkpoint::open(folder.path(file)).unwrap().read_all().unwrap();
-    assert_eq!(read("out.bpk"), read("spirals.pt"));
+    assert_eq!(read("out.safetensors"), read("spirals.pt"));
 }
 
 #[test]
@@ -73,15 +73,16 @@ fn flags_and_a_rules_file_apply_and_every_tensor_is_accounted_for() {
 fn overflows_and_bad_rules_are_told() {
     let folder = Folder::new();
     folder.save("in.safetensors", &[("a", &[1e9, 1.0]), ("b", &[2.0])]);
+    folder.run("convert in.safetensors half.bpk --cast f16").fails_with("`--allow lossy-cast`");
     assert!(
         folder
-            .run("convert in.safetensors half.bpk --cast f16")
+            .run("convert in.safetensors half.bpk --cast f16 --allow lossy-cast")
             .succeeds()
             .stderr
-            .contains("1 finite value overflowed")
+            .contains("overflow in a cast (1 in all")
     );
     folder.run("convert in.safetensors out.bpk --rename a b").fails_with("both `a` and `b`");
-    folder.run("convert in.safetensors out.bpk --subtree nope").fails_with("leave no tensors");
+    folder.run("convert in.safetensors out.bpk --subtree nope").fails_with("matches nothing");
     folder.run("convert in.safetensors out.bpk --cast f8_e5m2 --dry-run").fails_with("--cast F8_E5M2=BF16");
     fs::write(folder.path("r.toml"), "version = 1\nrules = [\n{ kep = '*' }]").unwrap();
     folder.run("convert in.safetensors out.bpk --rules r.toml").fails_with("r.toml: line 3: ");
@@ -105,31 +106,31 @@ fn types_have_their_common_names() {
     let folder = Folder::new();
     for (name, dtype) in [("bfloat16", "BF16"), ("fp16", "F16"), ("float32=torch.float64", "F64")] {
         let report =
-            folder.run(&format!("convert spirals.pt out.bpk --cast {name} --dry-run --json")).succeeds().json();
+            folder.run(&format!("convert spirals.pt out.safetensors --cast {name} --dry-run --json")).succeeds().json();
         assert_eq!(report["tensors"][0]["dtype"], dtype);
     }
-    folder.run("convert spirals.pt out.bpk --cast float").fails_with("is unknown");
+    folder.run("convert spirals.pt out.safetensors --cast float").fails_with("is unknown");
 }
 
 #[test]
-fn a_rule_that_matches_nothing_is_in_the_json_or_fails_a_strict_run() {
+fn a_rule_that_matches_nothing_is_refused_or_else_in_the_json() {
     let folder = Folder::new();
-    let line = "convert spirals.pt out.bpk --subtree state_dict --drop typo --drop *.bias";
-    folder.run(&format!("{line} --strict")).fails_with("`--strict` is set");
+    let line = "convert spirals.pt out.safetensors --subtree state_dict --drop typo --drop *.bias";
+    folder.run(line).fails_with("`--drop typo` matches nothing");
+    folder.run(&format!("{line} --allow unmatched --strict")).fails_with("`--strict`");
     assert_eq!(folder.files(), ["spirals.pt"]);
 
-    let report = folder.run(&format!("{line} --json")).succeeds().json();
-    assert_eq!(report["bytes"], std::fs::metadata(folder.path("out.bpk")).unwrap().len());
+    let report = folder.run(&format!("{line} --allow unmatched --json")).succeeds().json();
+    assert_eq!(report["bytes"], std::fs::metadata(folder.path("out.safetensors")).unwrap().len());
     assert_eq!(report["tensors"][0]["sources"][0], "state_dict.layers.0.weight");
     assert_eq!(report["dropped"][0], "state_dict.layers.0.bias");
     assert!(report["idle_rules"][0].to_string().contains("typo") && report["warnings"][0].to_string().contains("typo"));
 }
 
 #[test]
-fn a_prefix_without_its_dot_gets_a_warning() {
+fn a_prefix_without_its_dot_is_refused() {
     let folder = Folder::new();
-    let stderr =
-        |prefix| folder.run(&format!("convert spirals.pt out.bpk -n --strip-prefix {prefix}")).succeeds().stderr;
-    assert!(stderr("state_dict").contains("such as `.layers.0.weight`; strip `state_dict.`"));
-    assert!(!stderr("state_dict.").contains("start with a dot"));
+    let strip = |prefix| folder.run(&format!("convert spirals.pt out.pt -n --strip-prefix {prefix}"));
+    strip("state_dict").fails_with("such as `.layers.0.weight`; strip `state_dict.`");
+    assert!(!strip("state_dict.").succeeds().stderr.contains("start with a dot"));
 }

@@ -48,7 +48,8 @@ fn a_new_text_goes_in_the_metadata_of_safetensors() {
 }
 
 #[test]
-fn convert_names_edit_when_it_flattens() {
-    let told = with_training().run("convert train.pt train.pt --force").succeeds().stderr;
-    assert!(told.contains("`tensorkeep edit` keeps a .pt nested"), "{told}");
+fn convert_names_edit_when_it_would_flatten_its_input() {
+    with_training()
+        .run("convert train.pt train.pt --force --drop optimizer.* --keep *")
+        .fails_with("`tensorkeep edit`");
 }

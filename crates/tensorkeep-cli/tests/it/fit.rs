@@ -5,14 +5,14 @@ use crate::support::Folder;
 #[test]
 fn the_printed_rules_make_the_input_match_a_checkpoint_or_its_listing() {
     let folder = Folder::new();
-    folder.run("convert spirals.pt target.bpk --subtree state_dict --rename layers fc").succeeds();
-    let listing = folder.run("inspect target.bpk --json --hash");
+    folder.run("convert spirals.pt target.safetensors --subtree state_dict --rename layers fc").succeeds();
+    let listing = folder.run("inspect target.safetensors --json --hash");
     fs::write(folder.path("target.json"), &listing.stdout).unwrap();
-    for target in ["target.bpk", "target.json"] {
+    for target in ["target.safetensors", "target.json"] {
         fs::write(folder.path("rules.toml"), folder.run(&format!("fit spirals.pt {target}")).succeeds().stdout)
             .unwrap();
-        folder.run("convert spirals.pt out.bpk --rules rules.toml --force").succeeds();
-        assert_eq!(folder.run("inspect out.bpk --json --hash").json()["tensors"], listing.json()["tensors"]);
+        folder.run("convert spirals.pt out.safetensors --rules rules.toml --force").succeeds();
+        assert_eq!(folder.run("inspect out.safetensors --json --hash").json()["tensors"], listing.json()["tensors"]);
     }
 }
 

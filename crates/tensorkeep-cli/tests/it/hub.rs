@@ -115,7 +115,7 @@ fn the_python_clients_spellings_reach_the_same_urls() {
     ] {
         hub.put(path, sample());
         folder.run_with(&format!("inspect hf://{place}"), &[("HF_ENDPOINT", &hub.url)]).succeeds();
-        assert_eq!(hub.targets().last(), Some(&format!("/{path}")));
+        assert!(hub.targets().contains(&format!("/{path}")));
     }
 }
 
@@ -151,7 +151,8 @@ fn a_file_is_resolved_once_and_again_when_its_link_expires() {
         |name| assert_eq!(remote.tensor(name).unwrap().read().unwrap(), local.tensor(name).unwrap().read().unwrap());
     reads("t0");
     reads("t1");
-    assert_eq!(hub.traffic().0, 1);
+    // The other request looks for a configuration.
+    assert_eq!(hub.traffic().0, 2);
 
     cdn.state().faults.push_back(Fault::Status(403));
     reads("t2");

@@ -7,6 +7,7 @@ mod computed;
 mod convert;
 mod edit;
 mod encodings;
+mod every_fixture;
 mod fit;
 #[cfg(feature = "remote")]
 mod hub;

@@ -22,7 +22,7 @@ fn a_models_folder_is_written_and_its_files_are_accounted_for() {
     assert!(planned.contains("would copy: config.json") && !folder.path("out-1.5").exists(), "{planned}");
 
     let told = folder.run("convert in out-1.5/ --cast f16").succeeds().stderr;
-    assert!(told.contains("copied: config.json\nleft behind: optimizer.pt\n") && !told.contains("warning"), "{told}");
+    assert!(told.contains("copied: config.json\nleft behind: optimizer.pt;") && !told.contains("warning"), "{told}");
     assert_eq!(fs::read_to_string(folder.path("out-1.5/config.json")).unwrap(), CONFIG.replace("32", "16"));
     folder.run("convert in out-1.5/").fails_with("--force");
 
@@ -43,8 +43,7 @@ fn a_configuration_in_the_folder_is_replaced_only_by_force() {
     let folder = with_model();
     fs::create_dir(folder.path("out")).unwrap();
     fs::write(folder.path("out/config.json"), "{}").unwrap();
-    let told = folder.run("convert in out --max-shard-size 4").succeeds().stderr;
-    assert!(told.contains("keeps its own `config.json`") && told.contains("--force"), "{told}");
+    folder.run("convert in out --max-shard-size 4").fails_with("config.json: it already exists");
     assert_eq!(fs::read_to_string(folder.path("out/config.json")).unwrap(), "{}");
 
     folder.run("convert in out --force").succeeds();
@@ -66,7 +65,7 @@ fn side_files_come_from_the_hub_and_from_a_server_that_lists_nothing() {
     crate::hub::publish(&server, "new", &files);
 
     let told = folder.run_with("convert hf://o/r hub/", &[("HF_ENDPOINT", &server.url)]).succeeds().stderr;
-    assert!(told.contains("copied: config.json, vocab.txt\nleft behind: tf_model.h5\n"), "{told}");
+    assert!(told.contains("copied: config.json, vocab.txt\nleft behind: tf_model.h5;"), "{told}");
     folder.run(&format!("convert {}/o/r/resolve/new/ web/", server.url)).succeeds();
     for out in ["hub", "web"] {
         assert_eq!(fs::read(folder.path(out).join("vocab.txt")).unwrap(), b"a");

@@ -20,6 +20,9 @@ fn as_s3(server: &Server) -> [(&str, &str); 4] {
     ]
 }
 
+/// The requests for a small file whose first try fails, and for the configuration beside it.
+const TWICE_AND_CONFIG: usize = 3;
+
 #[test]
 fn passing_faults_are_retried_even_inside_a_tokio_runtime() {
     let (server, local) = (Server::start(), matrices(3, 300, 300));
@@ -40,7 +43,7 @@ fn silence_times_out_and_is_retried() {
     let server = Server::start();
     server.state().faults.push_back(Fault::Silence);
     Folder::new().run_with(&format!("verify {}", server.put("m", sample())), &[("TENSORKEEP_TIMEOUT", "1")]).succeeds();
-    assert_eq!(server.traffic().0, 2);
+    assert_eq!(server.traffic().0, TWICE_AND_CONFIG);
 }
 
 #[test]
@@ -64,7 +67,7 @@ fn refusals_say_what_to_do_and_print_no_secret() {
     let (server, folder) = (Server::start(), Folder::new());
     let line = format!("inspect {}?signature=SECRET", server.put("m", sample()).replace("//", "//user:SECRET@"));
     assert!(!folder.run(&line).succeeds().stdout.contains("SECRET"));
-    assert!(server.state().log.iter().all(|request| request.target == "/m?signature=SECRET"));
+    assert!(server.state().log.iter().all(|request| request.target.ends_with("?signature=SECRET")));
     for (status, words) in
         [(401, "denied (401); use a signed link"), (403, "denied (403)"), (404, "check the place"), (400, "status 400")]
     {
@@ -84,7 +87,7 @@ fn a_wait_that_the_server_asks_for_is_kept_unless_it_is_too_long() {
         let start = Instant::now();
         folder.run_with(&format!("verify {place}"), &as_s3(&server)).succeeds();
         assert!(start.elapsed() >= Duration::from_secs(2));
-        assert_eq!(server.traffic().0, 2);
+        assert_eq!(server.traffic().0, TWICE_AND_CONFIG);
     }
     server.state().always = Some(Fault::Reply(429, "retry-after: 86400\r\n", ""));
     folder.run(&format!("verify {url}")).fails_with("try again in 86400 s");

@@ -13,6 +13,12 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
     #[track_caller]
     pub(crate) fn succeeds(self) -> Self {
         assert_eq!(self.code, 0, "{}", self.stderr);
@@ -67,10 +73,20 @@ impl Folder {
 
     /// The command with the words of `line` as its arguments, and no environment but `variables`.
     pub(crate) fn command(&self, line: &str, variables: &[(&str, &str)]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tensorkeep"));
-        command.current_dir(self.0.path()).args(line.split(' ')).env_clear().env("HOME", self.0.path());
-        command.envs(variables.iter().copied());
+        let mut command = self.bare_command();
+        command.args(line.split(' ')).envs(variables.iter().copied());
         command
+    }
+
+    fn bare_command(&self) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tensorkeep"));
+        command.current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
+        command
+    }
+
+    /// For arguments that may have spaces.
+    pub(crate) fn run_words<'a>(&self, words: impl IntoIterator<Item = &'a str>) -> Run {
+        Run::of(self.bare_command().args(words))
     }
 
     pub(crate) fn run(&self, line: &str) -> Run {
@@ -78,9 +94,7 @@ impl Folder {
     }
 
     pub(crate) fn run_with(&self, line: &str, variables: &[(&str, &str)]) -> Run {
-        let output = self.command(line, variables).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Run { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Run::of(&mut self.command(line, variables))
     }
 }
 

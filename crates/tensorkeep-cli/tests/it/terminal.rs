@@ -34,8 +34,8 @@ fn shown(folder: &Folder, line: &str, columns: u16) -> String {
 #[test]
 fn lines_fit_and_lose_no_figure() {
     let folder = Folder::new();
-    folder.run("convert spirals.pt half.bpk --cast f16").succeeds();
-    for (line, figure) in [("inspect spirals.pt --stats", "mean"), ("diff spirals.pt half.bpk", "cosine")] {
+    folder.run("convert spirals.pt half.safetensors --cast f16").succeeds();
+    for (line, figure) in [("inspect spirals.pt --stats", "mean"), ("diff spirals.pt half.safetensors", "cosine")] {
         let text = shown(&folder, line, 60);
         // What follows a lone carriage return replaces a progress bar.
         assert!(text.split(['\r', '\n']).all(|line| line.chars().count() <= 60), "{text}");

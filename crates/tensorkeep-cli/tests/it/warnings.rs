@@ -17,26 +17,25 @@ fn a_conversion_names_the_values_that_it_carries() {
     assert!(has_values("all.pt") && !said.contains("not carried"), "{said}");
 
     let said = folder.run("convert spirals.pt bare.pt --no-values").succeeds().stderr;
-    assert!(!has_values("bare.pt") && !said.contains("values"), "{said}");
+    assert!(!has_values("bare.pt") && said.starts_with("left behind the values `epoch`"), "{said}");
 
     let said = folder.run("convert spirals.pt model.pt --subtree state_dict").succeeds().stderr;
-    assert!(
-        !has_values("model.pt") && said.starts_with("left behind: the values outside the subtree\nwrote"),
-        "{said}"
-    );
+    assert!(!has_values("model.pt") && said.starts_with("wrote"), "{said}");
 }
 
 #[test]
-fn a_doubtful_result_gets_a_warning() {
+fn a_doubtful_result_is_refused_until_it_is_allowed() {
     let folder = Folder::new();
-    folder.save("empty.bpk", &[]);
     folder.save("small.bpk", &[("moment", &[1e-12])]);
-    for (line, words) in [
-        ("convert empty.bpk a.safetensors", "warning: the result has no tensors"),
-        ("convert small.bpk b --max-shard-size 1GB --cast f16", "to zero (1 in all, first `moment`)"),
-        ("convert spirals.pt c.bpk", "warning: the matrices keep PyTorch's layout"),
+    for (line, kind, words) in [
+        ("convert small.bpk a.safetensors --drop *", "empty", "the result has no tensors"),
+        ("convert small.bpk b --max-shard-size 1GB --cast f16", "lossy-cast", "to zero (1 in all, first `moment`)"),
+        ("convert spirals.pt c.bpk", "pytorch-layout", "`tensorkeep fit`"),
     ] {
-        let said = folder.run(line).succeeds().stderr;
-        assert!(said.contains(words), "{said}");
+        let before = folder.files();
+        folder.run(line).fails_with(&format!("`--allow {kind}`"));
+        assert_eq!(folder.files(), before);
+        let said = folder.run(&format!("{line} --allow {kind}")).succeeds().stderr;
+        assert!(said.contains("warning: ") && said.contains(words), "{said}");
     }
 }

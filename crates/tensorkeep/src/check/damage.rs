@@ -6,8 +6,7 @@
 use alloc::{format, sync::Arc, vec, vec::Vec};
 
 use hashbrown::HashMap;
-
-use crate::{
+use tensorkeep_core::{
     base::{Error, Result},
     tensor::{
         Body, Content, Storage, Tensor,

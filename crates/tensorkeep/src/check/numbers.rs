@@ -3,8 +3,7 @@
 use core::ops::Range;
 
 use bytemuck::Pod;
-
-use crate::{
+use tensorkeep_core::{
     base::{DType, parallel},
     tensor::{Element, kernels},
 };

@@ -2,12 +2,14 @@
 
 use alloc::{string::String, vec::Vec};
 
-use super::damage::find_damage;
-use crate::{
-    base::{Error, Result},
-    checkpoint::{Checkpoint, Value, Warning},
+use tensorkeep_core::{
+    base::{Error, Result, Warning},
     tensor::Tensor,
 };
+use tensorkeep_formats::Value;
+
+use super::damage::find_damage;
+use crate::checkpoint::Checkpoint;
 
 /// What reading a whole checkpoint found.
 #[derive(Clone, Debug, Default)]
@@ -52,11 +54,11 @@ impl Checkpoint {
         };
         let named: Vec<_> = self.tensors().iter().filter(|tensor| !is_meta(tensor)).collect();
         let mut others = Vec::new();
-        self.values.walk("", &mut |_, value| {
+        self.values().walk("", &mut |_, value| {
             others.extend(if let Value::Tensor(tensor) = value { Some(&**tensor) } else { None })
         });
         others.retain(|tensor| !is_meta(tensor));
-        others.extend(&self.origin.other_members);
+        others.extend(&self.contents.origin.other_members);
 
         let mut verification = Verification { warnings: self.warnings().to_vec(), ..Verification::default() };
         let mut errors = find_damage(&[&named[..], &others].concat()).map_err(|error| self.blame(error))?;

@@ -1,17 +1,31 @@
 //! The account of what rules did to a checkpoint.
 
-use alloc::{string::String, vec::Vec};
+use alloc::{
+    string::{String, ToString},
+    vec::Vec,
+};
 
-/// Where each tensor of a checkpoint came from, and what became of the others.
+use tensorkeep_core::base::DType;
+
+use crate::rules::Rules;
+
+/// Where each tensor of a checkpoint came from, and what became of the others, over all the rules that were applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Changes {
-    /// One for each tensor that the rules gave, in order.
+    /// One for each tensor, in order.
     pub tensors: Vec<Change>,
     /// The tensors that were left out, by their old names.
     pub dropped: Vec<String>,
     /// The rules that matched nothing, which is often a slip in a pattern.
     pub idle_rules: Vec<String>,
+}
+
+impl Changes {
+    /// Whether one of `rules` was applied, and matched nothing.
+    pub fn has_idle(&self, rules: &Rules) -> bool {
+        rules.0.iter().any(|rule| self.idle_rules.contains(&rule.to_string()))
+    }
 }
 
 /// How one tensor came to be.
@@ -28,6 +42,8 @@ pub struct Change {
     pub reshaped: bool,
     /// Whether a rule computed its values, as `dequantize`, `lora` and `weight_norm` do.
     pub computed: bool,
+    /// The type that such a rule gave it.
+    pub(crate) computed_as: Option<DType>,
 }
 
 impl Change {
@@ -39,15 +55,4 @@ impl Change {
             self.sources != core::slice::from_ref(&self.name)
         }
     }
-}
-
-/// What a model's `config.json` says that rules have made untrue.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Outdated {
-    /// The type of its weights.
-    pub(crate) element_type: bool,
-    /// That it is quantized.
-    pub(crate) quantization: bool,
-    /// That its head is its table of tokens.
-    pub(crate) tied_head: bool,
 }

@@ -3,16 +3,17 @@
 #[cfg(feature = "std")]
 use std::sync::Arc;
 
-use super::Checkpoint;
 #[cfg(feature = "std")]
-use super::SideFiles;
-use crate::{base::Result, tensor::Tensor};
+use tensorkeep_core::io::Folder;
+use tensorkeep_core::{base::Result, tensor::Tensor};
+
+use super::Checkpoint;
 
 /// The files that a load may have to download first. There are none unless they are on the Hub.
 #[derive(Default)]
 pub(crate) struct Download {
     #[cfg(feature = "std")]
-    files: Option<Arc<SideFiles>>,
+    folder: Option<Arc<dyn Folder>>,
 }
 
 impl Download {
@@ -20,10 +21,10 @@ impl Download {
     #[cfg_attr(not(feature = "std"), allow(unused_variables))]
     pub(crate) fn run_for<'a>(self, tensors: impl Iterator<Item = &'a Tensor>) -> Result<()> {
         #[cfg(feature = "std")]
-        if let Some(files) = self.files {
+        if let Some(folder) = self.folder {
             // One machine's share must not make it download the others'.
             let wanted = tensors.filter(|tensor| !tensor.is_share).map(Tensor::byte_len).fold(0, u64::saturating_add);
-            files.folder().keep_opened(wanted).or_else(crate::io::unless_only_the_cache_failed)?;
+            folder.keep_opened(wanted).or_else(tensorkeep_core::io::unless_only_the_cache_failed)?;
         }
         Ok(())
     }
@@ -38,16 +39,18 @@ impl core::fmt::Debug for Download {
 impl Checkpoint {
     /// Says that all the tensors are about to be read, for a loader that reads them one by one.
     ///
-    /// A model on the Hub is then downloaded into the cache, as [`OpenOptions::hub_cache`](crate::OpenOptions::hub_cache)
-    /// describes. For any other checkpoint this does nothing. [`read_all`](Self::read_all) and loads call it themselves.
+    /// It fails if the checkpoint [can't be loaded](Self::check_loadable). A model on the Hub is then downloaded into
+    /// the cache, as [`OpenOptions::hub_cache`](crate::OpenOptions::hub_cache) describes. [`read_all`](Self::read_all)
+    /// and loads do the same themselves.
     pub fn prepare_load(&self) -> Result<()> {
+        self.check_loadable()?;
         self.download().run_for(self.tensors().iter())
     }
 
     pub(crate) fn download(&self) -> Download {
         Download {
             #[cfg(feature = "std")]
-            files: self.origin.side_files.clone().filter(|_| !self.origin.declines_hub_cache),
+            folder: self.contents.origin.folder.clone().filter(|_| !self.declines_hub_cache),
         }
     }
 }

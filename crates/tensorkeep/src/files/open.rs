@@ -4,19 +4,26 @@
 use std::path::Path;
 
 #[cfg(feature = "std")]
-use crate::io::{FolderSource, SuppliedFolder};
-use crate::{
-    base::{Limits, Result},
-    checkpoint::{Checkpoint, Warning},
-    formats::{self, Opening},
+use tensorkeep_core::io::{
+    FolderSource, SuppliedFolder,
+    location::{self, Found},
+};
+use tensorkeep_core::{
+    base::{Limits, Result, Warning},
     io::{Source, Window},
 };
+use tensorkeep_formats as formats;
+use tensorkeep_formats::{Contents, Opening};
+
+#[cfg(feature = "std")]
+use super::place;
+use crate::checkpoint::Checkpoint;
 
 impl Checkpoint {
     /// Opens a checkpoint of any format, which is told by its content. Only the index is read.
     ///
-    /// `path` may also be a folder that holds one checkpoint, or the index of its shards. With the feature
-    /// `remote` it may be `hf://owner/repo[@revision][/path]`, or an `https://`, `s3://`, `gs://` or `az://` URL.
+    /// `path` may also be a folder, or the index of its shards. Of a folder's several checkpoints it takes the one that
+    /// `from_pretrained` would. With the feature `remote` it may be `hf://owner/repo[@revision][/path]`, or an `https://`, `s3://`, `gs://` or `az://` URL.
     #[cfg(feature = "std")]
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         OpenOptions::new().open(path)
@@ -90,10 +97,20 @@ impl OpenOptions {
     /// Opens the checkpoint at `path`.
     #[cfg(feature = "std")]
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Checkpoint> {
-        let mut checkpoint = self.finish(formats::open(path.as_ref(), &self.opening())?)?;
-        checkpoint.origin.declines_hub_cache = self.hub_cache == Some(false);
-        if let (Some(true), Some(files)) = (self.hub_cache, checkpoint.side_files()) {
-            files.folder().keep_opened(u64::MAX)?;
+        let name = location::display_name(path.as_ref());
+        let found = place::find(path.as_ref()).map_err(|error| error.in_file(Some(&name)))?;
+        self.open_found(found, &name, &self.opening())
+    }
+
+    /// The one way in for whatever has a place. `name` is what errors call a folder.
+    #[cfg(feature = "std")]
+    pub(super) fn open_found(&self, found: Found, name: &str, opening: &Opening) -> Result<Checkpoint> {
+        let checkpoint = self.finish(match found {
+            Found::File(file, folder) => formats::open_file(&file, folder, opening)?,
+            Found::Folder(folder) => formats::open_folder(folder, Some(name), opening)?,
+        })?;
+        if let (Some(true), Some(folder)) = (self.hub_cache, &checkpoint.contents.origin.folder) {
+            folder.keep_opened(u64::MAX)?;
         }
         Ok(checkpoint)
     }
@@ -129,20 +146,18 @@ impl OpenOptions {
         Self { lenient: true, ..*self }
     }
 
-    pub(crate) fn open_window(&self, file: &Window) -> Result<Checkpoint> {
-        formats::read(file, &self.opening())
-    }
-
     fn open_alone(&self, file: &Window) -> Result<Checkpoint> {
-        let mut checkpoint = self.open_window(file)?;
-        formats::warn_of_piece(&mut checkpoint);
-        self.finish(checkpoint)
+        let mut contents = formats::read(file, &self.opening())?;
+        formats::warn_of_piece(&mut contents);
+        self.finish(contents)
     }
 
-    fn finish(&self, mut checkpoint: Checkpoint) -> Result<Checkpoint> {
+    fn finish(&self, mut contents: Contents) -> Result<Checkpoint> {
         if self.all_tensors {
-            formats::name_all_tensors(&mut checkpoint, &self.opening()).map_err(|error| checkpoint.blame(error))?;
+            formats::name_all_tensors(&mut contents, &self.opening()).map_err(|error| contents.blame(error))?;
         }
+        let mut checkpoint = Checkpoint::opened(contents)?;
+        checkpoint.declines_hub_cache = self.hub_cache == Some(false);
         Ok(checkpoint)
     }
 }

@@ -2,13 +2,15 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use crate::{base::Result, check::Verification, checkpoint::Checkpoint, files::OpenOptions};
+use tensorkeep_core::base::Result;
+
+use crate::{check::Verification, checkpoint::Checkpoint, files::OpenOptions};
 
 /// What could be rescued from a damaged file.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Salvaged {
-    /// The tensors that are whole, with the file's other values.
+    /// The tensors that are whole, with the file's other values for a save that asks for them.
     pub checkpoint: Checkpoint,
     /// Which of them have checksums, and which tensors were lost.
     pub verification: Verification,
@@ -38,6 +40,8 @@ impl OpenOptions {
         let verification = checkpoint.verify()?;
         let whole: BTreeSet<String> = verification.checked.iter().chain(&verification.unchecked).cloned().collect();
         checkpoint.retain(|tensor| whole.contains(tensor.name()) && tensor.has_data());
+        // What is left no longer fits the structure of the file.
+        checkpoint.contents.origin.pickle = None;
         Ok(Salvaged { checkpoint, verification })
     }
 }

@@ -4,12 +4,13 @@
 use alloc::{string::String, vec::Vec};
 
 use hashbrown::HashSet;
+use tensorkeep_core::tensor::Tensor;
 
 use super::{
     Slot,
     names::{as_weight_norm_part, leaf},
 };
-use crate::{checkpoint::Checkpoint, rules::Rules, tensor::Tensor};
+use crate::{checkpoint::Checkpoint, rules::Rules};
 
 /// `dequantize` and `weight_norm`, each if the checkpoint has such parts and the model has no parameters like them.
 pub(super) fn decoding(checkpoint: &Checkpoint, slots: &[Slot]) -> Rules {
@@ -56,7 +57,7 @@ pub(super) fn taking_codes<'a>(
         }
     }
     // The scales may be in another shard, and then only the folder's settings tell.
-    let is_quantized = checkpoint.has_quantization_settings();
+    let is_quantized = checkpoint.model.is_quantized();
     widened.retain(|(_, tensor)| {
         stranded.contains(tensor.name()) || (is_quantized && !accompanied.contains(tensor.name()))
     });

@@ -3,10 +3,10 @@
 use alloc::{format, string::String, vec::Vec};
 
 use hashbrown::HashMap;
+use tensorkeep_core::base::{Error, ErrorKind, IndexMap, Result};
 
 use super::script::{Fusion, Script};
 use crate::{
-    base::{Error, ErrorKind, IndexMap, Result},
     checkpoint::{Change, Checkpoint},
     rules::{Cast, Rule, Rules},
 };
@@ -32,14 +32,14 @@ impl Rules {
         let runs: Vec<&[Rule]> = self.0.chunk_by(|first, second| only_names(first) && only_names(second)).collect();
         let mut states = Vec::from([checkpoint.clone()]);
         for (index, run) in runs.iter().enumerate() {
-            states.push(states[index].apply(&Self(run.to_vec()))?);
+            states.push(states[index].restarted().apply(&Self(run.to_vec()))?);
         }
 
         let mut script = Script::new(states[runs.len()].clone());
         for (index, run) in runs.iter().enumerate().rev() {
             Step { rule: &run[0], before: &states[index], after: &states[index + 1] }.undo(&mut script)?;
         }
-        Ok(script.finish(checkpoint.convention)?.rules)
+        Ok(script.finish(checkpoint.convention())?.rules)
     }
 }
 
@@ -58,7 +58,7 @@ struct Step<'a> {
 impl Step<'_> {
     /// `script` has the tensors of `after`, less those that a later rule dropped.
     fn undo(&self, script: &mut Script) -> Result<()> {
-        let changes = self.after.changes.tensors.iter();
+        let changes = self.after.changes().tensors.iter();
         let kept: Vec<&Change> = changes.filter(|change| script.checkpoint.contains(&change.name)).collect();
         let reshaped = || kept.iter().filter(|change| change.reshaped).map(|change| change.name.as_str());
         match self.rule {
@@ -89,7 +89,7 @@ impl Step<'_> {
             Rule::Tie { name, to } if script.checkpoint.contains(to) => script.drop([name]),
             Rule::Tie { name, to } => script.rename(&[(name.as_str(), to.as_str())].into_iter().collect()),
             Rule::Convention { .. } => Ok(()),
-            _ if self.after.changes.idle_rules.len() > self.before.changes.idle_rules.len() => Ok(()),
+            _ if !self.after.changes().idle_rules.is_empty() => Ok(()),
             rule if rule.computes() => {
                 Err(self.cannot("it computes new values; apply it first, and undo the other rules from its result"))
             }
@@ -99,7 +99,7 @@ impl Step<'_> {
 
     fn undo_split(&self, axis: usize, script: &mut Script) -> Result<()> {
         let mut parts_of: IndexMap<&str, Vec<(String, usize)>> = IndexMap::default();
-        for (change, part) in self.after.changes.tensors.iter().zip(self.after.tensors()) {
+        for (change, part) in self.after.changes().tensors.iter().zip(self.after.tensors()) {
             if change.reshaped {
                 parts_of.entry(&change.sources[0]).or_default().push((change.name.clone(), part.shape[axis]));
             }

@@ -4,6 +4,7 @@
 mod by_values;
 #[cfg(feature = "std")]
 mod encoded;
+mod fit;
 pub(crate) mod infer;
 mod inverse;
 mod layer;
@@ -13,7 +14,11 @@ pub(crate) mod plan;
 mod rotary;
 mod script;
 mod slot;
+mod wording;
 
 pub use layer::LayerKind;
 pub(crate) use slot::is_bookkeeping;
-pub use slot::{Alias, Orientation, Slot};
+pub use slot::{Alias, Slot};
+pub use tensorkeep_core::tensor::Orientation;
+
+pub use self::wording::Wording;

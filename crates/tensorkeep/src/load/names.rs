@@ -2,7 +2,7 @@
 
 use alloc::{string::String, vec::Vec};
 
-use crate::base::{fold, parse_index};
+use tensorkeep_core::base::{fold, parse_index};
 
 /// Real names have a dozen segments and a hundred bytes. Far longer ones only match as they stand.
 const MOST_SEGMENTS: usize = 32;

@@ -4,15 +4,14 @@
 
 use alloc::{string::String, vec::Vec};
 
-use hashbrown::{HashMap, HashSet};
-
-use super::{infer::Proposal, script::Script};
-use crate::{
-    base::{Convention, Result, Rotary, RotaryOrder},
-    checkpoint::{Checkpoint, Warning},
-    rules::Rules,
+use hashbrown::HashSet;
+use tensorkeep_core::{
+    base::{Convention, Result, Rotary, RotaryOrder, Warning},
     tensor::Tensor,
 };
+
+use super::{infer::Proposal, script::Script};
+use crate::{checkpoint::Checkpoint, rules::Rules};
 
 /// What a comparison of the two sides found.
 #[derive(Default)]
@@ -31,15 +30,15 @@ impl Findings {
         expected: Option<RotaryOrder>,
     ) -> Self {
         let taken: HashSet<&str> = found.map(Tensor::name).collect();
-        let mut tensors = checkpoint.tensors_with_rotary_rows();
-        tensors.retain(|tensor| tensor.rotary.is_some() && taken.contains(tensor.name()));
+        let is_rotary = |tensor: &&Tensor| tensor.layout.rotary().is_some() && taken.contains(tensor.name());
+        let tensors: Vec<&Tensor> = checkpoint.tensors().iter().filter(is_rotary).collect();
 
         let mut findings = Self::default();
         for tensor in &tensors {
             findings.compare(tensor, expected);
         }
         // A checkpoint of Burn's convention was saved by such a model.
-        let is_foreign = checkpoint.convention != Some(Convention::Burn);
+        let is_foreign = checkpoint.convention() != Some(Convention::Burn);
         if tensors.is_empty() && expected.is_some() && is_foreign {
             findings.warning = Some(Warning::RotaryRows { checkpoint: None, model: expected });
         }
@@ -48,21 +47,19 @@ impl Findings {
 
     /// Compares the tensors that have one name in `checkpoint` and in `target`.
     fn of_fit(checkpoint: &Checkpoint, target: &Checkpoint) -> Self {
-        let targets = target.tensors_with_rotary_rows();
-        let targets: HashMap<&str, &Tensor> = targets.iter().map(|tensor| (tensor.name(), tensor)).collect();
         let mut findings = Self::default();
-        for tensor in &checkpoint.tensors_with_rotary_rows() {
-            if let Some(wanted) = targets.get(tensor.name())
-                && (tensor.rotary.is_some() || wanted.rotary.is_some())
+        for tensor in checkpoint.tensors() {
+            if let Some(wanted) = target.get(tensor.name())
+                && (tensor.layout.rotary().is_some() || wanted.layout.rotary().is_some())
             {
-                findings.compare(tensor, wanted.known_rotary().map(|rotary| rotary.order));
+                findings.compare(tensor, wanted.layout.known_rotary().map(|rotary| rotary.order));
             }
         }
         findings
     }
 
     fn compare(&mut self, tensor: &Tensor, expected: Option<RotaryOrder>) {
-        match (tensor.known_rotary(), expected) {
+        match (tensor.layout.known_rotary(), expected) {
             (Some(found), Some(expected)) if found.order == expected => {}
             (Some(found), Some(_)) => self.misordered.push((tensor.name().into(), found.reversed())),
             (found, model) => {

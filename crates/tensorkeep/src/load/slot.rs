@@ -2,10 +2,12 @@
 
 use alloc::{string::String, vec::Vec};
 
-use crate::{
+use tensorkeep_core::{
     base::{DType, ParamId},
-    load::LayerKind,
+    tensor::Orientation,
 };
+
+use crate::load::LayerKind;
 
 /// A parameter as it is stored, whatever framework it belongs to. Start from [`new`](Self::new), and set what you know.
 #[derive(Clone, Debug)]
@@ -27,15 +29,6 @@ pub struct Slot {
     pub orientation: Option<Orientation>,
     /// Other names that it goes by, with PyTorch's own first.
     pub aliases: Vec<Alias>,
-}
-
-/// The axes of a linear layer's weight.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Orientation {
-    /// `[out, in]`, as in PyTorch.
-    OutIn,
-    /// `[in, out]`, as in Burn.
-    InOut,
 }
 
 /// Another name for a parameter.

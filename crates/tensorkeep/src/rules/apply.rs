@@ -8,109 +8,82 @@ use alloc::{
 };
 use core::{mem, ops::Range};
 
+use tensorkeep_core::{
+    base::{Axes, Convention, DType, Error, ErrorKind, IndexMap, Result, invalid},
+    tensor::{AxisOrder, Layout, Orientation, Tensor},
+};
+
 #[cfg(feature = "std")]
-use super::computed::{self, Computing};
+use super::computed::Computing;
 use super::{
     builder::Rules,
     names::{Rewrite, renumbered},
     pattern::Pattern,
-    rotary::{self, tracking},
+    rotary,
     rule::Rule,
+    warnings,
 };
-use crate::{
-    base::{Axes, Convention, DType, Error, ErrorKind, IndexMap, Result, invalid},
-    checkpoint::{Change, Changes, Checkpoint, Warning},
-    tensor::{Mark, Tensor},
-};
+use crate::checkpoint::{Change, Changes, Checkpoint};
 
 impl Checkpoint {
     /// The checkpoint that `rules` make of this one. No tensor is read: they become part of the one pass that reads.
     ///
     /// A bad pattern, a rule that doesn't fit a tensor that it matches, and two tensors with one name are errors. A
-    /// rule that matches nothing is not, and is listed in [`changes`](Self::changes) and in the report of a load.
+    /// rule that matches nothing is a [warning](Self::warnings).
+    ///
+    /// The result remembers where each tensor came from, so `apply(a)` and then `apply(b)` is `apply(a.then(b))`.
     pub fn apply(&self, rules: &Rules) -> Result<Self> {
-        // Rotary rows are recognized by the file's own names, and so before any rule can change those.
-        let tensors = if rules.is_empty() { self.tensors().to_vec() } else { self.tensors_with_rotary_rows() };
-        let item = |(index, tensor)| Item { tensor, sources: vec![index], reshaped: false, computed_as: None };
-        let mut items = Items(tensors.into_iter().enumerate().map(item).collect());
+        let original = self.history.original.clone().unwrap_or_else(|| self.clone().into());
+        let mut items = Items::of(self);
         let mut result = self.emptied();
-        let mut idle_rules = self.changes.idle_rules.clone();
+        result.history.removed.clone_from(&self.history.removed);
+        let mut changes = Changes { idle_rules: self.changes().idle_rules.clone(), ..Changes::default() };
         for rule in &rules.0 {
             let explain = |error| if rule.computes() { self.blame(error) } else { in_rule(&error, rule, None) };
             if !items.apply(rule, &mut result).map_err(explain)? {
-                idle_rules.push(rule.to_string());
+                changes.idle_rules.push(rule.to_string());
             }
         }
 
-        let old = self.tensors();
-        for rule in &rules.0 {
-            if let Rule::Subtree(path) = rule {
-                result.note_subtree(path);
-            }
-        }
-        let mut changes = Changes { idle_rules, ..Changes::default() };
-        let mut kept = vec![false; old.len()];
-        for Item { tensor, sources, reshaped, computed_as } in items.0 {
-            sources.iter().for_each(|&source| kept[source] = true);
-            let cast = match computed_as {
-                Some(dtype) => dtype != tensor.dtype,
-                None => sources.iter().any(|&source| old[source].dtype != tensor.dtype),
-            };
-            result.origin.outdated.element_type |= cast;
-            let sources = sources.iter().map(|&source| old[source].name().into()).collect();
-            let change =
-                Change { name: tensor.name().into(), sources, cast, reshaped, computed: computed_as.is_some() };
-            result.push(tensor).map_err(|_| clash(&changes.tensors, &change))?;
+        result.contents.reserve(items.0.len());
+        for item in items.0 {
+            let change = item.change_from(&original);
+            result.push(item.tensor).map_err(|_| clash(&changes.tensors, &change))?;
             changes.tensors.push(change);
         }
-        changes.dropped =
-            old.iter().zip(kept).filter(|(_, kept)| !kept).map(|(tensor, _)| tensor.name().into()).collect();
-        result.convention = convention_after(self.convention, result.tensors());
-        if let Some(warning) = leading_dot(rules, &changes) {
-            result.warn(warning);
-        }
-        result.changes = changes.into();
-        result.origin.structure.entered.extend(rules.0.iter().map_while(|rule| match rule {
-            Rule::Subtree(path) => Some(path.trim_end_matches('.').into()),
-            _ => None,
-        }));
-        #[cfg(feature = "std")]
-        computed::warn_of_casts(self, &mut result);
+        changes.dropped = original.dropped_by(&changes.tensors);
+        let is_cast = changes.tensors.iter().any(|change| change.cast);
+        result.model.outdated.element_type = original.model.outdated.element_type || is_cast;
+        result.contents.convention = convention_after(original.convention(), result.tensors());
+        result.history.rules = self.history.rules.clone().then(rules.clone());
+        result.history.changes = changes.into();
+        result.history.original = Some(original);
+        warnings::renew(&mut result);
         Ok(result)
     }
 }
 
-/// A prefix that was given without its dot leaves names that nothing will load.
-fn leading_dot(rules: &Rules, changes: &Changes) -> Option<Warning> {
-    let change = changes.tensors.iter().find(|change| change.name.starts_with('.') && change.renamed())?;
-    let was_stripped = |prefix| change.sources.iter().any(|source| source.contains(&format!("{prefix}.")));
-    rules.0.iter().find_map(|rule| match rule {
-        Rule::StripPrefix(prefix) if was_stripped(prefix) => {
-            Some(Warning::LeadingDot { prefix: prefix.clone(), name: change.name.clone() })
-        }
-        _ => None,
-    })
-}
-
 /// The convention that still holds for every matrix, if one does.
 fn convention_after(before: Option<Convention>, tensors: &[Tensor]) -> Option<Convention> {
-    let mut conventions = tensors.iter().filter(|tensor| tensor.shape.len() == 2).map(|tensor| match tensor.mark {
-        Mark::Convention(convention) => Some(convention),
-        Mark::Transposed => None,
-        Mark::None | Mark::Saved(_) | Mark::Fused => before,
+    let matrices = tensors.iter().filter(|tensor| tensor.shape.len() == 2);
+    let mut conventions = matrices.map(|matrix| match matrix.layout.order() {
+        AxisOrder::Stated(Orientation::OutIn) => Some(Convention::PyTorch),
+        AxisOrder::Stated(Orientation::InOut) => Some(Convention::Burn),
+        AxisOrder::Transposed(_) => None,
+        AxisOrder::Unstated | AxisOrder::Saved(_) => before,
     });
     let first = conventions.next().unwrap_or(before);
     first.filter(|_| conventions.all(|convention| convention == first))
 }
 
-fn in_rule(error: &Error, rule: &Rule, line: Option<usize>) -> Error {
+pub(super) fn in_rule(error: &Error, rule: &Rule, line: Option<usize>) -> Error {
     let problem = format!("in the rule `{rule}`: {}", error.kind());
     Error::from(ErrorKind::Rule { line, problem }).at_tensor(error.tensor().unwrap_or_default())
 }
 
 /// Finds what is wrong with a rule whatever the tensors are, such as a bad pattern.
-pub(super) fn check(rule: &Rule, line: usize) -> Result<()> {
-    Items(Vec::new()).apply(rule, &mut Checkpoint::new()).map(drop).map_err(|error| in_rule(&error, rule, Some(line)))
+pub(super) fn check(rule: &Rule) -> Result<()> {
+    Items(Vec::new()).apply(rule, &mut Checkpoint::new()).map(drop)
 }
 
 fn clash(earlier: &[Change], later: &Change) -> Error {
@@ -123,23 +96,63 @@ fn clash(earlier: &[Change], later: &Change) -> Error {
 #[derive(Clone)]
 pub(super) struct Item {
     pub(super) tensor: Tensor,
-    /// The places in the old checkpoint of the tensors that it was made from.
+    /// The places, in the checkpoint before any rule, of the tensors that it was made from.
     pub(super) sources: Vec<usize>,
     pub(super) reshaped: bool,
     /// If a rule computed its values, the type that it gave them.
     pub(super) computed_as: Option<DType>,
 }
 
+impl Item {
+    fn change_from(&self, original: &Checkpoint) -> Change {
+        let sources = || self.sources.iter().map(|&place| &original.tensors()[place]);
+        let cast = match self.computed_as {
+            Some(dtype) => dtype != self.tensor.dtype,
+            None => sources().any(|source| source.dtype != self.tensor.dtype),
+        };
+        // The parts of one tensor may have been joined again.
+        let mut names: Vec<String> = sources().map(|source| source.name().into()).collect();
+        names.dedup();
+        Change {
+            name: self.tensor.name().into(),
+            sources: names,
+            cast,
+            reshaped: self.reshaped,
+            computed: self.computed_as.is_some(),
+            computed_as: self.computed_as,
+        }
+    }
+}
+
 struct Items(Vec<Item>);
+
+impl Items {
+    /// The tensors of `checkpoint`, as far as earlier rules have brought them.
+    fn of(checkpoint: &Checkpoint) -> Self {
+        let tensors = checkpoint.tensors().iter().cloned();
+        let Some(original) = &checkpoint.history.original else {
+            let untouched = |(place, tensor)| Item { tensor, sources: vec![place], reshaped: false, computed_as: None };
+            return Self(tensors.enumerate().map(untouched).collect());
+        };
+        let so_far = |(tensor, change): (Tensor, &Change)| Item {
+            tensor,
+            sources: change.sources.iter().filter_map(|name| original.position(name)).collect(),
+            reshaped: change.reshaped,
+            computed_as: change.computed_as,
+        };
+        Self(tensors.zip(&checkpoint.changes().tensors).map(so_far).collect())
+    }
+}
 
 /// Each method returns whether its rule matched anything.
 impl Items {
     /// `result` is the checkpoint that is being made, as yet without its tensors.
-    #[cfg_attr(not(feature = "std"), expect(unused_variables))]
     fn apply(&mut self, rule: &Rule, result: &mut Checkpoint) -> Result<bool> {
         match rule {
             Rule::Subtree(path) => {
-                let prefix = format!("{}.", path.trim_end_matches('.'));
+                let path = path.trim_end_matches('.');
+                result.enter_subtree(path);
+                let prefix = format!("{path}.");
                 self.0.retain(|item| item.tensor.name.starts_with(&prefix));
                 Ok(self.rename(|name| name.strip_prefix(&prefix).map(String::from)))
             }
@@ -154,7 +167,7 @@ impl Items {
                 Ok(self.rename(|_| names.next().flatten()))
             }
             Rule::Cast(cast) => {
-                let taken = cast.select(self.0.iter().map(|item| &item.tensor))?;
+                let taken = cast.select(self.0.iter().map(|item| &item.tensor), result.values())?;
                 for (item, _) in self.0.iter_mut().zip(&taken).filter(|(_, taken)| **taken) {
                     item.tensor = item.tensor.clone().cast(cast.to)?;
                 }
@@ -198,7 +211,7 @@ impl Items {
             Rule::Convention { matching, is } => {
                 let matcher = matching.compile()?;
                 let matched = self.0.iter_mut().filter(|item| matcher.matches(item.tensor.name()));
-                Ok(matched.map(|item| item.tensor.mark = Mark::Convention(*is)).count() > 0)
+                Ok(matched.map(|item| item.tensor.layout.set_order(AxisOrder::Stated((*is).into()))).count() > 0)
             }
             Rule::Tie { name, to } => Ok(self.tie(name, to)),
         }
@@ -319,27 +332,21 @@ fn resolve_shape(shape: &[isize], count: usize) -> Result<Axes<usize>> {
 }
 
 fn permute(tensor: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    let permuted = tensor.clone().permute(axes)?;
-    if axes == [1, 0] {
-        return Ok(Tensor { mark: Mark::Transposed, rotary: tracking::after_transposing(tensor), ..permuted });
-    }
-    Ok(Tensor { rotary: tracking::after_rearranging(tensor), ..permuted })
+    let layout = if axes == [1, 0] { tensor.layout.transposed() } else { tensor.layout.rearranged() };
+    Ok(Tensor { layout, ..tensor.clone().permute(axes)? })
 }
 
 fn reshape(tensor: &Tensor, shape: &[isize]) -> Result<Tensor> {
     let reshaped = tensor.clone().reshape(resolve_shape(shape, tensor.element_count())?)?;
-    Ok(Tensor { rotary: tracking::after_rearranging(tensor), ..reshaped })
+    Ok(Tensor { layout: tensor.layout.rearranged(), ..reshaped })
 }
 
 fn slice(tensor: &Tensor, axis: usize, range: Range<usize>) -> Result<Tensor> {
     let sliced = tensor.slice(axis, range.clone())?;
-    Ok(Tensor { rotary: tracking::after_slicing(tensor, axis, range), ..sliced })
+    Ok(Tensor { layout: tensor.layout.sliced(axis, tensor.shape[axis], range), ..sliced })
 }
 
 fn join(parts: &[Tensor], axis: usize) -> Result<Tensor> {
-    let mut joined = Tensor::join(parts, axis)?;
-    if matches!(parts[0].mark, Mark::Saved(_)) && parts.iter().all(|part| part.mark == parts[0].mark) {
-        joined.mark = parts[0].mark;
-    }
-    Ok(Tensor { rotary: tracking::after_joining(parts, axis), ..joined })
+    let joined = Tensor::join(parts, axis)?;
+    Ok(Tensor { layout: Layout::joined(parts, axis), ..joined })
 }

@@ -6,8 +6,10 @@ use core::{
     ops::{Bound, RangeBounds},
 };
 
+use serde::Serialize;
+use tensorkeep_core::base::{Convention, Rotary};
+
 use super::{cast::Cast, pattern::Pattern, rotary::RotaryRule, rule::Rule};
-use crate::base::{Convention, Rotary};
 
 /// Steps that turn one checkpoint into another, for loading and saving in any format. See
 /// [`Checkpoint::apply`](crate::Checkpoint::apply).
@@ -24,7 +26,8 @@ use crate::base::{Convention, Rotary};
 ///     .split(r"in_proj_(weight|bias)$", 0, ["query.$1", "key.$1", "value.$1"])
 ///     .cast(DType::BF16);
 /// ```
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(transparent)]
 #[must_use = "rules do nothing until they are applied"]
 pub struct Rules(pub(crate) Vec<Rule>);
 
@@ -52,7 +55,7 @@ impl Rules {
 
     /// Keeps the tensors under a dotted path such as `state_dict`, and takes the path off their names.
     ///
-    /// [`Checkpoint::values`](crate::Checkpoint::values) stays whole, but a save carries only the values under the path.
+    /// The [values](crate::Checkpoint::values) go the same way, so take any others from the checkpoint before this rule.
     pub fn subtree(self, path: impl Into<String>) -> Self {
         self.with(Rule::Subtree(path.into()))
     }
@@ -163,8 +166,8 @@ impl Rules {
         self.with(Rule::Convention { matching: pattern.into(), is: convention })
     }
 
-    /// The calls that make these rules, on one line.
-    pub(crate) fn calls(&self) -> String {
+    /// The call that makes each of these rules.
+    pub(crate) fn calls(&self) -> Vec<String> {
         self.0.iter().map(|rule| alloc::format!(".{rule}")).collect()
     }
 

@@ -5,17 +5,22 @@ use core::{fmt, ops::Not};
 
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
-
-use super::pattern::Pattern;
-use crate::{
+use tensorkeep_core::{
     base::{DType, Result},
     tensor::Tensor,
 };
+use tensorkeep_formats::Value;
 
-/// A cast of some tensors. A plain [`DType`] converts to a cast of all of them.
+use super::pattern::Pattern;
+use crate::model::training_state::TrainingState;
+
+/// A cast of some tensors. A plain [`DType`] converts to a cast of all of the model's.
 ///
-/// Floats round to the nearest, ties to even, exactly as in PyTorch. A finite value that overflows is counted in the
-/// result of the save or load.
+/// A training run's state is left alone, unless a [pattern](Self::matching) names it: an optimizer's moments, a
+/// scheduler, random states and counters.
+///
+/// Floats round to the nearest, ties to even, exactly as in PyTorch. Reading a tensor that the cast makes overflow, or
+/// turns mostly to zero, is an error unless that is [allowed](crate::Allow::LossyCast).
 ///
 /// ```
 /// # use tensorkeep::{Cast, DType, Rules};
@@ -36,7 +41,7 @@ pub struct Cast {
 }
 
 impl Cast {
-    /// A cast of every tensor to `dtype`.
+    /// A cast of the model's tensors to `dtype`.
     pub fn to(dtype: DType) -> Self {
         Self { to: dtype, from: None, matching: None, floats_only: false, spare_norms: false }
     }
@@ -66,7 +71,11 @@ impl Cast {
     }
 
     /// Whether the cast takes each of the tensors.
-    pub(super) fn select<'a>(&self, tensors: impl Iterator<Item = &'a Tensor> + Clone) -> Result<Vec<bool>> {
+    pub(super) fn select<'a>(
+        &self,
+        tensors: impl Iterator<Item = &'a Tensor> + Clone,
+        values: &Value,
+    ) -> Result<Vec<bool>> {
         let matcher = self.matching.as_ref().map(Pattern::compile).transpose()?;
         let layer = |tensor: &'a Tensor| tensor.name().rsplit_once('.').unwrap_or(("", tensor.name()));
         let marks_norm = |tensor: &&'a Tensor| match layer(tensor).1 {
@@ -75,8 +84,12 @@ impl Cast {
         };
         let spared: HashSet<_> =
             tensors.clone().filter(|_| self.spare_norms).filter(marks_norm).map(|t| layer(t).0).collect();
+        // A cast from one integer or complex type is there to get rid of that type, which a format may lack.
+        let spares_state = matcher.is_none() && self.from.is_none_or(DType::is_float);
+        let state = spares_state.then(|| TrainingState::of(values));
         let takes = |tensor: &'a Tensor| {
             self.from.is_none_or(|from| tensor.dtype == from)
+                && !state.as_ref().is_some_and(|state| state.has(tensor))
                 && (tensor.dtype.is_float() || !self.floats_only)
                 && !spared.contains(layer(tensor).0)
                 && matcher.as_ref().is_none_or(|matcher| matcher.matches(tensor.name()))

@@ -1,12 +1,16 @@
 //! Rules as a TOML file. See docs/rules.md.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use tensorkeep_core::base::{Error, ErrorKind, Result, decode_text, unsupported};
 use toml::Spanned;
 
-use super::{apply::check, builder::Rules, rule::Rule};
-use crate::base::{Error, ErrorKind, Result, read_text, unsupported};
+use super::{
+    apply::{check, in_rule},
+    builder::Rules,
+    rule::Rule,
+};
 
 const VERSION: u32 = 1;
 
@@ -28,18 +32,17 @@ impl Rules {
     /// Reads a rules file. An error gives the line. An adapter's relative path is taken from the file's folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let rules = read_text(path).map_err(Error::from).and_then(|text| Self::from_toml(&text));
-        let mut rules = rules.map_err(|error| error.in_file(Some(&path.to_string_lossy())))?;
-        for rule in &mut rules.0 {
-            if let (Rule::Lora(lora), Some(folder)) = (rule, path.parent()) {
-                lora.find_adapter_from(folder);
-            }
-        }
-        Ok(rules)
+        let folder = path.parent().unwrap_or(path);
+        let rules = fs::read(path).map_err(Error::from).and_then(|bytes| Self::parse(&decode_text(&bytes), folder));
+        rules.map_err(|error| error.in_file(Some(&path.to_string_lossy())))
     }
 
-    /// Parses the text of a rules file. An error gives the line.
+    /// Parses the text of a rules file, and opens the adapters that it names. An error gives the line.
     pub fn from_toml(text: &str) -> Result<Self> {
+        Self::parse(text, Path::new(""))
+    }
+
+    fn parse(text: &str, folder: &Path) -> Result<Self> {
         let line = |offset: usize| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         let fault = |offset, problem: String| Error::from(ErrorKind::Rule { line: Some(line(offset)), problem });
         let parse_fault =
@@ -57,8 +60,11 @@ impl Rules {
             Some(_) => {}
         }
         let rules = toml::from_str::<File>(text).map_err(parse_fault)?.rules;
-        rules.iter().try_for_each(|rule| check(rule.get_ref(), line(rule.span().start)))?;
-        Ok(Self(rules.into_iter().map(Spanned::into_inner).collect()))
+        let ready = rules.into_iter().map(|spanned| {
+            let (line, mut rule) = (line(spanned.span().start), spanned.into_inner());
+            prepare(&mut rule, folder).map_err(|error| in_rule(&error, &rule, Some(line))).map(|()| rule)
+        });
+        ready.collect::<Result<_>>().map(Self)
     }
 
     /// The text of a rules file, with a line for each rule. Fails if a pattern is a predicate.
@@ -72,4 +78,22 @@ impl Rules {
         }
         Ok(text + "]\n")
     }
+}
+
+/// From a list of rules as a rules file has them, in any format of data. It opens the adapters that they name.
+impl<'de> Deserialize<'de> for Rules {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut rules = Vec::deserialize(deserializer)?;
+        rules.iter_mut().try_for_each(|rule| prepare(rule, Path::new(""))).map_err(de::Error::custom)?;
+        Ok(Self(rules))
+    }
+}
+
+/// Checks a rule that came as data, and opens what it names. A relative path is taken from `folder`.
+fn prepare(rule: &mut Rule, folder: &Path) -> Result<()> {
+    check(rule)?;
+    if let Rule::Lora(lora) = rule {
+        lora.open_adapter(folder);
+    }
+    Ok(())
 }

@@ -11,6 +11,7 @@ mod names;
 mod pattern;
 mod rotary;
 mod rule;
+mod warnings;
 
 pub use builder::Rules;
 pub use cast::Cast;

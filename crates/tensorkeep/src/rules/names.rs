@@ -9,9 +9,9 @@ use alloc::{
 
 use hashbrown::HashMap;
 use regex::Regex;
+use tensorkeep_core::base::{Result, invalid, parse_index};
 
 use super::pattern::{Matcher, compile_regex};
-use crate::base::{Result, invalid, parse_index};
 
 /// A regex, and what replaces its matches.
 pub(super) struct Rewrite<'a> {

@@ -9,8 +9,7 @@ use core::fmt;
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
-
-use crate::base::{Error, Result, invalid};
+use tensorkeep_core::base::{Error, Result, invalid};
 
 /// A test of a tensor's name. A plain string converts to a [glob](Self::glob).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

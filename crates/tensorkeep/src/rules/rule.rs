@@ -4,6 +4,7 @@ use alloc::{format, string::String, vec::Vec};
 use core::fmt;
 
 use serde::{Deserialize, Serialize};
+use tensorkeep_core::base::Convention;
 
 #[cfg(feature = "std")]
 use super::computed::{Lora, Stated};
@@ -12,7 +13,6 @@ use super::{
     pattern::{Literal, Pattern},
     rotary::RotaryRule,
 };
-use crate::base::Convention;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]

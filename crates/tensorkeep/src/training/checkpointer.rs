@@ -6,16 +6,18 @@ use std::{
     thread::{self, JoinHandle},
 };
 
+use tensorkeep_core::{
+    base::{Error, IndexMap, Result, invalid},
+    io::{Lock, location},
+};
+use tensorkeep_formats::folder::steps::Listed;
+
 use super::{
     parts::Parts,
     shelf::{Best, Shelf, StepSaved},
     step::Step,
 };
-use crate::{
-    base::{Error, IndexMap, Result, invalid},
-    formats::folder::steps::Listed,
-    io::{Lock, location},
-};
+use crate::files::place;
 
 const LOCK_NAME: &str = ".tensorkeep.lock";
 
@@ -56,7 +58,7 @@ impl Checkpointer {
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let name = location::display_name(folder.as_ref());
         let open = || {
-            let store = location::store(folder.as_ref())?;
+            let store = place::store(folder.as_ref())?;
             Ok((store.lock(LOCK_NAME)?, Shelf { store, keep_last: usize::MAX, best: None }))
         };
         let (_lock, shelf) = open().map_err(|error: Error| error.in_file(Some(&name)))?;

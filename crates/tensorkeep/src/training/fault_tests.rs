@@ -1,10 +1,9 @@
 //! What the checkpointer leaves on disk when one of its calls fails.
 
+use tensorkeep_core::io::faults;
+
 use super::{Checkpointer, Parts};
-use crate::{
-    files::fault_tests::{version, which},
-    io::faults,
-};
+use crate::files::fault_tests::{version, which};
 
 #[test]
 fn a_failed_step_leaves_the_old_or_the_new_one_and_the_next_save_clears_up() {

@@ -4,10 +4,11 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use ciborium::Value as Cbor;
 use serde::Serialize;
+use tensorkeep_core::base::{Allow, Result, invalid};
+use tensorkeep_formats::Value;
 
 use crate::{
-    base::{Result, invalid},
-    checkpoint::{Checkpoint, Value},
+    checkpoint::Checkpoint,
     load::{module::ModuleRecord, plan::RecordError},
 };
 
@@ -41,7 +42,9 @@ impl Parts {
             RecordError::Io(error) => error,
             other => invalid!("{other}"),
         });
-        self.parts.push((name.into(), checkpoint.map(|checkpoint| Content::Tensors(checkpoint.into()))));
+        // An optimizer has no state before its first step.
+        self.parts
+            .push((name.into(), checkpoint.map(|checkpoint| Content::Tensors(checkpoint.allow(Allow::Empty).into()))));
         self
     }
 

@@ -1,9 +1,10 @@
 //! Which steps stay. Only a sound step counts, so a damaged one never takes the place of one that could be resumed.
 
 use hashbrown::{HashMap, HashSet};
+use tensorkeep_core::base::Error;
+use tensorkeep_formats::folder::steps::Listed;
 
 use super::{shelf::Shelf, step::Step};
-use crate::{base::Error, formats::folder::steps::Listed};
 
 /// One decision. It reads a step only if another's removal depends on it, and then once.
 pub(super) struct Retention<'a> {

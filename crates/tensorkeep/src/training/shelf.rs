@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use hashbrown::HashSet;
+use tensorkeep_core::{
+    base::{Allow, Convention, Error, Result, invalid},
+    io::Store,
+};
+use tensorkeep_formats::{
+    Format, Json, Opening,
+    folder::steps::{self, Listed, MANIFEST, Manifest, PENDING, PartFile, VERSION},
+    to_json,
+};
 
 use super::{
     parts::{Content, Parts},
     retention::Retention,
 };
-use crate::{
-    base::{Convention, Error, Result, invalid},
-    files::SaveOptions,
-    formats::{
-        Format, Opening,
-        common::{carried::to_json, json_value::Json},
-        folder::steps::{self, Listed, MANIFEST, Manifest, PENDING, PartFile, VERSION},
-    },
-    io::{Sink, Store},
-};
+use crate::files::SaveOptions;
 
 /// Which end of the metric is best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +79,8 @@ impl Shelf {
             [format!("step-{step:08}")].into_iter().chain((serial..).map(|serial| format!("step-{step:08}.{serial}")));
         let folder = names.into_iter().find(|name| !taken.contains(name)).unwrap_or_default();
 
-        let options = SaveOptions::new().cancel_on(parts.cancel.clone());
+        // A step is no published file, and must resume with all that it was given.
+        let options = SaveOptions::new().values(true).cancel_on(parts.cancel.clone());
         let written = self.write(&folder, &mut manifest, &contents, &options);
         let mut saved = StepSaved { step, failed_removals: self.clear_leftovers(), ..StepSaved::default() };
         written?;
@@ -96,7 +97,9 @@ impl Shelf {
             let mut file = self.store.create(&format!("{folder}/{}", part.file))?;
             (part.index_bytes, part.index_crc32) = match content {
                 Content::Tensors(checkpoint) => {
-                    options.write(checkpoint, format_of(content), Some(&mut *file as &mut dyn Sink))?.index
+                    // A part is for this library to read back, and may be an optimizer that has no state yet.
+                    let as_it_is = checkpoint.clone().allow(Allow::Empty).allow(Allow::PyTorchLayout);
+                    options.write(&as_it_is, format_of(content), &mut *file)?.index
                 }
                 Content::State(value) => {
                     let json = to_json(&Json(value))?;
@@ -163,7 +166,7 @@ impl Shelf {
 /// Burn's own loaders read burnpack, and safetensors holds more types.
 fn format_of(content: &Content) -> Format {
     match content {
-        Content::Tensors(checkpoint) if checkpoint.convention == Some(Convention::Burn) => Format::Burnpack,
+        Content::Tensors(checkpoint) if checkpoint.convention() == Some(Convention::Burn) => Format::Burnpack,
         _ => Format::Safetensors,
     }
 }

@@ -1,21 +1,23 @@
 //! One saved step, opened.
 
 use serde::Deserialize;
-
-use crate::{
+use tensorkeep_core::{
     base::{Error, ErrorKind, Result, invalid, nearest},
-    checkpoint::Checkpoint,
-    formats::{
-        self, Opening,
-        folder::steps::{Listed, Manifest, Part},
-    },
     io::Store,
 };
+use tensorkeep_formats as formats;
+use tensorkeep_formats::{
+    Opening,
+    folder::steps::{Listed, Manifest, Part},
+};
+
+use super::parts::Content;
+use crate::checkpoint::Checkpoint;
 
 /// A saved step, all of which has been read against its checksums.
 pub struct Step {
     manifest: Manifest,
-    parts: Vec<(String, Part)>,
+    parts: Vec<(String, Content)>,
     pub(super) passed_over: Vec<Error>,
 }
 
@@ -24,11 +26,17 @@ impl Step {
         let folder = store.reader()?.child(&listed.name)?;
         let manifest = listed.manifest.clone()?;
         let opening = Opening::default();
-        let parts = manifest.open_parts(&*folder, &opening, &|file| formats::read(file, &opening))?;
-        for (_, part) in &parts {
-            if let Part::Tensors(checkpoint) = part {
-                checkpoint.read_chunks(|_, _| Result::<()>::Ok(()))?;
-            }
+        let mut parts = Vec::new();
+        for (name, part) in manifest.open_parts(&*folder, &opening, &|file| formats::read(file, &opening))? {
+            let content = match part {
+                Part::Tensors(contents) => {
+                    let checkpoint = Checkpoint::opened(*contents)?;
+                    checkpoint.read_chunks(|_, _| Result::<()>::Ok(()))?;
+                    Content::Tensors(checkpoint.into())
+                }
+                Part::State(value) => Content::State(value),
+            };
+            parts.push((name, content));
         }
         Ok(Self { manifest, parts, passed_over: Vec::new() })
     }
@@ -51,20 +59,20 @@ impl Step {
     /// A part that was added by [`Parts::tensors`](crate::Parts::tensors).
     pub fn tensors(&self, name: &str) -> Result<&Checkpoint> {
         match self.part(name)? {
-            Part::Tensors(checkpoint) => Ok(checkpoint),
-            Part::State(_) => Err(invalid!("the part `{name}` is a state, not tensors")),
+            Content::Tensors(checkpoint) => Ok(checkpoint),
+            Content::State(_) => Err(invalid!("the part `{name}` is a state, not tensors")),
         }
     }
 
     /// A part that was added by [`Parts::state`](crate::Parts::state).
     pub fn state<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<T> {
         match self.part(name)? {
-            Part::State(value) => value.deserialize(),
-            Part::Tensors(_) => Err(invalid!("the part `{name}` is tensors, not a state")),
+            Content::State(value) => value.deserialize(),
+            Content::Tensors(_) => Err(invalid!("the part `{name}` is tensors, not a state")),
         }
     }
 
-    fn part(&self, name: &str) -> Result<&Part> {
+    fn part(&self, name: &str) -> Result<&Content> {
         let unknown = || ErrorKind::UnknownName {
             name: name.into(),
             nearest: nearest(name, self.parts.iter().map(|part| &*part.0)),

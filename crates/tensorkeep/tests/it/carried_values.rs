@@ -1,7 +1,7 @@
 //! Which values a save publishes.
 
 use tempfile::TempDir;
-use tensorkeep::{Checkpoint, Format, Omission, Rules, SaveOptions, Value};
+use tensorkeep::{Checkpoint, Format, Rules, SaveOptions, Value};
 
 use crate::support::{floats, folder, round_trip};
 
@@ -40,10 +40,8 @@ fn save_without_the_secret(checkpoint: &Checkpoint, options: &SaveOptions) -> Ve
 #[test]
 fn after_subtree_a_save_carries_only_the_values_under_it() {
     let model = training().apply(&Rules::new().subtree("model")).unwrap();
-    assert_eq!(model.value("args.token").unwrap(), &Value::Text(SECRET.into()));
+    assert!(model.value("args.token").is_err());
     assert_eq!(save_without_the_secret(&model, &SaveOptions::new()), [["encoder.version", "name", "encoder.step"]; 4]);
-    let saved = SaveOptions::new().dry_run(&model, TempDir::new().unwrap().path().join("a.bpk")).unwrap();
-    assert_eq!(saved.omitted, [Omission::ValuesOutsideSubtree]);
 
     // Later rules forget nothing, and a second subtree goes on from the first.
     let encoder =
@@ -69,8 +67,25 @@ fn a_save_says_which_values_it_carries_and_can_carry_none() {
     let keys = ["model", "model.encoder.step", "models", "args"];
     assert_eq!(training().save(root.path().join("a.pt")).unwrap().values, keys);
     #[cfg(feature = "numpy")]
-    assert!(training().save(root.path().join("a.npz")).unwrap().values.is_empty());
+    assert_eq!(crate::support::refusal(training().save(root.path().join("a.npz"))), tensorkeep::Warning::ValuesLost);
     assert!(save_without_the_secret(&training(), &SaveOptions::new().values(false)).iter().all(Vec::is_empty));
+}
+
+#[test]
+fn values_that_were_read_from_a_file_go_only_on_request() {
+    let mut read = round_trip(&training(), Format::Safetensors);
+    assert!(save_without_the_secret(&read, &SaveOptions::new()).iter().all(Vec::is_empty));
+    assert!(save_without_the_secret(&read.materialize().unwrap(), &SaveOptions::new()).iter().all(Vec::is_empty));
+
+    let Value::Map(entries) = read.values_mut() else { unreachable!() };
+    entries.push(("epoch".into(), Value::Int(3)));
+    assert_eq!(save_without_the_secret(&read, &SaveOptions::new()), [["epoch"]; 4]);
+
+    let root = TempDir::new().unwrap();
+    let path = root.path().join("a.safetensors");
+    assert_eq!(read.save(&path).unwrap().values_left_behind, ["model", "model.encoder.step", "models", "args"]);
+    SaveOptions::new().values(true).save(&read, &path).unwrap();
+    assert_eq!(Checkpoint::open(path).unwrap().value("args.token").unwrap(), &Value::Text(SECRET.into()));
 }
 
 #[test]

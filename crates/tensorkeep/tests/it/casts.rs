@@ -1,6 +1,6 @@
 //! Casts, against PyTorch's results.
 
-use tensorkeep::{Cast, Checkpoint, DType, Rules, SaveOptions, Tensor, TensorData};
+use tensorkeep::{Allow, Cast, Checkpoint, DType, Rules, SaveOptions, Tensor, TensorData};
 
 use crate::support::{
     assert_says, fixtures, floats,
@@ -8,7 +8,7 @@ use crate::support::{
 };
 
 fn cast(tensor: &Tensor, dtype: DType) -> TensorData {
-    let mut alone = Checkpoint::new();
+    let mut alone = Checkpoint::new().allow(Allow::LossyCast);
     alone.insert("x", tensor.clone()).unwrap();
     alone.apply(&Rules::new().cast(dtype)).unwrap().tensors()[0].read().unwrap()
 }
@@ -39,8 +39,12 @@ fn finite_values_that_overflow_are_counted() {
         [(DType::BF16, 5), (DType::F16, 15), (DType::F8E4M3, 20), (DType::I16, 15), (DType::F64, 0)]
     {
         let cast = file.apply(&Rules::new().cast(dtype)).unwrap();
+        assert_eq!(cast.read_all().is_err(), overflows > 0);
         assert_eq!(
-            SaveOptions::new().save(&cast, folder.path().join("x.safetensors")).unwrap().overflows,
+            SaveOptions::new()
+                .save(&cast.allow(Allow::LossyCast), folder.path().join("x.safetensors"))
+                .unwrap()
+                .overflows,
             overflows,
             "{dtype}"
         );
@@ -64,7 +68,7 @@ fn a_cast_takes_only_what_it_is_told_to() {
             .collect::<Vec<_>>()
     };
     let half = || Cast::to(DType::F16);
-    assert_eq!(taken(half()), names);
+    assert_eq!(taken(half()), names[..4]);
     assert_eq!(taken(half().floats_only()), names[..4]);
     assert_eq!(taken(half().floats_only().spare_norms()), names[..2]);
     assert_eq!(taken(half().only_from(DType::I64)), ["steps"]);

@@ -111,7 +111,7 @@ fn a_producer_must_keep_its_word_and_its_error_comes_back() {
     assert_says(wrong.read(), "declared as I32 [1], but made as F32 [1]");
 
     let mut checkpoint = Checkpoint::new();
-    let failing = Tensor::on_demand(|| Err(Error::other(std::fmt::Error)), DType::F32, [1]).unwrap();
+    let failing = Tensor::on_demand(|| Err(Error::custom(std::fmt::Error)), DType::F32, [1]).unwrap();
     checkpoint.insert("w", failing).unwrap();
     let error = checkpoint.to_bytes(Format::Safetensors).unwrap_err();
     assert_eq!(error.tensor(), Some("w"));

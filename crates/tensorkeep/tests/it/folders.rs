@@ -133,10 +133,14 @@ fn a_trainers_output_folder_points_to_its_latest_step() {
 fn several_candidates_are_listed_and_none_is_said() {
     let copy = folder::copy(SHARDED);
     fs::write(copy.path().join("ema.pt"), fixtures::bytes("torch_zip/state_dict.pt")).unwrap();
-    let error = Checkpoint::open(&copy).unwrap_err();
-    assert!(matches!(error.kind(), ErrorKind::SeveralCheckpoints { names, .. } if names == &[INDEX, "ema.pt"]));
-    assert_says(Checkpoint::open(&copy), &format!("`{INDEX}`, `ema.pt`"));
-    assert_is_the_model(&copy.path().join(INDEX));
+    assert_is_the_model(copy.path());
+    let other = TempDir::new().unwrap();
+    for name in ["best.pt", "ema.pt"] {
+        fs::write(other.path().join(name), fixtures::bytes("torch_zip/state_dict.pt")).unwrap();
+    }
+    let error = Checkpoint::open(&other).unwrap_err();
+    assert!(matches!(error.kind(), ErrorKind::SeveralCheckpoints { names, .. } if names.len() == 2));
+    assert_says(Checkpoint::open(&other), "`best.pt`, `ema.pt`");
     assert_says(Checkpoint::open(TempDir::new().unwrap()), "a folder without weights");
 }
 

@@ -3,10 +3,10 @@
 use std::fs;
 
 use serde_json::json;
-use tensorkeep::{Checkpoint, Format, Limits, OpenOptions, Value};
+use tensorkeep::{Allow, Checkpoint, Format, Limits, OpenOptions, Value};
 
 use crate::support::{
-    Probe, assert_says, floats, npy_file, round_trip, safetensors_file,
+    Probe, assert_says, floats, npy_file, round_trip_with_values, safetensors_file,
     torch::{self, Object, byte_tensor, call, dict, global, int, storage, tensor, text, tuple},
 };
 
@@ -63,7 +63,7 @@ fn values_count_as_parsed_in_every_format_that_carries_them() {
 
 #[test]
 fn text_metadata_and_ties_count_as_parsed() {
-    let mut checkpoint = Checkpoint::new();
+    let mut checkpoint = Checkpoint::new().allow(Allow::Empty);
     checkpoint.metadata_mut().extend((0..20_000).map(|key| (key.to_string(), "x".into())));
     for format in [Format::Safetensors, Format::Burnpack, Format::PyTorchZip] {
         assert_over_budget(checkpoint.to_bytes(format).unwrap());
@@ -162,7 +162,7 @@ fn a_long_key_above_many_values_is_not_copied_for_each() {
     let root = dict(&[(&"k".repeat(1 << 20), repeated(&int(1), 100_000))]);
     let checkpoint = Checkpoint::from_bytes(torch::pickle(&root)).unwrap();
     assert_says(checkpoint.value("epoch"), "nothing is named");
-    assert_eq!(round_trip(&checkpoint, Format::Safetensors).values(), checkpoint.values());
+    assert_eq!(round_trip_with_values(&checkpoint, Format::Safetensors).values(), checkpoint.values());
 }
 
 #[test]

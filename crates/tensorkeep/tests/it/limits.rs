@@ -3,7 +3,7 @@
 use tensorkeep::{Checkpoint, Limits, OpenOptions};
 
 use crate::support::{
-    WRITABLE, assert_says, fixtures, round_trip, safetensors_file,
+    WRITABLE, assert_says, fixtures, round_trip_with_values, safetensors_file,
     torch::{self, Object, byte_tensor, int, storage, tensor},
 };
 
@@ -87,6 +87,6 @@ fn deep_nesting_cannot_overflow_the_stack() {
     let objects = (0..200).fold(int(1), |inner, _| torch::call("a.B", &[inner]));
     let deepest = open(torch::pickle(&objects)).unwrap();
     for format in WRITABLE {
-        assert_eq!(round_trip(&deepest, format).values(), deepest.values());
+        assert_eq!(round_trip_with_values(&deepest, format).values(), deepest.values());
     }
 }

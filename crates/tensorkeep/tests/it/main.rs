@@ -26,6 +26,7 @@ mod growth;
 mod gzip;
 #[cfg(feature = "hdf5")]
 mod hdf5;
+mod history;
 mod inference;
 mod inverse;
 mod laziness;

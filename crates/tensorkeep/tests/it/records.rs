@@ -10,8 +10,8 @@ use std::{
 
 use ndarray::Array1;
 use tensorkeep::{
-    Checkpoint, DType, DTypePolicy, Error, Format, Module, ModuleRecord, OpenOptions, Param, ParamGroup, Parameter,
-    Pattern, RecordError, Report, Rules, Source, TensorData,
+    Allow, Checkpoint, DType, DTypePolicy, Error, Format, Module, ModuleRecord, OpenOptions, Param, ParamGroup,
+    Parameter, Pattern, RecordError, Report, Rules, Source, TensorData,
 };
 
 use crate::support::{
@@ -90,7 +90,10 @@ fn the_dtype_policy_decides_who_gives_way() {
     assert_eq!(refusal(&mut flexible(), codes.cast_to_module_dtype()).wrong_dtypes.len(), 1);
 
     let large = (Param::new(floats(&[1e9])),).into_record().cast_to_module_dtype();
-    assert_eq!(flexible().load_record(half).load_from(large).unwrap().overflows, 1);
+    let mut narrow = flexible().load_record(half);
+    assert!(narrow.load_from(large.clone()).unwrap_err().to_string().contains("overflow"));
+    let allowed = ModuleRecord::from(large.checkpoint().unwrap().clone().allow(Allow::LossyCast));
+    assert_eq!(narrow.load_from(allowed.cast_to_module_dtype()).unwrap().overflows, 1);
 }
 
 #[test]

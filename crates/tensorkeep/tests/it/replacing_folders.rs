@@ -159,11 +159,9 @@ fn shards_without_an_index_are_removed_only_by_a_save_that_may_overwrite() {
     let folder = saved(1, 2);
     fs::remove_file(folder.path().join(INDEX)).unwrap();
     let before = folder::files(folder.path());
-    SaveOptions::new().max_shard_size(4).overwrite(false).save(&version(2, 3), &folder).unwrap();
-    let after = folder::files(folder.path());
-    assert!(before.iter().all(|(name, bytes)| after.get(name) == Some(bytes)));
+    assert_says(SaveOptions::new().max_shard_size(4).overwrite(false).save(&version(2, 3), &folder), "exists");
+    assert_eq!(folder::files(folder.path()), before);
 
-    fs::remove_file(folder.path().join(INDEX)).unwrap();
     save(&version(3, 2), folder.path()).unwrap();
     assert!(folder::names(folder.path()).iter().eq(before.keys().chain([&INDEX.into()])));
     assert_eq!(which_is_in(folder.path()), 3);

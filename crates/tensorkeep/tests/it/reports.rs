@@ -59,7 +59,7 @@ fn a_load_that_changes_a_type_says_so() {
 
 #[test]
 fn a_report_has_the_warnings_of_its_checkpoint() {
-    let dotted = checkpoint(&[("net.bias", floats(&[0.0]))]).apply(&Rules::new().strip_prefix("net")).unwrap();
-    assert!(!dotted.warnings().is_empty());
-    assert_eq!(Linear::lazy().dry_run(&dotted).unwrap().warnings, dotted.warnings());
+    let idle = checkpoint(&[("net.bias", floats(&[0.0]))]).apply(&Rules::new().strip_prefix("typo.")).unwrap();
+    assert!(!idle.warnings().is_empty());
+    assert_eq!(Linear::lazy().dry_run(&idle).unwrap().warnings, idle.warnings());
 }

@@ -82,7 +82,7 @@ fn split_and_join_serve_every_layer_and_undo_each_other() {
     assert_eq!(split.tensor("0.k.weight").unwrap().read().unwrap(), ramp(&[1, 2], 4.0));
     let joined = split.apply(&Rules::new().join([r"\.q\.", r"\.k\.", r"\.v\."], 0, ".qkv.")).unwrap();
     assert_eq!((names(&joined), joined.read_all().unwrap()), (names(&fused), fused.read_all().unwrap()));
-    assert_eq!(joined.changes().tensors[2].sources, ["1.q.bias", "1.k.bias", "1.v.bias"]);
+    assert_eq!(joined.changes().tensors[2].sources, ["1.qkv.bias"]);
 }
 
 #[test]

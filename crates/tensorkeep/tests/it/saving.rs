@@ -3,12 +3,12 @@
 use std::fs;
 
 use safetensors::{Dtype, SafeTensors, tensor::TensorView};
-use tensorkeep::{Checkpoint, Convention, DType, ErrorKind, Format, Omission, SaveOptions, Tensor};
+use tensorkeep::{Allow, Checkpoint, Convention, DType, ErrorKind, Format, SaveOptions, Tensor, Warning};
 
 use crate::support::{
-    Probe, WRITABLE, assert_says,
+    Probe, WRITABLE, all_allowed, assert_says,
     fixtures::{self, fingerprints},
-    floats, round_trip,
+    floats, round_trip, round_trip_with_values,
 };
 
 /// A fixture without the tensors that `format` has no place for.
@@ -21,7 +21,7 @@ fn storable(name: &str, format: Format) -> Checkpoint {
     };
     let mut checkpoint = fixtures::open(name);
     checkpoint.retain(|tensor| tensor.has_data() && holds(tensor.dtype()));
-    checkpoint
+    all_allowed(&checkpoint)
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn every_fixture_survives_both_zip_formats() {
         }
     }
     let training = fixtures::open("torch_zip/training.pt");
-    let copy = round_trip(&training, Format::PyTorchZip);
+    let copy = round_trip_with_values(&training, Format::PyTorchZip);
     for path in ["epoch", "best_loss", "config", "optimizer.param_groups", "extremes.unsigned"] {
         assert_eq!(copy.value(path).unwrap(), training.value(path).unwrap(), "{path}");
     }
@@ -87,7 +87,7 @@ fn a_type_that_the_target_cannot_hold_is_refused_before_any_read() {
 fn values_survive_both_formats() {
     let original = fixtures::open("torch_zip/training.pt");
     for format in WRITABLE {
-        let copy = round_trip(&original, format);
+        let copy = round_trip_with_values(&original, format);
         assert_eq!(copy.values(), original.values(), "{format}");
         assert_eq!(copy.convention(), Some(Convention::PyTorch));
     }
@@ -124,7 +124,7 @@ fn we_read_the_safetensors_crates() {
 fn what_cannot_be_carried_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let saved = fixtures::open("torch_zip/module.pt").save(folder.path().join("model.bpk")).unwrap();
-    assert_eq!(saved.omitted, ["cache", "mask"].map(|path| Omission::UnnamedTensor(path.into())));
+    assert_eq!(saved.warnings, [Warning::UnnamedTensors { first: "cache".into(), count: 2 }]);
     let complex = fixtures::open("torch_zip/conj_neg.pt");
     assert_says(complex.to_bytes(Format::Safetensors), "tensor `conj_transposed`: safetensors can't hold C128");
 }
@@ -165,9 +165,9 @@ fn permissions_are_those_of_any_new_file_or_of_the_one_replaced() {
     let (path, ordinary) = (folder.path().join("model.bpk"), folder.path().join("ordinary"));
     let mode = |path: &std::path::Path| path.metadata().unwrap().permissions().mode() & 0o777;
     fs::write(&ordinary, "").unwrap();
-    Checkpoint::new().save(&path).unwrap();
+    Checkpoint::new().allow(Allow::Empty).save(&path).unwrap();
     assert_eq!(mode(&path), mode(&ordinary));
     fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
-    Checkpoint::new().save(&path).unwrap();
+    Checkpoint::new().allow(Allow::Empty).save(&path).unwrap();
     assert_eq!(mode(&path), 0o640);
 }

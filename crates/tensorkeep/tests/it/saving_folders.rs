@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use safetensors::SafeTensors;
 use tempfile::TempDir;
-use tensorkeep::{Checkpoint, ErrorKind, Format, Result, SaveOptions, Saved};
+use tensorkeep::{Allow, Checkpoint, ErrorKind, Format, Result, SaveOptions, Saved};
 
 use crate::support::{
     Probe, assert_says,
@@ -56,7 +56,7 @@ fn shards_fill_in_order_and_the_index_says_where() {
 fn ties_values_and_convention_span_shards() {
     for name in ["torch_zip/ties.pt", "torch_zip/training.pt", "safetensors/no_tensors.safetensors"] {
         let (original, path) = (fixtures::open(name), TempDir::new().unwrap());
-        save(&original, path.path()).unwrap();
+        SaveOptions::new().max_shard_size(16).values(true).save(&original.clone().allow(Allow::Empty), &path).unwrap();
         let copy = Checkpoint::open(&path).unwrap();
         assert_eq!(fingerprints(&copy), fingerprints(&original), "{name}");
         assert_eq!((copy.ties(), copy.values()), (original.ties(), original.values()), "{name}");
@@ -79,14 +79,11 @@ fn replacing_removes_our_old_shards_and_nothing_else() {
 }
 
 #[test]
-fn the_shards_of_another_writer_are_not_removed() {
+fn weights_alone_replace_those_of_another_writer_and_nothing_else() {
     let copy = folder::copy("model_folders/safetensors_shards");
-    let mut theirs = folder::files(copy.path());
-    theirs.remove(INDEX);
     save(&model(&[4], 1.0), copy.path()).unwrap();
     assert_holds(copy.path(), &model(&[4], 1.0));
-    let after = folder::files(copy.path());
-    assert!(theirs.iter().all(|(name, bytes)| after.get(name) == Some(bytes)));
+    assert_eq!(folder::names(copy.path()), ["config.json", "model-00001-of-00001.safetensors", INDEX]);
 }
 
 #[test]
@@ -122,9 +119,7 @@ fn a_path_that_cannot_take_shards_is_refused() {
     let copy = folder::copy("model_folders/one_file");
     let (before, checkpoint) = (folder::files(copy.path()), model(&[4], 1.0));
     let options = SaveOptions::new().max_shard_size(16);
-    for (name, words) in
-        [("", "holds `model.safetensors`"), ("config.json", "not a folder"), ("new.pt", "shards go in a folder")]
-    {
+    for (name, words) in [("config.json", "not a folder"), ("new.pt", "shards go in a folder")] {
         assert_says(options.save(&checkpoint, copy.path().join(name)), words);
         assert_says(options.dry_run(&checkpoint, copy.path().join(name)), words);
     }

@@ -65,13 +65,27 @@ fn side_files_come_along_and_other_weights_and_training_state_are_listed() {
         put(source.path(), path, path);
     }
     put(source.path(), "modules.json", modules);
+    put(source.path(), "tokenizer_config.json", r#"{"auto_map": {"AutoTokenizer": ["words.Words", null]}}"#);
+    put(source.path(), "words.py", "import os\nfrom .modeling import Net\n");
+    put(source.path(), "train.py", "");
     put(source.path(), "pytorch_model.bin", weights(Format::PyTorchZip));
 
     let (_parent, out, saved) = converted(&source, &Rules::new(), &SaveOptions::new());
-    let carried = ["1_Pooling/config.json", "config.json", "modeling.py", "modules.json", "tokenizer.json"];
+    let carried = [
+        "1_Pooling/config.json",
+        "config.json",
+        "modeling.py",
+        "modules.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "words.py",
+    ];
     assert_eq!(saved.side_files, carried);
-    assert_eq!(saved.left_behind, ["onnx/", "pytorch_model.bin", "trainer_state.json", "training_args.bin"]);
-    assert_eq!((folder::names(&out).len(), saved.warnings), (6, vec![]));
+    assert_eq!(
+        saved.left_behind,
+        [".env", "onnx/", "pytorch_model.bin", "train.py", "trainer_state.json", "training_args.bin"]
+    );
+    assert_eq!((folder::names(&out).len(), saved.warnings), (8, vec![]));
     for path in carried {
         assert_eq!(fs::read(out.join(path)).unwrap(), fs::read(source.path().join(path)).unwrap());
     }
@@ -155,28 +169,16 @@ fn only_ties_that_the_configuration_declares_are_stored_once() {
 }
 
 #[test]
-fn a_side_file_that_is_there_stays_unless_overwriting_is_allowed() {
+fn another_models_files_are_replaced_only_if_overwriting_is_allowed() {
     let (source, out) = (fixtures::path("model_folders/one_file"), TempDir::new().unwrap());
     put(out.path(), "config.json", "{}");
     let keeping = SaveOptions::new().overwrite(false);
-    let saved = convert(&source, &out, &half(), &keeping).unwrap();
-    assert!(matches!(&saved.warnings[..], [Warning::SideFileKept { path, .. }] if path == "config.json"));
-    assert_eq!(config(out.path()), json!({}));
-
     for options in [keeping.clone(), keeping.clone().max_shard_size(100), keeping.format(Format::PyTorchZip)] {
         assert!(matches!(convert(&source, &out, &half(), &options).unwrap_err().kind(), ErrorKind::AlreadyExists));
     }
+    assert_eq!(folder::files(out.path()), [("config.json".into(), b"{}".into())].into());
     convert(&source, &out, &half(), &SaveOptions::new()).unwrap();
     assert_eq!(config(out.path())["dtype"], "bfloat16");
-}
-
-#[test]
-fn a_configuration_that_changes_during_the_save_is_put_right() {
-    let (source, out) = (fixtures::path("model_folders/one_file"), folder::copy("model_folders/one_file"));
-    let path = out.path().to_owned();
-    let overtaken = SaveOptions::new().progress(move |_| put(&path, "config.json", "{}"));
-    convert(&source, &out, &Rules::new(), &overtaken).unwrap();
-    assert_eq!(config(out.path()), config(&source));
 }
 
 #[test]
@@ -230,8 +232,7 @@ fn an_adapter_keeps_its_names_and_is_one_file_if_it_fits() {
         assert_eq!(folder::names(&out), ["adapter_config.json", "adapter_model.safetensors"]);
         assert_eq!(saved.warnings, []);
     }
-    let (_parent, _, saved) = converted(&source, &half(), &SaveOptions::new().max_shard_size(1));
-    assert_eq!(saved.warnings, [Warning::ShardedAdapter]);
+    assert_says(convert(&source, TempDir::new().unwrap(), &half(), &SaveOptions::new().max_shard_size(1)), "PEFT");
 }
 
 #[test]
@@ -253,7 +254,7 @@ fn a_pipeline_converts_each_of_its_components() {
     assert_eq!(folder::names(&out), ["model_index.json", "scheduler", "text_encoder", "unet"]);
     assert_eq!(folder::names(&out.join("unet")), ["config.json", "diffusion_pytorch_model.safetensors"]);
     assert_eq!(folder::names(&out.join("text_encoder")), ["config.json", "model.safetensors"]);
-    assert_eq!(saved.left_behind, ["unet/diffusion_pytorch_model.fp16.safetensors", "samples/"]);
+    assert_eq!(saved.left_behind, ["samples/", "unet/diffusion_pytorch_model.fp16.safetensors"]);
     assert_eq!(config(&out.join("unet")), json!({"_class_name": "U"}));
     assert_eq!(config(&out.join("text_encoder"))["dtype"], "bfloat16");
     assert_eq!(Checkpoint::open(out.join("unet")).unwrap().tensors()[0].dtype(), DType::BF16);

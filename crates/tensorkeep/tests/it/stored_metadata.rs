@@ -1,6 +1,6 @@
 //! Our own metadata is a stored format. A file of each version is kept, never remade, and must always open.
 
-use tensorkeep::{Checkpoint, Convention, ParamId, Tensor, Value};
+use tensorkeep::{Checkpoint, Convention, ParamId, Rules, Tensor, Value};
 
 use crate::support::{WRITABLE, assert_says, fixtures, floats, round_trip, safetensors_file};
 
@@ -39,6 +39,16 @@ fn stored_files_of_version_1_open() {
     for name in ["version_1.safetensors", "version_1.bpk", "shards_unsealed", "shards_sealed_version_1"] {
         assert_same(&fixtures::open(&format!("tensorkeep/{name}")), &version_1());
     }
+}
+
+#[test]
+fn a_stored_file_of_version_2_knows_which_way_round_its_matrices_are() {
+    // It is PyTorch's `turned`, transposed, and `stated`, which a rule said to be [in, out].
+    let stored = fixtures::open("tensorkeep/version_2.safetensors");
+    assert_eq!(stored.convention(), None);
+    let back = stored.apply(&Rules::new().transpose("turned").drop("stated")).unwrap();
+    assert_eq!(back.tensor("turned").unwrap().read().unwrap().into_vec::<f32>().unwrap(), [1.0, 2.0, 3.0, 4.0]);
+    assert_eq!(stored.apply(&Rules::new().drop("turned")).unwrap().convention(), Some(Convention::Burn));
 }
 
 #[test]

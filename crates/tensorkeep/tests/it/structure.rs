@@ -120,7 +120,7 @@ fn what_the_structure_cannot_hold_is_refused() {
     refused("torch_zip/training.pt", Rules::new().rename("state_dict.bias", "epoch"), "a value has this name");
     refused("torch_legacy/ties.pth", Rules::new().cast(Cast::to(DType::F8E4M3)), "from a legacy file");
     refused("torch_tar/state_dict.pth", Rules::new().add_prefix("a."), "can't be changed and stay one");
-    refused("numpy/with_text.npz", Rules::new(), "would lose the values");
+    refused("numpy/with_text.npz", Rules::new(), "no place for the values");
 
     let training = fixtures::open("torch_zip/training.pt");
     assert_says(kept_as(&training, "a.safetensors"), "can't be kept in a safetensors one");

@@ -1,20 +1,30 @@
-//! A result that is partial or changed beyond use comes with a warning, and a sound one doesn't.
+//! A result that is partial or changed beyond use is refused unless it is allowed, and a sound one has no warning.
 
 use std::fs;
 
 use tempfile::TempDir;
 use tensorkeep::{
-    Checkpoint, Convention, DType, Difference, Format, Rules, SaveOptions, TensorData, Tolerance, Value, Warning,
+    Allow, Checkpoint, Convention, DType, Difference, Format, Rules, SaveOptions, TensorData, Tolerance, Value, Warning,
 };
 
-use crate::support::{assert_says, fixtures, floats, folder, round_trip, torch};
+use crate::support::{all_allowed, assert_says, fixtures, floats, folder, refusal, round_trip, torch};
 
 fn texts(warnings: &[Warning]) -> String {
     warnings.iter().map(Warning::to_string).collect()
 }
 
+/// Those of a save with all allowed. Without that, the first that needs permission must stop it and leave no file.
 fn warnings_of_saving(checkpoint: &Checkpoint, name: &str) -> Vec<Warning> {
-    checkpoint.save(TempDir::new().unwrap().path().join(name)).unwrap().warnings
+    let root = TempDir::new().unwrap();
+    let (path, options) = (root.path().join(name), SaveOptions::new().values(true));
+    let warnings = options.save(&all_allowed(checkpoint), &path).unwrap().warnings;
+    fs::remove_file(&path).unwrap();
+    let needed = checkpoint.warnings().iter().chain(&warnings).find_map(Warning::needs);
+    if needed.is_some() {
+        assert_eq!(refusal(options.save(checkpoint, &path)).needs(), needed);
+        assert!(folder::names(root.path()).is_empty());
+    }
+    warnings
 }
 
 #[test]
@@ -36,6 +46,9 @@ fn one_shard_is_not_taken_for_the_model() {
     let shard = fixtures::open("model_folders/safetensors_shards/model-00002-of-00003.safetensors");
     assert!(matches!(shard.warnings(), [Warning::OneShard { number: 2, count: 3, .. }]));
     assert!(texts(shard.warnings()).contains("open the folder"));
+    assert_eq!(warnings_of_saving(&shard, "a.safetensors"), []);
+    assert!(!shard.read_all().unwrap().is_empty());
+    assert!(matches!(refusal(shard.strict(true).read_all()), Warning::OneShard { .. }));
     for whole in ["model_folders/safetensors_shards", "model_folders/one_file", "torch_distributed/two_ranks"] {
         assert_eq!(fixtures::open(whole).warnings(), []);
     }
@@ -53,7 +66,8 @@ fn a_part_of_a_model_that_only_its_own_code_can_join_says_so() {
     assert_eq!(open("mp_rank_00_model_states.pt", 2).warnings(), [Warning::ModelParallel]);
     assert_eq!(open("consolidated.00.pth", 1).warnings(), []);
     assert_eq!(open("consolidated.01.pth", 1).warnings(), [Warning::ModelParallel]);
-    assert_eq!(open("consolidated.00.pth", 1).warnings(), [Warning::ModelParallel]);
+    assert_eq!(refusal(open("consolidated.00.pth", 1).read_all()), Warning::ModelParallel);
+    assert_eq!(open("consolidated.00.pth", 1).allow(Allow::Piece).read_all().unwrap().len(), 1);
 }
 
 #[cfg(feature = "numpy")]
@@ -72,7 +86,11 @@ fn differences(first: &Checkpoint, second: &Checkpoint) -> Vec<Difference> {
 fn an_array_among_the_values_is_told_of_and_compared() {
     assert!(matches!(dates(1).warnings(), [Warning::ArraysAmongValues { first, count: 1, .. }] if first == "born"));
     assert_eq!(warnings_of_saving(&dates(1), "a.safetensors"), [Warning::NoTensors]);
-    assert_eq!(differences(&dates(1), &round_trip(&dates(1), Format::Safetensors)), []);
+    let root = TempDir::new().unwrap();
+    let (empty, path) = (dates(1).allow(Allow::Empty), root.path().join("a.safetensors"));
+    assert!(matches!(refusal(empty.save(&path)), Warning::ArraysLost { .. }));
+    SaveOptions::new().values(true).save(&empty, &path).unwrap();
+    assert_eq!(differences(&dates(1), &Checkpoint::open(path).unwrap()), []);
     assert_eq!(differences(&dates(1), &dates(2)), [Difference::Changed]);
     assert_eq!(differences(&dates(1), &Checkpoint::new()), [Difference::Removed]);
     assert_eq!(differences(&Checkpoint::new(), &dates(1)), [Difference::Added]);
@@ -117,7 +135,10 @@ fn a_burnpack_in_pytorchs_layout_says_how_to_load_it() {
     let mut checkpoint = Checkpoint::new();
     checkpoint.insert("fc.weight", TensorData::from_vec(vec![1f32, 2.0, 3.0, 4.0], [2, 2]).unwrap()).unwrap();
     checkpoint.set_convention(Convention::PyTorch);
-    assert_eq!(warnings_of_saving(&checkpoint, "a.bpk"), [Warning::PyTorchLayoutInBurnpack]);
+    assert_eq!(
+        warnings_of_saving(&checkpoint, "a.bpk"),
+        [Warning::PyTorchLayoutInBurnpack { first: "fc.weight".into() }]
+    );
     assert_eq!(warnings_of_saving(&checkpoint, "a.safetensors"), []);
     assert_eq!(warnings_of_saving(&checkpoint.apply(&Rules::new().transpose("*")).unwrap(), "a.bpk"), []);
     checkpoint.set_convention(Convention::Burn);

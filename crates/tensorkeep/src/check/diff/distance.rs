@@ -3,10 +3,9 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use crate::{
-    check::numbers::{Numbers, Real, TILE, greater, in_pieces, sum_of, tiles},
-    tensor::kernels::vectorized,
-};
+use tensorkeep_core::tensor::kernels::vectorized;
+
+use crate::check::numbers::{Numbers, Real, TILE, greater, in_pieces, sum_of, tiles};
 
 /// Fewer than for one running sum, since all of [`Lanes`] must stay in registers.
 const LANES: usize = 8;

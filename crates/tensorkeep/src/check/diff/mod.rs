@@ -9,14 +9,15 @@ mod unnamed;
 
 use alloc::{vec, vec::Vec};
 
-pub use distance::{Distance, Tolerance};
-
-use self::pairs::{Comparison, Pair, are_comparable, have_same_bits};
-use crate::{
+use tensorkeep_core::{
     base::{ErrorKind, Result},
-    checkpoint::Checkpoint,
     tensor::{Encoding, Tensor, read},
 };
+
+use self::pairs::{Comparison, Pair, are_comparable, have_same_bits};
+use crate::checkpoint::Checkpoint;
+
+pub use distance::{Distance, Tolerance};
 
 /// How the tensors of a second checkpoint differ from those of a first.
 #[derive(Clone, Debug, Default)]
@@ -68,10 +69,10 @@ impl Checkpoint {
     /// Tensors and arrays that lie among the values count too, under their paths. Other values and metadata don't.
     /// Between two ONNX models, so do the constants of their graphs.
     pub fn diff(&self, second: &Self, tolerance: Tolerance) -> Result<Diff> {
-        let (our_values, their_values) = (self.carried_values(), second.carried_values());
-        let ours = unnamed::with_unnamed_tensors(self, &our_values)?;
-        let mut diff = ours.diff_named(&unnamed::with_unnamed_tensors(second, &their_values)?, tolerance)?;
-        unnamed::compare_raw_arrays(&our_values, &their_values, &mut diff)?;
+        let (our_values, their_values) = (self.values(), second.values());
+        let ours = unnamed::with_unnamed_tensors(self, our_values)?;
+        let mut diff = ours.diff_named(&unnamed::with_unnamed_tensors(second, their_values)?, tolerance)?;
+        unnamed::compare_raw_arrays(our_values, their_values, &mut diff)?;
         unnamed::compare_graph_literals(self, second, tolerance, &mut diff)?;
         Ok(diff)
     }

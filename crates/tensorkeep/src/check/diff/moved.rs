@@ -4,15 +4,15 @@ use alloc::{vec, vec::Vec};
 
 use crc32fast::Hasher;
 use hashbrown::{HashMap, HashSet};
-
-use super::pairs::{Pair, have_same_bits};
-use crate::{
+use tensorkeep_core::{
     base::{DType, Result},
     tensor::{
         Tensor,
         read::{self, Coverage},
     },
 };
+
+use super::pairs::{Pair, have_same_bits};
 
 /// For each of `sought`, the place in `among` of a tensor with the same type, shape and bits. No place is given twice.
 pub(super) fn find_copies(sought: &[&Tensor], among: &[&Tensor]) -> Result<Vec<Option<usize>>> {

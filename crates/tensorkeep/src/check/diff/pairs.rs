@@ -3,15 +3,16 @@
 use alloc::{vec, vec::Vec};
 use core::mem;
 
-use super::distance::{Sums, Tolerance};
-use crate::{
+use tensorkeep_core::{
     base::{DType, Result},
-    check::numbers::Numbers,
     tensor::{
         Tensor, kernels,
         read::{self, Coverage},
     },
 };
+
+use super::distance::{Sums, Tolerance};
+use crate::check::numbers::Numbers;
 
 pub(super) type Pair<'a> = [&'a Tensor; 2];
 

@@ -3,13 +3,14 @@
 use alloc::{string::String, vec::Vec};
 
 use hashbrown::HashSet;
-
-use super::{Diff, Difference, TensorDiff, Tolerance};
-use crate::{
+use tensorkeep_core::{
     base::{IndexMap, Result},
-    checkpoint::{Checkpoint, Value},
     tensor::{Tensor, TensorData},
 };
+use tensorkeep_formats::Value;
+
+use super::{Diff, Difference, TensorDiff, Tolerance};
+use crate::checkpoint::Checkpoint;
 
 /// The checkpoint's tensors, and then each other one among `values`, named by its path.
 pub(super) fn with_unnamed_tensors(checkpoint: &Checkpoint, values: &Value) -> Result<Checkpoint> {
@@ -63,7 +64,7 @@ pub(super) fn compare_graph_literals(
     tolerance: Tolerance,
     diff: &mut Diff,
 ) -> Result<()> {
-    let (Some(ours), Some(theirs)) = (&first.origin.graph_literals, &second.origin.graph_literals) else {
+    let [Some(ours), Some(theirs)] = [first, second].map(|graph| &graph.contents.origin.graph_literals) else {
         return Ok(());
     };
     let gathered = |literals: &[Tensor]| -> Result<Checkpoint> {

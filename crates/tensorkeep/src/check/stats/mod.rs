@@ -6,19 +6,20 @@ mod sweeps;
 use alloc::{vec, vec::Vec};
 use core::mem;
 
-use self::{
-    grid::Grid,
-    sweeps::{Extent, Spread},
-};
-use super::numbers::Numbers;
-use crate::{
+use tensorkeep_core::{
     base::Result,
-    checkpoint::Checkpoint,
     tensor::{
         Tensor,
         read::{self, Coverage},
     },
 };
+
+use self::{
+    grid::Grid,
+    sweeps::{Extent, Spread},
+};
+use super::numbers::Numbers;
+use crate::checkpoint::Checkpoint;
 
 /// A summary of one tensor's values. All but the counts are of the finite ones, and are NaN if there are none.
 #[derive(Clone, Debug, PartialEq)]

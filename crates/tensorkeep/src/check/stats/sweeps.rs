@@ -3,10 +3,11 @@
 use alloc::{vec, vec::Vec};
 use core::ops::Range;
 
+use tensorkeep_core::tensor::kernels::vectorized;
+
 use super::grid::Grid;
-use crate::{
-    check::numbers::{LANES, Numbers, Real, TILE, greater, in_lanes, in_pieces, lesser, merge_lanes, sum_of, tiles},
-    tensor::kernels::vectorized,
+use crate::check::numbers::{
+    LANES, Numbers, Real, TILE, greater, in_lanes, in_pieces, lesser, merge_lanes, sum_of, tiles,
 };
 
 /// What the first sweep finds.

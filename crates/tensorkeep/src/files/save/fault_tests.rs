@@ -1,6 +1,10 @@
 //! What a save leaves on disk when one of its calls fails.
 
-use crate::{checkpoint::Checkpoint, files::SaveOptions, io::faults, tensor::TensorData};
+use std::fs;
+
+use tensorkeep_core::{io::faults, tensor::TensorData};
+
+use crate::{checkpoint::Checkpoint, files::SaveOptions};
 
 pub(crate) fn version(value: u8) -> Checkpoint {
     let mut checkpoint = Checkpoint::new();
@@ -43,5 +47,36 @@ fn a_failed_save_leaves_the_old_or_the_new_checkpoint() {
             });
             assert!(points >= 7, "{points}");
         }
+    }
+}
+
+#[test]
+fn a_failed_save_never_pairs_weights_with_another_models_side_files() {
+    let side_files = |number: u8| {
+        let tokenizer = ["vocab.txt", "tokenizer.json"][usize::from(number - 1)];
+        [("config.json", format!(r#"{{"model_type": "m{number}"}}"#)), (tokenizer, number.to_string())]
+    };
+    let sources = [1, 2].map(|number| {
+        let folder = tempfile::tempdir().unwrap();
+        version(number).save(folder.path().join("model.safetensors")).unwrap();
+        side_files(number).iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+        folder
+    });
+    for options in [SaveOptions::new(), SaveOptions::new().max_shard_size(300_000)] {
+        let points = faults::at_every_point(|folder, arm| {
+            let path = folder.join("model/");
+            let save = |source| options.save(&Checkpoint::open(source).unwrap(), &path);
+            save(&sources[0]).unwrap();
+            arm();
+            let saved = save(&sources[1]);
+            faults::disarm();
+            let found = which(&Checkpoint::open(&path).unwrap());
+            assert!(found == 2 || saved.is_err());
+            for (name, text) in side_files(found) {
+                assert_eq!(fs::read_to_string(path.join(name)).unwrap(), text);
+            }
+            assert!(!path.join(side_files(3 - found)[1].0).exists());
+        });
+        assert!(points >= 12, "{points}");
     }
 }

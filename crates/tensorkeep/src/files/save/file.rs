@@ -2,49 +2,75 @@
 
 use std::{path::Path, sync::Arc};
 
-use super::path::Run;
-use crate::{
-    base::{ErrorKind, Result, invalid},
-    checkpoint::Checkpoint,
-    files::SaveOptions,
-    formats::{Format, Saved},
-    io::{AtomicFile, NewFile, Store, location},
+use tensorkeep_core::{
+    base::{ErrorKind, Result, Watch, invalid},
+    io::{AtomicFile, LocalFolder, NewFile, Store, location},
 };
+use tensorkeep_formats::Format;
+
+use super::{
+    SaveOptions, Saved,
+    path::Run,
+    plan::{Plan, Target},
+    wholes,
+};
+use crate::{checkpoint::Checkpoint, files::place};
 
 pub(super) fn save(
     options: &SaveOptions,
     checkpoint: &Checkpoint,
     format: Format,
     path: &Path,
+    watch: &Watch,
     run: Run,
 ) -> Result<Saved> {
-    let target = Target::checked(path, options.overwrite)?;
-    if run == Run::Dry {
-        return options.write(checkpoint, format, None);
-    }
-    let mut file: Box<dyn NewFile> = match target {
-        Target::Disk => Box::new(AtomicFile::create(path, options.overwrite)?),
-        Target::Bucket { store, name } => store.create(name)?,
+    let target = if is_read_from(checkpoint, path) { Target::OwnFile } else { Target::NewFile };
+    let place = Place::checked(path, options.overwrite)?;
+    let plan = Plan::new(options, checkpoint, format, target)?;
+    let written = if run == Run::Dry {
+        plan.write(&plan.contents, None, &|_| Ok(()))?
+    } else {
+        let mut file: Box<dyn NewFile> = match place {
+            Place::Disk => Box::new(AtomicFile::create(path, options.overwrite)?),
+            Place::Bucket { store, name } => store.create(name)?,
+        };
+        let written = plan.write(&plan.contents, Some(&mut *file), &|progress| watch.advance(progress))?;
+        file.commit()?;
+        written
     };
-    let saved = options.write(checkpoint, format, Some(&mut *file))?;
-    file.commit()?;
+    let mut saved = plan.saved;
+    saved.add(written);
     Ok(saved)
 }
 
-enum Target<'a> {
+/// Whether `path` is the checkpoint's file, or one of those of the folder that it was opened by.
+fn is_read_from(checkpoint: &Checkpoint, path: &Path) -> bool {
+    let origin = &checkpoint.contents.origin;
+    let Some(opened) = origin.file.as_deref().map(Path::new) else { return false };
+    location::are_same(opened, path) || origin.own_files.iter().any(|name| location::are_same(&opened.join(name), path))
+}
+
+enum Place<'a> {
     Disk,
     Bucket { store: Arc<dyn Store>, name: &'a str },
 }
 
-impl<'a> Target<'a> {
+impl<'a> Place<'a> {
     fn checked(path: &'a Path, overwrite: bool) -> Result<Self> {
         let Some((scheme, rest)) = location::as_url(path) else {
             AtomicFile::check(path, overwrite)?;
+            let folder = path.parent().unwrap_or(path);
+            wholes::check_outside_hub_cache(folder)?;
+            if let Some(name) = path.file_name().and_then(|name| name.to_str()).filter(|_| path.exists()) {
+                wholes::check_file(&LocalFolder::new(folder)?, name)?;
+            }
             return Ok(Self::Disk);
         };
         let (folder, name) = rest.rsplit_once('/').ok_or_else(|| invalid!("it names no file in the bucket"))?;
-        let store = location::store(Path::new(&format!("{scheme}://{folder}")))?;
-        if !overwrite && store.reader()?.open(name)?.is_some() {
+        let store = place::store(Path::new(&format!("{scheme}://{folder}")))?;
+        if overwrite {
+            wholes::check_file(&*store.reader()?, name)?;
+        } else if store.reader()?.open(name)?.is_some() {
             return Err(ErrorKind::AlreadyExists.into());
         }
         Ok(Self::Bucket { store, name })

@@ -1,51 +1,24 @@
-//! Saving a checkpoint in any format.
+//! What a caller can ask of a save.
 
-use alloc::{borrow::Cow, sync::Arc, vec::Vec};
-use core::{
-    fmt,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use alloc::{string::String, sync::Arc, vec::Vec};
+use core::sync::atomic::AtomicBool;
 
-use crate::{
-    base::{ErrorKind, Result},
-    checkpoint::{Checkpoint, Value, dedupe},
-    formats::{Format, Output, Progress, Saved},
-    io::Sink,
-};
-
-impl Checkpoint {
-    /// The bytes that saving in `format` would write.
-    pub fn to_bytes(&self, format: Format) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        SaveOptions::new().write(self, format, Some(&mut bytes)).map(|_| bytes)
-    }
-}
+use tensorkeep_core::base::{Progress, Watch};
+use tensorkeep_formats::Format;
 
 /// How to save a checkpoint, when the defaults won't do.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct SaveOptions {
-    pub(crate) format: Option<Format>,
-    pub(crate) overwrite: bool,
-    pub(crate) max_shard_size: Option<u64>,
-    pub(crate) part: Option<(usize, usize)>,
-    dedupe: bool,
-    #[cfg(feature = "std")]
-    pub(super) role: Role,
-    pub(crate) keep_structure: bool,
-    pub(super) values: bool,
-    pub(crate) cancel: Arc<AtomicBool>,
-    pub(crate) progress: Arc<dyn Fn(Progress) + Send + Sync>,
-}
-
-/// What a checkpoint is saved as, if it goes in a folder.
-#[cfg(feature = "std")]
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
-    Weights,
-    /// With its side files.
-    Model,
-    /// A model in a subfolder of a pipeline.
-    Component,
+    pub(super) format: Option<Format>,
+    pub(super) overwrite: bool,
+    pub(super) max_shard_size: Option<u64>,
+    pub(super) part: Option<(usize, usize)>,
+    pub(super) dedupe: bool,
+    pub(super) keep_structure: bool,
+    /// Unless it is set, the plan decides.
+    pub(super) values: Option<bool>,
+    pub(super) include: Vec<String>,
+    pub(super) watch: Watch,
 }
 
 impl Default for SaveOptions {
@@ -56,12 +29,10 @@ impl Default for SaveOptions {
             max_shard_size: None,
             part: None,
             dedupe: false,
-            #[cfg(feature = "std")]
-            role: Role::Weights,
             keep_structure: false,
-            values: true,
-            cancel: Arc::default(),
-            progress: Arc::new(drop),
+            values: None,
+            include: Vec::new(),
+            watch: Watch::new(),
         }
     }
 }
@@ -84,7 +55,7 @@ impl SaveOptions {
         Self { overwrite, ..self }
     }
 
-    /// Saves a folder of safetensors shards with an index, each with at most `bytes` of tensors or else only one.
+    /// Saves a model's folder of safetensors shards with an index, each with at most `bytes` of tensors or else only one.
     #[must_use]
     pub fn max_shard_size(self, bytes: u64) -> Self {
         Self { max_shard_size: Some(bytes), ..self }
@@ -109,78 +80,43 @@ impl SaveOptions {
     ///
     /// A PyTorch file or a pickle then keeps its nesting and its Python objects, which are written back as they came
     /// and never run, so that a training checkpoint still resumes. A renamed tensor stays in its dict while its new
-    /// name is under that dict's path. In every format, what would be left behind is an error and no [`Omission`].
-    ///
-    /// [`Omission`]: crate::Omission
+    /// name is under that dict's path. In every format, what would be left behind is an error.
     #[must_use]
     pub fn keep_structure(self, keep_structure: bool) -> Self {
         Self { keep_structure, ..self }
     }
 
-    /// Sets whether the [values](Checkpoint::values) that are not tensors are written too. They are by default.
+    /// Sets whether all the [values](crate::Checkpoint::values) that are not tensors are written, or none.
     ///
-    /// Training arguments can hold paths and tokens. [`Saved::values`] says which were written.
+    /// By default those that your program set are, and those that were read from a file are not, since training
+    /// arguments can hold paths and tokens. A save that keeps a file's structure, or replaces the file, keeps them all.
     #[must_use]
     pub fn values(self, values: bool) -> Self {
-        Self { values, ..self }
+        Self { values: Some(values), ..self }
     }
 
-    /// Calls `report` on the saving thread after every few megabytes.
+    /// Also copies the files that match `glob` into a model's folder, which otherwise gets only those that its libraries
+    /// read, a model card and a licence. A hidden file matches only a glob that has its leading dot.
+    #[must_use]
+    pub fn include(mut self, glob: impl Into<String>) -> Self {
+        self.include.push(glob.into());
+        self
+    }
+
+    /// Like [`Watch::progress`], for this save.
     #[must_use]
     pub fn progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        Self { progress: Arc::new(report), ..self }
+        Self { watch: self.watch.progress(report), ..self }
     }
 
-    /// Stops the save, leaving nothing behind, if `flag` is set while tensors are being written.
+    /// Like [`Watch::cancel_on`], for this save. One that is cancelled leaves nothing behind.
     #[must_use]
     pub fn cancel_on(self, flag: Arc<AtomicBool>) -> Self {
-        Self { cancel: flag, ..self }
+        Self { watch: self.watch.cancel_on(flag), ..self }
     }
 
-    /// The tensors and values to store.
-    pub(crate) fn stored<'a>(&self, checkpoint: &'a Checkpoint, format: Format) -> Result<Cow<'a, Checkpoint>> {
-        // PyTorch's format has ties of its own.
-        let stores_once = self.dedupe && !self.keep_structure && format != Format::PyTorchZip;
-        let mut stored = if stores_once { Cow::Owned(dedupe(checkpoint)?) } else { Cow::Borrowed(checkpoint) };
-        // A pickle that keeps its structure is cut down to the subtree as it is written.
-        let is_cut_later = self.keep_structure && checkpoint.origin.structure.original.is_some();
-        if !self.values || (checkpoint.origin.subtree.is_some() && !is_cut_later) {
-            let stored = stored.to_mut();
-            stored.values = if self.values { checkpoint.carried_values().into_owned() } else { Value::Null };
-            stored.origin.subtree = None;
-        }
-        Ok(stored)
-    }
-
-    /// Writes one file. Without a sink it only checks and counts.
-    pub(crate) fn write(
-        &self,
-        checkpoint: &Checkpoint,
-        format: Format,
-        mut sink: Option<&mut dyn Sink>,
-    ) -> Result<Saved> {
-        let checkpoint = &*self.stored(checkpoint, format)?;
-        let report = |progress| {
-            (self.progress)(progress);
-            if self.cancel.load(Ordering::Relaxed) { Err(ErrorKind::Cancelled.into()) } else { Ok(()) }
-        };
-        if let Some(sink) = &mut sink {
-            sink.expect(checkpoint.tensors().iter().map(|tensor| tensor.byte_len()).fold(0, u64::saturating_add));
-        }
-        let mut output = Output::new(sink.map(|sink| sink as _), &report);
-        if self.keep_structure {
-            super::structure::write(checkpoint, format, &mut output)?;
-        } else {
-            format.write(checkpoint, &mut output)?;
-        }
-        Ok(output.saved)
-    }
-}
-
-impl fmt::Debug for SaveOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("SaveOptions");
-        fields.field("format", &self.format).field("overwrite", &self.overwrite).field("dedupe", &self.dedupe);
-        fields.field("max_shard_size", &self.max_shard_size).finish_non_exhaustive()
+    #[cfg(feature = "save")]
+    pub(super) fn wants_shards(&self) -> bool {
+        self.max_shard_size.is_some() || self.part.is_some() || self.format == Some(Format::Sharded)
     }
 }

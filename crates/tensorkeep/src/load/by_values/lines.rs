@@ -3,8 +3,9 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use tensorkeep_core::base::{Rotary, RotaryOrder};
+
 use super::profile::{Line, TOLERANCE, error};
-use crate::base::{Rotary, RotaryOrder};
 
 /// The sums that are compared first. They rule out nearly every wrong pair, whatever the lines' length.
 const GLANCE: usize = 32;

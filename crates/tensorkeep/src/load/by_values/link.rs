@@ -2,7 +2,7 @@
 
 use alloc::{vec, vec::Vec};
 
-use crate::base::Rotary;
+use tensorkeep_core::base::Rotary;
 
 /// A source tensor or a part of it, which makes a target tensor or a part of it.
 #[derive(Clone)]

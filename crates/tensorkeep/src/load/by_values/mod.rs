@@ -14,17 +14,16 @@ mod writing;
 use alloc::{string::String, vec::Vec};
 
 use hashbrown::{HashMap, HashSet};
+use tensorkeep_core::{
+    base::{DType, Result, invalid},
+    tensor::{Tensor, read},
+};
 
 use self::{
     profile::{Profile, TOLERANCE, error, finite, profiles},
     search::Search,
 };
-use crate::{
-    base::{DType, Result, invalid},
-    checkpoint::Checkpoint,
-    load::infer::Proposal,
-    tensor::{Tensor, read},
-};
+use crate::{checkpoint::Checkpoint, load::infer::Proposal};
 
 impl Checkpoint {
     /// Like [`fit`](Self::fit), for a `target` that holds the same weights, perhaps cast or quantized.
@@ -48,7 +47,7 @@ impl Checkpoint {
 
         let mut proposal = Proposal::default();
         if !search.links.is_empty() {
-            proposal.rules = search.script(self)?.finish(target.convention)?.rules;
+            proposal.rules = search.script(self)?.finish(target.convention())?.rules;
         }
         let pairs = search.links.iter().flat_map(link::Link::pairs);
         let made: HashSet<&str> = pairs.map(|pair| targets[pair.target].name()).collect();
@@ -61,8 +60,8 @@ impl Checkpoint {
     fn sources_by_name(&self, target: &Checkpoint) -> Result<HashMap<String, String>> {
         let proposal = self.fit(target);
         let unmatched: HashSet<&String> = proposal.unmatched.iter().collect();
-        let result = self.apply(&proposal.rules)?;
-        let settled = result.changes.tensors.iter().filter(|change| !unmatched.contains(&change.name));
+        let result = self.restarted().apply(&proposal.rules)?;
+        let settled = result.changes().tensors.iter().filter(|change| !unmatched.contains(&change.name));
         Ok(settled.map(|change| (change.name.clone(), change.sources[0].clone())).collect())
     }
 }

@@ -5,14 +5,15 @@
 
 use alloc::{vec, vec::Vec};
 
-use crate::{
+use tensorkeep_core::{
     base::{DType, Error, Result},
-    checkpoint::Checkpoint,
     tensor::{
         Tensor,
         read::{self, Coverage},
     },
 };
+
+use crate::checkpoint::Checkpoint;
 
 /// The largest error at which two tensors hold the same weights. Two-bit quantization gives about 0.3, and unrelated
 /// weights 1.4.

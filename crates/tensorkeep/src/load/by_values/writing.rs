@@ -3,13 +3,13 @@
 use alloc::{string::String, vec::Vec};
 
 use hashbrown::HashSet;
+use tensorkeep_core::base::{DType, Result};
 
 use super::{
     link::{Link, Pair},
     search::Search,
 };
 use crate::{
-    base::{DType, Result},
     checkpoint::Checkpoint,
     load::script::{Fusion, Script},
     rules::{Cast, Rules},

@@ -3,6 +3,7 @@
 use alloc::{format, string::String, vec, vec::Vec};
 
 use hashbrown::HashSet;
+use tensorkeep_core::base::{IndexMap, Quoted};
 
 use super::{
     links::{self, Link},
@@ -12,11 +13,7 @@ use super::{
     sides::Sides,
     writing::{self, Interleaving},
 };
-use crate::{
-    base::{IndexMap, Quoted},
-    load::names::folded,
-    rules::Rules,
-};
+use crate::{load::names::folded, rules::Rules};
 
 /// Among more candidates or more wanted layers than this, a list of all the answers is no help.
 const MOST_CANDIDATES: usize = 12;

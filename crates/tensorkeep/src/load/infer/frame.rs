@@ -4,20 +4,22 @@ use alloc::{format, string::String, vec::Vec};
 use core::cmp::Reverse;
 
 use hashbrown::HashMap;
+use tensorkeep_core::{
+    base::{IndexMap, Quoted},
+    tensor::Tensor,
+};
 
 use super::{
     meaning::vocabulary,
     proposal::{Answer, Doubt},
 };
 use crate::{
-    base::{IndexMap, Quoted},
     checkpoint::Checkpoint,
     load::{
         Slot,
         names::{is_index, is_tractable, leaf},
     },
     rules::Rules,
-    tensor::Tensor,
 };
 
 /// What to do with a prefix.

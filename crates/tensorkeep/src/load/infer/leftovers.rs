@@ -6,6 +6,7 @@
 use alloc::{format, string::String, vec, vec::Vec};
 
 use hashbrown::{HashMap, HashSet};
+use tensorkeep_core::base::{IndexMap, Quoted};
 
 use super::{
     links::Link,
@@ -17,8 +18,8 @@ use super::{
     sides::{Sides, is_causal_mask},
 };
 use crate::{
-    base::{IndexMap, Quoted},
     load::names::{ancestors, descent, folded, leaf, parent, template},
+    model::training_state::is_optimizer_state,
     rules::Rules,
 };
 
@@ -57,7 +58,7 @@ pub(super) fn sort(left: &[usize], links: &[Link], layers: &[Layer<'_>], sides: 
         let (name, shape) = (sides.sources[source].name(), &sides.sources[source].shape);
         let is_derived = lists(BUFFERS, leaf(name)) || is_causal_mask(name, shape);
         let reason = match layer_of.get(&source) {
-            _ if is_derived || vocabulary::is_optimizer_state(name) => None,
+            _ if is_derived || is_optimizer_state(name) => None,
             // A layer that shares its weights still does its work, unless it is a table or a head.
             Some(layer) if copies.contains(name) && layer.block.is_none() => None,
             Some(layer) => loading.reason_to_keep(layer),

@@ -3,6 +3,7 @@
 use alloc::{vec, vec::Vec};
 
 use hashbrown::{HashMap, HashSet};
+use tensorkeep_core::base::nearest;
 
 use super::{
     choices::Choices,
@@ -10,7 +11,7 @@ use super::{
     pairing::{Pair, Pairing},
     sides::Sides,
 };
-use crate::{base::nearest, load::LayerKind};
+use crate::load::LayerKind;
 
 /// Tensors of the checkpoint that give tensors of the model. One side has just one, and the other its parts in order.
 #[derive(Clone)]

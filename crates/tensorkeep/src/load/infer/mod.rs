@@ -21,5 +21,6 @@ mod wanted;
 mod writing;
 
 pub use proposal::{Answer, Doubt, Proposal};
-pub(crate) use propose::propose;
+pub(super) use propose::{only_doubts, propose_for_weights};
 pub(crate) use sides::Target;
+pub(super) use turning::Unsettled;

@@ -3,7 +3,9 @@
 use alloc::{string::String, vec::Vec};
 use core::fmt;
 
-use crate::{base::Escaped, checkpoint::Warning, rules::Rules};
+use tensorkeep_core::base::{Escaped, Warning};
+
+use crate::{load::Wording, rules::Rules};
 
 /// Rules that make a checkpoint fit a model, and what they leave open.
 #[derive(Clone, Debug, Default)]
@@ -47,6 +49,17 @@ impl Doubt {
     pub(in crate::load) fn without_answers(question: String) -> Self {
         Self { question, wanted: Vec::new(), candidates: Vec::new(), answers: Vec::new() }
     }
+
+    /// As it prints, with the answers' rules in another language.
+    pub fn worded(&self, wording: &Wording) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            write!(f, "{}", Escaped(&self.question))?;
+            for Answer { meaning, rules } in &self.answers {
+                write!(f, "\n  {}: {}", Escaped(meaning), Escaped((wording.calls)(rules).concat()))?;
+            }
+            Ok(())
+        })
+    }
 }
 
 impl Answer {
@@ -57,10 +70,6 @@ impl Answer {
 
 impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", Escaped(&self.question))?;
-        for Answer { meaning, rules } in &self.answers {
-            write!(f, "\n  {}: {}", Escaped(meaning), Escaped(rules.calls()))?;
-        }
-        Ok(())
+        self.worded(&Wording::RUST).fmt(f)
     }
 }

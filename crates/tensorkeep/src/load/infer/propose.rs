@@ -1,9 +1,9 @@
 //! The steps of inference, in order.
 
 use alloc::{format, vec, vec::Vec};
-use core::mem;
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashSet;
+use tensorkeep_core::base::{Convention, Quoted, Result};
 
 use super::{
     choices::{Choices, choices},
@@ -20,62 +20,23 @@ use super::{
     writing,
 };
 use crate::{
-    base::{Convention, ParamId, Quoted, Result},
     checkpoint::Checkpoint,
-    load::{Slot, names::folded, rotary, script::Script},
+    load::{names::folded, script::Script},
     rules::Rules,
-    tensor::Tensor,
 };
 
-impl Checkpoint {
-    /// Works out rules that give this checkpoint the names and shapes of `target`, whose values are ignored.
-    pub fn fit(&self, target: &Checkpoint) -> Proposal {
-        let ties = target.ties();
-        let ids: HashMap<&str, ParamId> =
-            ties.iter().zip(0..).flat_map(|(names, id)| names.iter().map(move |&name| (name, id.into()))).collect();
-        let slot = |tensor: &Tensor| Slot {
-            id: ids.get(tensor.name()).copied(),
-            ..Slot::new(tensor.name(), tensor.dtype, tensor.shape.to_vec())
-        };
-        let slots: Vec<Slot> = target.tensors().iter().map(slot).collect();
-        let model =
-            Target { slots: &slots, convention: target.convention, ignores_bookkeeping: false, allows_unused: false };
-        let mut proposal = propose(self, &model, &|_| Vec::new());
-        rotary::complete_fit(&mut proposal, self, target);
-        proposal
-    }
-}
-
-pub(crate) fn propose(checkpoint: &Checkpoint, target: &Target<'_>, unsettled: Unsettled<'_>) -> Proposal {
-    #[cfg(feature = "std")]
-    let decoding = crate::load::encoded::decoding(checkpoint, target.slots);
-    #[cfg(not(feature = "std"))]
-    let decoding = Rules::new();
-    if decoding.is_empty() {
-        return propose_for_weights(checkpoint, target, unsettled);
-    }
-    let decoded = match checkpoint.apply(&decoding) {
-        Ok(decoded) => decoded,
-        Err(error) => {
-            let question = format!("the weights need {}, which fails: {error}", decoding.calls());
-            return only_doubts(vec![Doubt::without_answers(question)], target);
-        }
-    };
-    let mut proposal = propose_for_weights(&decoded, target, unsettled);
-    // Answers name the decoded weights too.
-    let answers = proposal.doubts.iter_mut().flat_map(|doubt| &mut doubt.answers).map(|answer| &mut answer.rules);
-    for rules in answers.chain([&mut proposal.rules]) {
-        *rules = decoding.clone().then(mem::take(rules));
-    }
-    proposal
-}
-
 /// A proposal that provides nothing.
-fn only_doubts(doubts: Vec<Doubt>, target: &Target<'_>) -> Proposal {
+pub(in crate::load) fn only_doubts(doubts: Vec<Doubt>, target: &Target<'_>) -> Proposal {
     Proposal { doubts, unmatched: target.slots.iter().map(|slot| slot.path.clone()).collect(), ..Proposal::default() }
 }
 
-fn propose_for_weights(given: &Checkpoint, target: &Target<'_>, unsettled: Unsettled<'_>) -> Proposal {
+pub(in crate::load) fn propose_for_weights(
+    given: &Checkpoint,
+    target: &Target<'_>,
+    unsettled: Unsettled<'_>,
+) -> Proposal {
+    // Answers and doubts go by the names that it has now.
+    let given = &given.restarted();
     let likely_names = likely::renames(given, target.slots);
     let named = (!likely_names.is_empty()).then(|| given.apply(&likely_names).ok()).flatten();
     let frame = match frame(named.as_ref().unwrap_or(given), target.slots) {
@@ -89,7 +50,7 @@ fn propose_for_weights(given: &Checkpoint, target: &Target<'_>, unsettled: Unset
     let sides = Sides::new(given, &framed, target);
     let lexicon = Lexicon::new();
     let (source_entries, wanted_entries) = (sides.source_entries(), sides.wanted_entries());
-    let mut sources = layers(&source_entries, &lexicon, framed.convention == Some(Convention::Burn));
+    let mut sources = layers(&source_entries, &lexicon, framed.convention() == Some(Convention::Burn));
     let mut targets = layers(&wanted_entries, &lexicon, target.convention == Some(Convention::Burn));
     add_fusions(&mut sources, &targets);
     add_fusions(&mut targets, &sources);

@@ -3,20 +3,21 @@
 use alloc::vec::Vec;
 use core::cell::Cell;
 
+use tensorkeep_core::{base::Convention, tensor::Tensor};
+
 use super::{
-    meaning::{Entry, vocabulary},
+    meaning::Entry,
     wanted::{Wanted, wanted},
 };
 use crate::{
-    base::Convention,
     checkpoint::Checkpoint,
     load::{
         LayerKind, Slot, is_bookkeeping,
         names::{is_tractable, leaf},
         script::cover,
     },
+    model::training_state::is_optimizer_state,
     rules::{Pattern, Rules},
-    tensor::Tensor,
 };
 
 /// Writing an answer takes a pass over all tensors. This bounds the tensors of all passes, and so keeps the work linear.
@@ -103,7 +104,7 @@ impl<'a> Sides<'a> {
 }
 
 fn is_part_of_network(entry: &Entry<'_>) -> bool {
-    is_tractable(entry.name) && !vocabulary::is_optimizer_state(entry.name) && !is_causal_mask(entry.name, entry.shape)
+    is_tractable(entry.name) && !is_optimizer_state(entry.name) && !is_causal_mask(entry.name, entry.shape)
 }
 
 /// GPT-2 and its descendants save their mask as the `bias` of their attention.

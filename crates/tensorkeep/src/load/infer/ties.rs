@@ -3,6 +3,7 @@
 use alloc::{format, vec, vec::Vec};
 
 use hashbrown::HashMap;
+use tensorkeep_core::base::ParamId;
 
 use super::{
     links::{Link, Usage},
@@ -10,7 +11,7 @@ use super::{
     proposal::{Answer, Doubt},
     sides::Sides,
 };
-use crate::{base::ParamId, checkpoint::Checkpoint, formats::Format, rules::Rules};
+use crate::rules::Rules;
 
 /// No model has nearly as many tables of one shape.
 const MOST_TABLES: usize = 16;
@@ -53,7 +54,7 @@ pub(super) fn ties(missing: &[usize], links: &[Link], layers: &[Layer<'_>], side
         let tables: Vec<&Link> = tables.iter().copied().filter(|table| fits(table.wanted[0])).collect();
         match tables[..] {
             [] => {}
-            [table] if role == Some(&Role::Head) && ties_its_head(sides.given) => {
+            [table] if role == Some(&Role::Head) && sides.given.model.ties_missing_head() => {
                 ties.known.push((missing, table.wanted[0]))
             }
             _ => {
@@ -63,20 +64,6 @@ pub(super) fn ties(missing: &[usize], links: &[Link], layers: &[Layer<'_>], side
         }
     }
     ties
-}
-
-/// Whether the checkpoint says that a missing output layer is its table of tokens.
-fn ties_its_head(checkpoint: &Checkpoint) -> bool {
-    // llama.cpp falls back on the table in every architecture that may leave the output out.
-    if checkpoint.format() == Some(Format::Gguf) {
-        return true;
-    }
-    // A configuration that can't be read says nothing, which leaves a question.
-    let Ok(Some(config)) = checkpoint.side_json("config.json") else { return false };
-    // A model that was saved with its head lacks the head's weight only if it is tied.
-    let class = config["architectures"][0].as_str().unwrap_or_default();
-    let has_head = ["LM", "LMHeadModel", "ForConditionalGeneration"].iter().any(|end| class.ends_with(end));
-    config["tie_word_embeddings"].as_bool().unwrap_or(has_head)
 }
 
 fn doubt(missing: usize, tables: &[&Link], sides: &Sides<'_>) -> Doubt {

@@ -5,7 +5,11 @@
 
 use alloc::{format, string::String, vec, vec::Vec};
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashSet;
+use tensorkeep_core::{
+    base::{Convention, IndexMap, Quoted, Result},
+    tensor::{AxisOrder, Orientation},
+};
 
 use super::{
     links::{Link, Usage},
@@ -14,18 +18,17 @@ use super::{
     sides::Sides,
 };
 use crate::{
-    base::{Convention, IndexMap, Quoted, Result},
     checkpoint::Checkpoint,
     load::{
         names::{ancestors, descent, folded, is_index, is_tractable, join, leaf, parent, template},
         script::Script,
     },
+    model::jury::{Jury, Verdict, shown_by_bias},
     rules::Rules,
-    tensor::Mark,
 };
 
 /// Gives the names of the linear weights that the planner can't turn without a rule.
-pub(super) type Unsettled<'a> = &'a dyn Fn(&Checkpoint) -> Vec<String>;
+pub(crate) type Unsettled<'a> = &'a dyn Fn(&Checkpoint) -> Vec<String>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Turn {
@@ -36,22 +39,15 @@ pub(super) enum Turn {
     Doubtful,
 }
 
-impl Turn {
-    /// What two pieces of evidence say together.
-    fn and(self, other: Self) -> Self {
-        if self == other { self } else { Self::Doubtful }
-    }
-}
-
 /// The verdict on each link, which also sets its `is_turned`.
 pub(super) fn settle(links: &mut [Link], sides: &Sides<'_>) -> Vec<Turn> {
     let shown: Vec<Option<bool>> = shown_by_shapes(links, sides);
-    let jury = Jury::new(links, &shown, sides);
+    let witnesses = Witnesses::new(links, &shown, sides);
     let mut turns = Vec::with_capacity(links.len());
     for (link, shown) in links.iter_mut().zip(shown) {
         let turn = match shown {
             Some(is_turned) => Turn::Shown(is_turned),
-            None if is_square(link, sides) => jury.judge(link),
+            None if is_square(link, sides) => witnesses.judge(link),
             None => Turn::Unshown,
         };
         link.is_turned = turn == Turn::Shown(true);
@@ -86,7 +82,7 @@ fn shown_by_shapes(links: &[Link], sides: &Sides<'_>) -> Vec<Option<bool>> {
         [] => Some(convention == Some(Convention::Burn)),
         [first, rest @ ..] => rest.iter().all(|other| other == first).then_some(*first),
     };
-    let source_layout = layout(&source_layouts, sides.framed.convention);
+    let source_layout = layout(&source_layouts, sides.framed.convention());
     let wanted_layout = layout(&wanted_layouts, sides.target.convention);
 
     let show = |link: &Link| {
@@ -112,86 +108,82 @@ fn shown_by_shapes(links: &[Link], sides: &Sides<'_>) -> Vec<Option<bool>> {
 fn source_is_in_out(link: &Link, sides: &Sides<'_>) -> Option<bool> {
     let weight = &sides.sources[link.sources[0]];
     let bias = sides.framed.get(&join(parent(weight.name()), "bias"))?;
-    match (&*weight.shape, &*bias.shape) {
-        ([rows, columns], [outputs]) if rows != columns && (outputs == rows || outputs == columns) => {
-            Some(outputs == columns)
-        }
-        _ => None,
-    }
+    Some(shown_by_bias(weight, bias)? == Orientation::InOut)
 }
 
 /// The matrices that show which way they lie.
-struct Jury<'a> {
+struct Witnesses<'a> {
     sides: &'a Sides<'a>,
-    /// What those within each of the model's modules say. The weights that the planner turns are counted apart.
-    votes: HashMap<(&'a str, bool), Turn>,
+    /// Each says whether it is turned.
+    jury: Jury<Scope<'a>, bool>,
     /// Whether rules have stated a convention for all of them, so that a statement is no exception.
-    all_are_marked: bool,
-    /// What the lone parameters say that stand for linear layers. They follow a habit of their own.
-    lone_votes: Option<Turn>,
+    all_are_stated: bool,
 }
 
-impl<'a> Jury<'a> {
+#[derive(PartialEq, Eq, Hash)]
+enum Scope<'a> {
+    /// One of the model's modules. The weights that the planner turns are counted apart.
+    Module { path: &'a str, is_oriented: bool },
+    /// The lone parameters that stand for linear layers. They follow a habit of their own.
+    LoneParameters,
+}
+
+impl<'a> Witnesses<'a> {
     fn new(links: &[Link], shown: &[Option<bool>], sides: &'a Sides<'a>) -> Self {
-        let mut jury =
-            Self { sides, votes: HashMap::new(), lone_votes: None, all_are_marked: shown.iter().any(Option::is_some) };
+        let mut witnesses = Self { sides, jury: Jury::new(), all_are_stated: shown.iter().any(Option::is_some) };
         for (link, is_turned) in links.iter().zip(shown).filter_map(|(link, shown)| Some((link, (*shown)?))) {
-            let mark = sides.sources[link.sources[0]].mark;
-            jury.all_are_marked &= matches!(mark, Mark::Convention(_));
-            // One that stays as it is may be a table under an unknown name.
-            let may_be_table = link.usage == Usage::Unknown && !is_turned && jury.conventions_differ(link);
-            if may_be_table || link.usage == Usage::Table {
-                continue;
-            }
-            // If a rule has turned it, that rule may have overlooked its square siblings.
-            let vote = if mark == Mark::Transposed { Turn::Doubtful } else { Turn::Shown(is_turned) };
-            if link.usage == Usage::LoneAndLinear {
-                jury.lone_votes = Some(jury.lone_votes.map_or(vote, |votes| votes.and(vote)));
-                continue;
-            }
-            for key in jury.modules(link) {
-                jury.votes.entry(key).and_modify(|votes| *votes = votes.and(vote)).or_insert(vote);
+            let source = &sides.sources[link.sources[0]];
+            witnesses.all_are_stated &= matches!(source.layout.order(), AxisOrder::Stated(_));
+            match link.usage {
+                Usage::Table => {}
+                // One that stays as it is may be a table under an unknown name.
+                Usage::Unknown if !is_turned && witnesses.conventions_differ(link) => {}
+                Usage::LoneAndLinear => witnesses.jury.hear_matrix(Scope::LoneParameters, source, is_turned),
+                _ => witnesses.modules(link).for_each(|module| witnesses.jury.hear_matrix(module, source, is_turned)),
             }
         }
-        jury
+        witnesses
     }
 
-    /// The keys of `votes` for a link, from its block or else its own module outwards.
-    fn modules(&self, link: &Link) -> impl Iterator<Item = (&'a str, bool)> + use<'a> {
+    /// The scopes of a link, from its block or else its own module outwards.
+    fn modules(&self, link: &Link) -> impl Iterator<Item = Scope<'a>> + use<'a> {
         let wanted = &self.sides.wanted[link.wanted[0]];
         let name = if is_tractable(wanted.name) { wanted.name } else { "" };
         let is_oriented = wanted.slot.orientation.is_some();
         let block = descent(parent(name)).skip(1).find(|path| is_index(leaf(path)));
         ancestors(name)
             .filter(move |module| block.is_none_or(|block| module.len() <= block.len()))
-            .map(move |module| (module, is_oriented))
+            .map(move |path| Scope::Module { path, is_oriented })
     }
 
     fn conventions_differ(&self, link: &Link) -> bool {
         let (source, wanted) = (&self.sides.sources[link.sources[0]], &self.sides.wanted[link.wanted[0]]);
-        let stated = match source.mark {
-            Mark::Convention(own) | Mark::Saved(own) => Some(own),
-            _ => self.sides.framed.convention,
-        };
+        let stated = source.layout.order().known().or(self.sides.framed.convention().map(Orientation::from));
         let has_one_kernel = (leaf(source.name()) == KERNEL) != (leaf(wanted.name) == KERNEL);
-        let by_leaf = |name| if leaf(name) == KERNEL { Convention::Burn } else { Convention::PyTorch };
-        let [from, to] = [(stated, source.name()), (self.sides.target.convention, wanted.name)]
+        let by_leaf = |name| if leaf(name) == KERNEL { Orientation::InOut } else { Orientation::OutIn };
+        let [from, to] = [(stated, source.name()), (self.sides.target.convention.map(Orientation::from), wanted.name)]
             .map(|(stated, name)| stated.or(has_one_kernel.then(|| by_leaf(name))));
         wanted.slot.orientation.is_none() && from.zip(to).is_some_and(|(from, to)| from != to)
     }
 
     fn judge(&self, link: &Link) -> Turn {
         let by_conventions = if self.conventions_differ(link) { Turn::Shown(true) } else { Turn::Unshown };
-        match self.sides.sources[link.sources[0]].mark {
-            Mark::Transposed => return Turn::Unshown,
-            Mark::Convention(_) if !self.all_are_marked => return by_conventions,
+        match self.sides.sources[link.sources[0]].layout.order() {
+            AxisOrder::Transposed(_) => return Turn::Unshown,
+            AxisOrder::Stated(_) if !self.all_are_stated => return by_conventions,
             _ => {}
         }
-        let by_siblings = self.modules(link).find_map(|key| self.votes.get(&key).copied());
-        match (link.usage, by_siblings.unwrap_or(by_conventions)) {
+        let turn = match self.jury.verdict(self.modules(link)) {
+            Verdict::Silent => by_conventions,
+            Verdict::Agreed(is_turned) => Turn::Shown(is_turned),
+            Verdict::Split => Turn::Doubtful,
+        };
+        match (link.usage, turn) {
             (Usage::Table, _) => Turn::Unshown,
             // One that is not turned may be a table, and says nothing of the others.
-            (Usage::LoneAndLinear, _) if self.lone_votes == Some(Turn::Shown(true)) => Turn::Shown(true),
+            (Usage::LoneAndLinear, _) if self.jury.verdict([Scope::LoneParameters]).agreed() == Some(true) => {
+                Turn::Shown(true)
+            }
             (Usage::LoneAndLinear, _) | (Usage::Unknown, Turn::Shown(true)) => Turn::Doubtful,
             (_, turn) => turn,
         }
@@ -225,7 +217,7 @@ pub(super) fn state_layouts<'l>(
         || links.iter().zip(turns).filter(|(link, _)| sides.wanted[link.wanted[0]].slot.orientation.is_some());
     // The planner doesn't see the shape that the parts were cut from, so it may be sure of them and wrong.
     let is_hidden =
-        |link: &Link| !link.is_plain() && link.is_turned != (sides.framed.convention == Some(Convention::Burn));
+        |link: &Link| !link.is_plain() && link.is_turned != (sides.framed.convention() == Some(Convention::Burn));
     let has_hidden = oriented().any(|(link, _)| is_hidden(link));
     let unsettled: HashSet<String> = unsettled(&script.checkpoint).into_iter().collect();
     if unsettled.is_empty() && !has_hidden {
@@ -235,7 +227,7 @@ pub(super) fn state_layouts<'l>(
     let (mut in_out, mut doubtful) = (Vec::new(), Vec::new());
     let mut out_in: Vec<&str> = tied.iter().map(name).filter(|&name| unsettled.contains(name)).collect();
     for (link, &turn) in oriented() {
-        let is_stated = matches!(sides.sources[link.sources[0]].mark, Mark::Convention(_) | Mark::Saved(_));
+        let is_stated = sides.sources[link.sources[0]].layout.order().known().is_some();
         let is_open = (has_hidden && !is_stated) || link.wanted.iter().any(|wanted| unsettled.contains(name(wanted)));
         match turn {
             _ if !is_open => {}

@@ -3,16 +3,15 @@
 use alloc::{format, string::String, vec, vec::Vec};
 
 use hashbrown::{HashMap, HashSet};
+use tensorkeep_core::{base::Result, tensor::Tensor};
 
 use super::{links::Link, meaning::vocabulary::standard_leaf, sides::Sides, wanted::Wanted};
 use crate::{
-    base::Result,
     load::{
         names::{join, leaf, parent, split_leaf},
         script::{Fusion, Script},
     },
     rules::{Pattern, Rules},
-    tensor::Tensor,
 };
 
 /// Gives the sources of `links` their wanted names, splitting and joining where it must.

@@ -3,12 +3,12 @@
 use alloc::vec::Vec;
 
 use ndarray::{Array, ArrayD, Dimension};
-
-use super::param::Parameter;
-use crate::{
+use tensorkeep_core::{
     base::{DType, Result, invalid},
     tensor::{Element, TensorData},
 };
+
+use super::param::Parameter;
 
 impl<T: Element, D: Dimension + 'static> Parameter for Array<T, D> {
     fn dtype(&self) -> DType {

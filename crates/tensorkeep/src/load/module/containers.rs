@@ -3,12 +3,14 @@
 use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};
 use core::marker::PhantomData;
 
+use tensorkeep_core::base::DType;
+
 use super::{
     param::{Param, Parameter},
     traits::Module,
     walk::{ModuleMapper, ModuleVisitor, Walk},
 };
-use crate::{base::DType, load::LayerKind};
+use crate::load::LayerKind;
 
 impl<T: Parameter> Module for Param<T> {
     fn visit_members<V: ModuleVisitor>(&self, walk: &mut Walk<'_, V>) {

@@ -4,8 +4,7 @@ use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use core::fmt;
 
 use once_cell::race::OnceBox;
-
-use crate::{
+use tensorkeep_core::{
     base::{DType, ParamId, Result, shape},
     tensor::{Buffer, TensorData},
 };

@@ -6,17 +6,19 @@ use core::sync::atomic::AtomicBool;
 use std::path::Path;
 
 use hashbrown::HashMap;
+use tensorkeep_core::{
+    base::{Allow, Error, ErrorKind, ParamId, Progress, Watch},
+    tensor::{Tensor, TensorData},
+};
+use tensorkeep_formats::Format;
 
 use crate::{
-    base::{Error, ErrorKind, ParamId},
     checkpoint::Checkpoint,
-    formats::{Format, Progress},
     load::{
         Slot,
-        plan::{DTypePolicy, Habits, LoadOptions, ParamGroup, Plan, RecordError, Watch},
+        plan::{DTypePolicy, Habits, LoadOptions, ParamGroup, Plan, RecordError},
     },
     rules::Rules,
-    tensor::{Tensor, TensorData},
 };
 
 /// A checkpoint, with the options for loading it into a model. It is cheap to clone, and is stored as burnpack.
@@ -24,9 +26,8 @@ use crate::{
 /// Any [`Checkpoint`] converts to one. A load restores each parameter's id from its tensor, if that has one.
 #[derive(Clone, Debug)]
 pub struct ModuleRecord {
+    /// Its history starts where the record was made.
     checkpoint: Arc<Checkpoint>,
-    /// What [`apply`](Self::apply) made the checkpoint from, and with which rules.
-    origin: Option<Arc<(Checkpoint, Rules)>>,
     options: LoadOptions,
     watch: Watch,
     /// Paths that several parameters of the recorded model had. Such a record can be neither saved nor loaded.
@@ -46,16 +47,21 @@ impl ModuleRecord {
     }
 
     /// Saves it whole or not at all: as burnpack, unless the extension names another format.
-    #[cfg(feature = "std")]
+    #[cfg(feature = "save")]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), RecordError> {
         let format = Format::for_path(path.as_ref()).unwrap_or(Format::Burnpack);
-        crate::files::SaveOptions::new().format(format).save(self.checkpoint()?, path)?;
+        crate::files::SaveOptions::new().format(format).save(&self.savable()?, path)?;
         Ok(())
     }
 
     /// Its bytes, as burnpack.
     pub fn into_bytes(self) -> Result<Vec<u8>, RecordError> {
-        Ok(self.checkpoint()?.to_bytes(Format::Burnpack)?)
+        Ok(self.savable()?.to_bytes(Format::Burnpack)?)
+    }
+
+    /// A module may well have no parameters.
+    fn savable(&self) -> Result<Checkpoint, RecordError> {
+        Ok(self.checkpoint()?.clone().allow(Allow::Empty))
     }
 
     /// Its tensors, to apply rules to or to add to. Fails if two parameters of the recorded model had one path.
@@ -68,20 +74,10 @@ impl ModuleRecord {
 
     /// The same record, with the tensors that `rules` make of its own.
     ///
-    /// Unlike [`Checkpoint::apply`], it remembers the rules, so that an export can undo them.
+    /// An export undoes these rules, and not those that were applied before the record was made.
     pub fn apply(self, rules: &Rules) -> Result<Self, RecordError> {
         let checkpoint = self.checkpoint()?.apply(rules)?.into();
-        let (original, earlier) = self.origin();
-        let origin = Some(Arc::new((original.clone(), earlier.then(rules.clone()))));
-        Ok(Self { checkpoint, origin, ..self })
-    }
-
-    /// The checkpoint that it was made from, and the rules that were applied since.
-    pub(in crate::load) fn origin(&self) -> (&Checkpoint, Rules) {
-        match self.origin.as_deref() {
-            Some((original, rules)) => (original, rules.clone()),
-            None => (&self.checkpoint, Rules::new()),
-        }
+        Ok(Self { checkpoint, ..self })
     }
 
     /// The number of tensors.
@@ -151,14 +147,14 @@ impl ModuleRecord {
     /// A download into the Hub's cache comes first, and is counted by itself.
     #[must_use]
     pub fn progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        self.watch.report = Some(Arc::new(report));
+        self.watch = self.watch.progress(report);
         self
     }
 
     /// Stops the load, leaving the model as it was, if `flag` is set while tensors are being read.
     #[must_use]
     pub fn cancel_on(mut self, flag: Arc<AtomicBool>) -> Self {
-        self.watch.cancel = Some(flag);
+        self.watch = self.watch.cancel_on(flag);
         self
     }
 
@@ -175,20 +171,20 @@ impl Plan {
     ///
     /// A record that doesn't fit still gives a plan, whose report says why. See [`accepted`](Self::accepted).
     pub fn new(record: &ModuleRecord, slots: &[Slot], habits: Habits) -> Result<Self, RecordError> {
+        record.checkpoint.check_loadable()?;
         let mut plan = Self::with_options(&record.checkpoint, slots, &record.options, habits)?;
         let clashes = &mut plan.report.name_clashes;
         clashes.extend_from_slice(&record.clashes);
         clashes.sort_unstable();
         clashes.dedup();
-        Ok(plan.prepared(record.watch.clone(), record.checkpoint.download()))
+        Ok(plan.prepared(&record.checkpoint, &record.watch))
     }
 }
 
 impl From<Checkpoint> for ModuleRecord {
     fn from(checkpoint: Checkpoint) -> Self {
         Self {
-            checkpoint: checkpoint.into(),
-            origin: None,
+            checkpoint: checkpoint.restarted().into(),
             options: LoadOptions::default(),
             watch: Watch::default(),
             clashes: Arc::default(),
@@ -236,6 +232,7 @@ impl Recorder {
 
     /// The record of all that was added.
     pub fn finish(self) -> ModuleRecord {
-        ModuleRecord { clashes: self.clashes.into(), ..self.checkpoint.into() }
+        // A model may have no parameters.
+        ModuleRecord { clashes: self.clashes.into(), ..self.checkpoint.allow(Allow::Empty).into() }
     }
 }

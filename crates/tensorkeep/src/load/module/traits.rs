@@ -129,7 +129,7 @@ pub trait Module {
     }
 
     /// Saves [a record](ModuleRecord::save) of every parameter.
-    #[cfg(feature = "std")]
+    #[cfg(feature = "save")]
     fn save_file(&self, path: impl AsRef<Path>) -> Result<(), RecordError> {
         self.to_record().save(path)
     }

@@ -6,16 +6,17 @@ use alloc::{
 };
 use core::{any::Any, iter::Zip, slice::Iter};
 
+use tensorkeep_core::{
+    base::{ParamId, Result},
+    tensor::{Tensor, TensorData},
+};
+
 use super::{
     param::{Param, Parameter},
     record::{ModuleRecord, Recorder},
     walk::{ModuleMapper, ModuleVisitor, Place},
 };
-use crate::{
-    base::{ParamId, Result},
-    load::{Slot, plan::RecordError},
-    tensor::{Tensor, TensorData},
-};
+use crate::load::{Slot, plan::RecordError};
 
 /// Records the parameters that `wanted` accepts.
 pub(super) struct Snapshot<F> {

@@ -3,20 +3,31 @@
 use alloc::{format, string::String, vec::Vec};
 use core::fmt::{self, Display, Formatter};
 
+use tensorkeep_core::base::{Count, DType, Escaped, fold, nearest};
+
 use super::{
     matching::can_cast,
     report::{Mismatch, Report},
 };
-use crate::{
-    base::{Count, DType, Escaped, fold, nearest},
-    rules::Rules,
-};
+use crate::{load::Wording, rules::Rules};
 
 /// Lines of each kind of finding, so that all kinds together fit a screen.
 const MOST_LINES: usize = 5;
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.write(f, &Wording::RUST)
+    }
+}
+
+impl Report {
+    /// As it prints, with its advice in another language.
+    pub fn worded(&self, wording: &Wording) -> impl Display {
+        fmt::from_fn(move |f| self.write(f, wording))
+    }
+
+    fn write(&self, f: &mut Formatter<'_>, wording: &Wording) -> fmt::Result {
+        let Wording { allow_partial, allow_unused, infer_rules, cast_to_module, keep_rotary_rows, .. } = wording;
         let total = self.applied.len()
             + self.missing.len()
             + self.wrong_shapes.len()
@@ -29,7 +40,7 @@ impl Display for Report {
                 write!(f, "the checkpoint doesn't fit the model, so nothing is loaded: {fitting} of {total} match")?
             }
         }
-        let advice = |allowed: bool, advice: &'static str| if allowed { "allowed" } else { advice };
+        let advice = |allowed: bool, advice: String| if allowed { "allowed".into() } else { advice };
         let no_hint = |_| None;
         let options = &self.options;
 
@@ -37,12 +48,15 @@ impl Display for Report {
             let nearest = nearest(&self.missing[index], self.unused.iter().map(String::as_str));
             nearest.first().map(|name| format!("near `{name}`"))
         };
-        let keep = advice(options.allow_partial, "`allow_partial(true)` keeps their values");
-        section(f, "missing from the checkpoint", keep, plain(&self.missing), near_miss)?;
-        let ignore = advice(options.allow_unused, "`allow_unused(true)` ignores them");
-        section(f, "unused by the model", ignore, plain(&self.unused), no_hint)?;
+        let keep = advice(options.allow_partial, format!("`{allow_partial}` keeps their values"));
+        section(f, "missing from the checkpoint", &keep, plain(&self.missing), near_miss)?;
+        let ignore = advice(options.allow_unused, format!("`{allow_unused}` ignores them"));
+        section(f, "unused by the model", &ignore, plain(&self.unused), no_hint)?;
 
-        let skip = if options.skip_wrong_shapes { "skipped" } else { "`validate(false)` skips them" };
+        let skip = match options.skip_wrong_shapes {
+            true => "skipped".into(),
+            false => format!("`{}` skips them", wording.skip_wrong_shapes),
+        };
         let shapes = self
             .wrong_shapes
             .iter()
@@ -51,13 +65,13 @@ impl Display for Report {
             let Mismatch { expected, found, .. } = &self.wrong_shapes[index];
             found.iter().rev().eq(expected).then(|| "transposed?".into())
         };
-        section(f, "wrong shape", skip, shapes, reversed)?;
+        section(f, "wrong shape", &skip, shapes, reversed)?;
 
         let convert = match self.wrong_dtypes.iter().all(|mismatch| can_cast(mismatch.found, mismatch.expected)) {
-            true => "`cast_to_module_dtype()` converts them",
-            false => "`cast_to_module_dtype()` converts like to like, and a `cast` rule anything",
+            true => format!("`{cast_to_module}` converts them"),
+            false => format!("`{cast_to_module}` converts like to like, and a `cast` rule anything"),
         };
-        section(f, "wrong type", convert, types(&self.wrong_dtypes, ", but the model has"), no_hint)?;
+        section(f, "wrong type", &convert, types(&self.wrong_dtypes, ", but the model has"), no_hint)?;
         section(
             f,
             "unknown layout",
@@ -65,40 +79,36 @@ impl Display for Report {
             plain(&self.unsettled),
             no_hint,
         )?;
-        let reorder = "a `rotary` rule reorders them, or `keep_rotary_rows(true)` if the model does";
-        section(f, "rotary rows in the other order", reorder, plain(&self.wrong_rotary_rows), no_hint)?;
+        let reorder = format!("a `rotary` rule reorders them, or `{keep_rotary_rows}` if the model does");
+        section(f, "rotary rows in the other order", &reorder, plain(&self.wrong_rotary_rows), no_hint)?;
         let decode = "the rule `dequantize` makes weights of them";
         section(f, "quantized codes without their scales", decode, plain(&self.still_quantized), no_hint)?;
         section(f, "name clash", "several parameters have one path", plain(&self.name_clashes), no_hint)?;
-        section(f, "rules that matched nothing", "check their patterns", plain(&self.idle_rules), no_hint)?;
         if self.is_ok() {
             section(f, "cast", "to the model's type", types(&self.cast, " to"), no_hint)?;
-            let keep_types = "`cast_to_module_dtype()` keeps the model's";
-            section(f, "changed type", keep_types, types(&self.retyped, " in place of"), no_hint)?;
+            let keep_types = format!("`{cast_to_module}` keeps the model's");
+            section(f, "changed type", &keep_types, types(&self.retyped, " in place of"), no_hint)?;
             section(f, "now quantized", "as the checkpoint has them", plain(&self.quantized), no_hint)?;
             section(f, "no longer quantized", "the checkpoint has floats", plain(&self.dequantized), no_hint)?;
             section(f, "dropped", "bookkeeping that the model has no use for", plain(&self.dropped), no_hint)?;
         }
-        rules(f, "these rules were inferred and applied", &self.inferred)?;
+        rules(f, "these rules were inferred and applied", &self.inferred, wording)?;
         let outcome = if self.proposal.unmatched.is_empty() { "make it fit" } else { "get part of the way" };
         rules(
             f,
-            &format!("these rules {outcome}; `apply` them, or load with `infer_rules(true)`"),
+            &format!("these rules {outcome}; `apply` them, or load with `{infer_rules}`"),
             &self.proposal.rules,
+            wording,
         )?;
         let (shown, rest) = self.proposal.doubts.split_at(self.proposal.doubts.len().min(MOST_LINES));
-        shown.iter().try_for_each(|doubt| write!(f, "\ndoubt: {doubt}"))?;
+        shown.iter().try_for_each(|doubt| write!(f, "\ndoubt: {}", doubt.worded(wording)))?;
         if !rest.is_empty() {
             write!(f, "\n… and {} more in `proposal.doubts`", rest.len())?;
         }
         if shown.iter().any(|doubt| !doubt.answers.is_empty()) {
-            write!(f, "\nto answer, `apply` the answer's rules to the checkpoint, and load with `infer_rules(true)`")?;
+            write!(f, "\nto answer, `apply` the answer's rules to the checkpoint, and load with `{infer_rules}`")?;
         }
-        self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {warning}"))?;
-        match self.overflows {
-            0 => Ok(()),
-            count => write!(f, "\nwarning: {} overflowed in a cast", Count(count as usize, "finite value")),
-        }
+        self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {}", (wording.warning)(warning)))
     }
 }
 
@@ -109,12 +119,12 @@ impl fmt::Debug for Report {
     }
 }
 
-fn rules(f: &mut Formatter<'_>, title: &str, rules: &Rules) -> fmt::Result {
+fn rules(f: &mut Formatter<'_>, title: &str, rules: &Rules, wording: &Wording) -> fmt::Result {
     if rules.is_empty() {
         return Ok(());
     }
-    write!(f, "\n{title}:")?;
-    format!("{rules}").lines().try_for_each(|line| write!(f, "\n  {}", Escaped(line)))
+    write!(f, "\n{title}:\n  {}", wording.no_rules)?;
+    (wording.calls)(rules).iter().try_for_each(|call| write!(f, "\n      {}", Escaped(call)))
 }
 
 fn plain(names: &[String]) -> impl Iterator<Item = (&str, String)> {

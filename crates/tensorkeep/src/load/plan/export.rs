@@ -2,11 +2,14 @@
 
 use alloc::{vec, vec::Vec};
 
-use crate::{
+use tensorkeep_core::{
     base::{Convention, Error, ErrorKind, IndexMap, Result, unsupported},
+    tensor::{AxisOrder, Tensor},
+};
+
+use crate::{
     checkpoint::Checkpoint,
     load::{Orientation, Slot},
-    tensor::{Mark, Tensor},
 };
 
 /// A model's `record`, which has a tensor under each slot's path, as a checkpoint of Burn's convention.
@@ -15,13 +18,10 @@ use crate::{
 /// rightly into a layer of either layout.
 pub fn to_burn(record: &Checkpoint, slots: &[Slot]) -> Checkpoint {
     let mut checkpoint = record.clone();
-    checkpoint.convention = Some(Convention::Burn);
+    checkpoint.contents.convention = Some(Convention::Burn);
     for slot in slots {
-        if let (Some(orientation), Some(weight)) = (slot.orientation, checkpoint.get_mut(&slot.path)) {
-            weight.mark = Mark::Saved(match orientation {
-                Orientation::InOut => Convention::Burn,
-                Orientation::OutIn => Convention::PyTorch,
-            });
+        if let (Some(orientation), Some(weight)) = (slot.orientation, checkpoint.contents.get_mut(&slot.path)) {
+            weight.layout.set_order(AxisOrder::Saved(orientation));
         }
     }
     checkpoint
@@ -37,6 +37,8 @@ pub fn to_pytorch(record: &Checkpoint, slots: &[Slot]) -> Result<Checkpoint> {
         if slot.orientation == Some(Orientation::InOut) {
             tensor = tensor.permute(&[1, 0])?;
         }
+        // The convention now says all that there is to say of its axes.
+        tensor.layout.set_order(AxisOrder::Unstated);
         let alias = slot.aliases.first();
         let name = alias.map_or(&slot.path, |alias| &alias.name);
         let (index, count) = alias.and_then(|alias| alias.part).unwrap_or((0, 1));
@@ -47,7 +49,7 @@ pub fn to_pytorch(record: &Checkpoint, slots: &[Slot]) -> Result<Checkpoint> {
     }
 
     let mut checkpoint = record.emptied();
-    checkpoint.convention = Some(Convention::PyTorch);
+    checkpoint.contents.convention = Some(Convention::PyTorch);
     for (name, parts) in parts_by_name {
         let parts: Option<Vec<_>> = parts.into_iter().collect();
         match &parts.ok_or_else(|| unsupported!("the model lacks a part that PyTorch's layer has").at_tensor(name))?[..]

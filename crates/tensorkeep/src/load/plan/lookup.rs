@@ -3,11 +3,11 @@
 use alloc::vec::Vec;
 
 use hashbrown::{HashMap, HashSet};
+use tensorkeep_core::tensor::{AxisOrder, Orientation, Tensor};
 
 use crate::{
     checkpoint::Checkpoint,
     load::{LayerKind, Slot},
-    tensor::{Mark, Tensor},
 };
 
 /// What a checkpoint has for a model's parameters, whether or not it fits them.
@@ -66,7 +66,7 @@ impl<'a> Lookup<'a> {
         for (slot, tensor) in slots.iter().zip(&mut self.tensors) {
             let is_missing_linear = slot.orientation.is_some() && tensor.is_none();
             if is_missing_linear && let Some(table) = slot.id.and_then(|id| tables.get(&id)) {
-                *tensor = Some(Tensor { mark: Mark::Fused, ..table.clone() });
+                *tensor = Some(as_out_in(table.clone()));
             }
         }
     }
@@ -84,6 +84,11 @@ fn part_of(fused: &Tensor, index: usize, count: usize) -> Tensor {
         part = fused.slice(0, index * len..(index + 1) * len).unwrap_or(part);
     }
     part.id = None;
-    part.mark = if fused.mark == Mark::None { Mark::Fused } else { fused.mark };
-    part
+    if fused.layout.order() == AxisOrder::Unstated { as_out_in(part) } else { part }
+}
+
+/// An embedding, and each of PyTorch's fused tensors, is `[out, in]` under any convention.
+fn as_out_in(mut tensor: Tensor) -> Tensor {
+    tensor.layout.set_order(AxisOrder::Saved(Orientation::OutIn));
+    tensor
 }

@@ -5,13 +5,17 @@
 
 use std::path::Path;
 
-use super::{adapter_folder, route::Route};
-use crate::{
+use tensorkeep_core::{
     base::{DType, IndexMap, Result, invalid, unsupported},
+    tensor::{Content, Storage, Tensor, TensorData},
+};
+
+use super::route::Route;
+use crate::{
     checkpoint::Checkpoint,
+    files::SaveOptions,
     load::{LayerKind, Orientation, Slot},
     rules::Unmerged,
-    tensor::{Content, Storage, Tensor, TensorData},
 };
 
 /// What LoRA adds to a linear layer or an embedding: `scale` times the product of `a` and `b`.
@@ -67,6 +71,7 @@ impl Route<'_> {
     ///
     /// Parameters that are parts of one weight, as a query, key and value may be, become one layer of their total rank.
     /// The weights and the configuration appear together: the folder never has one with the other of an earlier save.
+    #[cfg(feature = "save")]
     pub fn export_lora(&self, factors: &[Option<LowRank>], folder: impl AsRef<Path>) -> Result<()> {
         let numbers = Numbers::along(self)?;
         let mut parts_of: IndexMap<&str, Vec<Part<'_>>> = IndexMap::default();
@@ -91,10 +96,7 @@ impl Route<'_> {
             fan_in_fan_out |= !is_table && parts[0].placement.is_in_out;
             layers.push(side_by_side(self.original.tensor(weight)?, parts)?);
         }
-        adapter_folder::save(folder.as_ref(), |staged| {
-            Unmerged::write_config(&layers, fan_in_fan_out, staged)?;
-            Unmerged::tensors(&layers)?.save(staged.join(adapter_folder::WEIGHTS)).map(drop)
-        })
+        SaveOptions::new().save_model(&Unmerged::adapter(&layers, fan_in_fan_out)?.into(), folder).map(drop)
     }
 }
 

@@ -6,18 +6,20 @@
 use alloc::{string::String, vec::Vec};
 
 use hashbrown::HashMap;
+use tensorkeep_core::{
+    base::{Convention, DType},
+    tensor::Tensor,
+};
 
 use super::{
     lookup::Lookup,
     options::{DTypePolicy, Habits, LoadOptions, ParamGroup},
-    orientation::Verdict,
+    orientation::Orientations,
     report::{Mismatch, RecordError, Report},
 };
 use crate::{
-    base::{Convention, DType},
     checkpoint::Checkpoint,
     load::{Slot, is_bookkeeping, rotary},
-    tensor::Tensor,
 };
 
 /// How a checkpoint fits a model under the names that it has.
@@ -51,11 +53,10 @@ pub(super) fn match_by_name(
 
     let pairs: Vec<_> = found().filter_map(|(slot, tensor)| Some((slot, tensor?))).collect();
     let mut fitter = Fitter {
-        verdict: Verdict::new(checkpoint.convention, &pairs),
+        orientations: Orientations::new(checkpoint.convention(), &pairs),
         policy: dtype_policy(checkpoint, options, habits),
         unsettled: Vec::new(),
         report: Report {
-            idle_rules: checkpoint.changes.idle_rules.clone(),
             warnings: checkpoint.warnings().to_vec(),
             options: options.clone(),
             nothing_to_do: slots.is_empty() && checkpoint.tensors().is_empty(),
@@ -110,13 +111,13 @@ fn dtype_policy(checkpoint: &Checkpoint, options: &LoadOptions, habits: Habits) 
     if let Some(policy) = options.dtype_policy {
         return policy;
     }
-    let is_foreign = checkpoint.convention != Some(Convention::Burn);
+    let is_foreign = checkpoint.convention() != Some(Convention::Burn);
     if habits.casts_foreign && is_foreign { DTypePolicy::CastToModule } else { DTypePolicy::FromRecord }
 }
 
 /// Fits tensors to parameters one at a time, and notes the outcome of each.
 struct Fitter {
-    verdict: Verdict,
+    orientations: Orientations,
     policy: DTypePolicy,
     unsettled: Vec<String>,
     report: Report,
@@ -143,7 +144,7 @@ impl Fitter {
         if !is_linear_weight {
             return Some(tensor.clone());
         }
-        let stored = self.verdict.orientation(slot, tensor)?;
+        let stored = self.orientations.of(slot, tensor)?;
         if Some(stored) == slot.orientation {
             return Some(tensor.clone());
         }

@@ -1,7 +1,5 @@
 //! Fitting a checkpoint to a list of parameter descriptions. Every framework loads through this.
 
-#[cfg(feature = "std")]
-mod adapter_folder;
 mod display;
 mod export;
 mod lookup;
@@ -14,7 +12,6 @@ mod planner;
 mod report;
 mod restore;
 mod route;
-mod watch;
 
 pub use export::{to_burn, to_pytorch};
 #[cfg(feature = "std")]
@@ -24,4 +21,3 @@ pub use options::{DTypePolicy, Habits, ParamGroup};
 pub use planner::Plan;
 pub use report::{Mismatch, RecordError, Report};
 pub use route::Route;
-pub(in crate::load) use watch::Watch;

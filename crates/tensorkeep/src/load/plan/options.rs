@@ -2,10 +2,9 @@
 
 use alloc::collections::BTreeSet;
 
-use crate::{
-    base::{ParamId, Result, RotaryOrder},
-    rules::{Matcher, Pattern},
-};
+use tensorkeep_core::base::{ParamId, Result, RotaryOrder};
+
+use crate::rules::{Matcher, Pattern};
 
 /// What happens when a tensor's element type is not its parameter's.
 ///

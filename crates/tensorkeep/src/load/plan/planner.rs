@@ -3,20 +3,19 @@
 use alloc::{boxed::Box, vec, vec::Vec};
 use core::{mem, ops::Range};
 
+use tensorkeep_core::{
+    base::{Error, Policy, Progress, Watch, invalid},
+    tensor::{Tensor, TensorData, TensorReader},
+};
+
 use super::{
     matching::{Matching, match_by_name},
     options::{Habits, LoadOptions},
     report::{RecordError, Report},
-    watch::Watch,
 };
 use crate::{
-    base::invalid,
     checkpoint::{Checkpoint, Download},
-    load::{
-        Slot,
-        infer::{self, Target},
-    },
-    tensor::{Tensor, TensorData, TensorReader},
+    load::{Slot, fit, infer::Target},
 };
 
 /// Which tensor each of a model's parameters takes, and the means to read them.
@@ -29,6 +28,9 @@ pub struct Plan {
     pub(in crate::load) report: Report,
     reader: TensorReader,
     watch: Watch,
+    progress: Progress,
+    /// Set if every warning is to stop the load.
+    strict: Option<Policy>,
     /// What comes before the first read.
     download: Download,
 }
@@ -55,7 +57,7 @@ impl Plan {
         };
         // Matching fails only on a bad group, and there is no group here.
         let unsettled = |renamed: &Checkpoint| by_name(renamed).map(|matching| matching.unsettled).unwrap_or_default();
-        let mut proposal = infer::propose(checkpoint, &target, &unsettled);
+        let mut proposal = fit::propose(checkpoint, &target, &unsettled);
         let renamed = checkpoint.apply(&proposal.rules)?;
         proposal.rules = proposal.rules.then(by_name(&renamed)?.rotary.cure(&renamed)?);
         if options.infer_rules && proposal.doubts.is_empty() {
@@ -68,19 +70,34 @@ impl Plan {
     }
 
     fn unread(tensors: Vec<Option<Tensor>>, report: Report) -> Self {
-        Self { tensors, report, reader: TensorReader::new(), watch: Watch::default(), download: Download::default() }
+        Self {
+            tensors,
+            report,
+            reader: TensorReader::new(),
+            watch: Watch::new(),
+            progress: Progress { done: 0, total: 0 },
+            strict: None,
+            download: Download::default(),
+        }
     }
 
     /// Makes it ready to read.
-    pub(in crate::load) fn prepared(mut self, watch: Watch, download: Download) -> Self {
-        (self.watch, self.download) = (watch, download);
-        self.watch.total = self.tensors.iter().flatten().map(Tensor::byte_len).fold(0, u64::saturating_add);
+    pub(in crate::load) fn prepared(mut self, checkpoint: &Checkpoint, watch: &Watch) -> Self {
+        (self.watch, self.download) = (watch.or_current(), checkpoint.download());
+        self.strict = Some(checkpoint.policy).filter(|policy| policy.is_strict);
+        self.progress.total = self.tensors.iter().flatten().map(Tensor::byte_len).fold(0, u64::saturating_add);
         self
     }
 
     /// The plan, unless its report has a problem that the options don't allow.
     pub fn accepted(self) -> Result<Self, RecordError> {
-        if self.report.is_ok() { Ok(self) } else { Err(RecordError::Validation(Box::new(self.report))) }
+        if !self.report.is_ok() {
+            return Err(RecordError::Validation(Box::new(self.report)));
+        }
+        if let Some(policy) = self.strict {
+            policy.check(&self.report.warnings)?;
+        }
+        Ok(self)
     }
 
     /// What the load would do, and every reason why it can't.
@@ -96,7 +113,7 @@ impl Plan {
     /// Takes a slot's tensor out of the plan, for a framework that reads it in a way of its own.
     pub fn take(&mut self, slot: usize) -> Option<Tensor> {
         let tensor = self.tensors.get_mut(slot)?.take()?;
-        self.watch.total = self.watch.total.saturating_sub(tensor.byte_len());
+        self.progress.total = self.progress.total.saturating_sub(tensor.byte_len());
         Some(tensor)
     }
 
@@ -122,8 +139,9 @@ impl Plan {
         self.download_once()?;
         let wanted = self.tensors.get(slots.clone()).ok_or_else(|| invalid!("the plan has no slots {slots:?}"))?;
         let present: Vec<_> = wanted.iter().flatten().collect();
-        let values = if self.watch.is_wanted() {
-            self.watch.read(&mut self.reader, &present)?
+        let values = if self.watch.is_set() {
+            let mut on_read = |bytes| advance(&self.watch, &mut self.progress, bytes);
+            self.watch.during(|| self.reader.read_paced(&present, &mut on_read))?
         } else {
             self.reader.read(&present)?
         };
@@ -138,19 +156,25 @@ impl Plan {
             return Err(invalid!("slot {slot} takes no tensor").into());
         };
         self.reader.read_into(tensor, output)?;
-        Ok(self.watch.advance(tensor.byte_len())?)
+        Ok(advance(&self.watch, &mut self.progress, tensor.byte_len())?)
     }
 
     fn download_once(&mut self) -> Result<(), RecordError> {
         let download = mem::take(&mut self.download);
-        Ok(self.watch.follow(|| download.run_for(self.tensors.iter().flatten()))?)
+        Ok(self.watch.during(|| download.run_for(self.tensors.iter().flatten()))?)
     }
 
     /// Checks the checksums that span several reads, and gives the report. Change the model only after this.
     pub fn finish(mut self) -> Result<Report, RecordError> {
         let losses = self.reader.settle()?;
-        self.report.overflows += losses.overflows;
-        self.report.warnings.extend(crate::Warning::of_zeroed(&losses.zeroed()));
+        self.report.overflows += losses.overflows();
+        self.report.warnings.extend(losses.warnings());
         Ok(self.report)
     }
+}
+
+/// Notes that more `bytes` were read. Fails if the load is cancelled.
+fn advance(watch: &Watch, progress: &mut Progress, bytes: u64) -> Result<(), Error> {
+    progress.done = progress.total.min(progress.done + bytes);
+    watch.advance(*progress)
 }

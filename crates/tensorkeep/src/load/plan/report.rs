@@ -3,13 +3,10 @@
 use alloc::{boxed::Box, string::String, vec::Vec};
 use core::fmt;
 
+use tensorkeep_core::base::{DType, Error, Warning};
+
 use super::options::LoadOptions;
-use crate::{
-    base::{DType, Error},
-    checkpoint::Warning,
-    load::infer::Proposal,
-    rules::Rules,
-};
+use crate::{load::infer::Proposal, rules::Rules};
 
 /// How a checkpoint fits a model, with every problem at once. It prints on one screen, with repeated layers folded.
 #[derive(Clone, Default)]
@@ -44,11 +41,9 @@ pub struct Report {
     pub quantized: Vec<String>,
     /// The parameters that were quantized, and take floats.
     pub dequantized: Vec<String>,
-    /// The rules that matched nothing.
-    pub idle_rules: Vec<String>,
-    /// How many finite values a cast put out of range. Only a real load can tell.
+    /// How many finite values a cast was [allowed](crate::Allow::LossyCast) to put out of range. Only a real load can tell.
     pub overflows: u64,
-    /// What may be wrong though the load goes ahead. Show these to the user.
+    /// The checkpoint's warnings, and those of the load. Show these to the user.
     pub warnings: Vec<Warning>,
     /// For a load that fails, the rules that would help.
     pub proposal: Proposal,

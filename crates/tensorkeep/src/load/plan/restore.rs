@@ -3,16 +3,18 @@
 use alloc::{vec, vec::Vec};
 
 use hashbrown::HashMap;
+use tensorkeep_core::{
+    base::{Convention, Error, IndexMap, Result, unsupported},
+    tensor::{Tensor, read::same_bits},
+};
 
 use super::{
     export::{to_burn, to_pytorch},
     route::{Route, Taken, with_values},
 };
 use crate::{
-    base::{Convention, Error, IndexMap, Result, unsupported},
     checkpoint::Checkpoint,
     load::{LayerKind, Slot},
-    tensor::{Tensor, read::same_bits},
 };
 
 impl Route<'_> {
@@ -63,14 +65,14 @@ impl Route<'_> {
             }
         }
 
-        let mut result = self.loaded.clone();
+        let mut result = self.loaded.restarted();
         for (name, parts) in parts_by_name {
             let stored = self.loaded.tensor(name)?;
             let values = match &parts[..] {
                 [Some(whole)] => whole.clone(),
                 _ => join(stored, parts)?,
             };
-            if let Some(tensor) = result.get_mut(name) {
+            if let Some(tensor) = result.contents.get_mut(name) {
                 *tensor = with_values(stored, values);
             }
         }
@@ -79,7 +81,7 @@ impl Route<'_> {
 
     /// Where a rule gave one tensor two names, only one goes back, so their parameters must still agree.
     fn check_ties(&self, updated: &Checkpoint) -> Result<()> {
-        let changes = self.loaded.changes.tensors.iter();
+        let changes = self.loaded.changes().tensors.iter();
         let sources: HashMap<&str, _> = changes.map(|change| (&*change.name, &change.sources)).collect();
         for names in self.loaded.ties() {
             for (index, &name) in names.iter().enumerate() {
@@ -102,7 +104,7 @@ impl Route<'_> {
     /// The parameters of `record` that take no tensor.
     fn added(&self, record: &Checkpoint) -> Result<Checkpoint> {
         let slots: Vec<Slot> = self.slots.iter().filter(|slot| self.missing.contains(&slot.path)).cloned().collect();
-        if self.original.convention != Some(Convention::Burn) {
+        if self.original.convention() != Some(Convention::Burn) {
             return to_pytorch(record, &slots);
         }
         let mut added = to_burn(record, &slots);

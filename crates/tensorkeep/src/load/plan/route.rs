@@ -3,20 +3,22 @@
 use alloc::{string::String, vec::Vec};
 
 use hashbrown::HashSet;
+use tensorkeep_core::{
+    base::{Result, invalid},
+    tensor::Tensor,
+};
 
 use super::{
     lookup::Lookup,
     options::Habits,
-    orientation::Verdict,
+    orientation::Orientations,
     planner::Plan,
     report::{RecordError, Report},
 };
 use crate::{
-    base::{Result, invalid},
     checkpoint::Checkpoint,
     load::{Slot, module::ModuleRecord},
     rules::{Rule, Rules},
-    tensor::Tensor,
 };
 
 /// The whole way from a checkpoint's tensors to a model's parameters: the record's rules, those that are inferred, and
@@ -48,20 +50,20 @@ impl<'a> Route<'a> {
     pub fn new(source: &ModuleRecord, slots: &'a [Slot], habits: Habits) -> Result<Self, RecordError> {
         let Report { inferred, applied, wrong_shapes, missing, .. } =
             Plan::new(source, slots, habits)?.accepted()?.report;
-        let (original, rules) = source.origin();
-        let (original, rules) = past_new_weights(original, rules.then(inferred))?;
+        let source = source.checkpoint()?;
+        let (original, rules) = past_new_weights(source.original(), source.history.rules.clone().then(inferred))?;
         let loaded = original.apply(&rules)?;
 
         let found = Lookup::new(&loaded, slots).tensors;
         let pairs = slots.iter().zip(&found).filter_map(|(slot, tensor)| Some((slot, tensor.as_ref()?)));
-        let verdict = Verdict::new(loaded.convention, &pairs.collect::<Vec<_>>());
+        let orientations = Orientations::new(loaded.convention(), &pairs.collect::<Vec<_>>());
         // A parameter that was skipped for its shape, such as a resized head, still has its place in the checkpoint.
         let placed: HashSet<String> =
             applied.into_iter().chain(wrong_shapes.into_iter().map(|skipped| skipped.name)).collect();
         let take = |(slot, tensor): (&Slot, Option<Tensor>)| {
             let tensor = tensor.filter(|_| placed.contains(&slot.path))?;
             let is_linear_weight = slot.orientation.is_some() && tensor.shape.len() == 2;
-            let is_turned = is_linear_weight && verdict.orientation(slot, &tensor) != slot.orientation;
+            let is_turned = is_linear_weight && orientations.of(slot, &tensor) != slot.orientation;
             Some(Taken { tensor, is_turned })
         };
         let taken = slots.iter().zip(found).map(take).collect();
@@ -77,7 +79,7 @@ impl<'a> Route<'a> {
     pub fn sources(&self, slot: usize) -> &[String] {
         let taken = self.taken.get(slot).and_then(Option::as_ref);
         let place = taken.and_then(|taken| self.loaded.position(taken.tensor.name()));
-        place.map_or(&[], |place| &self.loaded.changes.tensors[place].sources)
+        place.map_or(&[], |place| &self.loaded.changes().tensors[place].sources)
     }
 
     /// For each slot, what it would take if the original's tensors had other values, such as an optimizer's moments.
@@ -116,16 +118,10 @@ fn past_new_weights(checkpoint: &Checkpoint, mut rules: Rules) -> Result<(Checkp
     #[cfg(not(feature = "std"))]
     let count = 0;
     let others = Rules(rules.0.split_off(count));
-    Ok((checkpoint.apply(&rules)?, others))
+    Ok((checkpoint.apply(&rules)?.restarted(), others))
 }
 
 /// `values`, with the name of `original` and all that is known of it.
 pub(super) fn with_values(original: &Tensor, values: Tensor) -> Tensor {
-    Tensor {
-        name: original.name.clone(),
-        id: original.id,
-        mark: original.mark,
-        rotary: original.rotary.clone(),
-        ..values
-    }
+    Tensor { name: original.name.clone(), id: original.id, layout: original.layout.clone(), ..values }
 }

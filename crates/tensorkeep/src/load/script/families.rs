@@ -4,8 +4,7 @@ use alloc::{format, string::String, vec::Vec};
 use core::hash::Hash;
 
 use regex::Regex;
-
-use crate::base::{IndexMap, Result, invalid, parse_index};
+use tensorkeep_core::base::{IndexMap, Result, invalid, parse_index};
 
 /// Tensors that become others: by their names, or by regexes for whole names and their replacements.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -3,13 +3,12 @@
 use alloc::{collections::BTreeSet, string::String, vec::Vec};
 
 use hashbrown::HashMap;
+use tensorkeep_core::{base::parse_index, tensor::Tensor};
 
 use crate::{
-    base::parse_index,
     checkpoint::Checkpoint,
     load::names::{descent, is_index, is_tractable, numbers, split_leaf},
     rules::Rules,
-    tensor::Tensor,
 };
 
 /// Lists with gaps that are worth trying. Real models have a handful.

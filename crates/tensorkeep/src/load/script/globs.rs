@@ -10,9 +10,9 @@ use alloc::{
 use core::cmp::Reverse;
 
 use hashbrown::{HashMap, HashSet};
+use tensorkeep_core::base::{IndexMap, parse_index};
 
 use crate::{
-    base::{IndexMap, parse_index},
     load::names::{is_index, is_tractable},
     rules::Pattern,
 };

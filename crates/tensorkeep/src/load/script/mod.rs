@@ -11,14 +11,16 @@ use alloc::{format, string::String, vec::Vec};
 use core::{hash::Hash, mem};
 
 use hashbrown::{HashMap, HashSet};
+use tensorkeep_core::{
+    base::{Convention, IndexMap, Result},
+    tensor::Tensor,
+};
 
 use self::families::{Move, families};
 pub(super) use self::globs::cover;
 use crate::{
-    base::{Convention, IndexMap, Result},
     checkpoint::Checkpoint,
     rules::{Pattern, Rules},
-    tensor::Tensor,
 };
 
 /// What comes before a name that is still another tensor's.
@@ -54,7 +56,7 @@ impl Script {
 
     pub(super) fn push(&mut self, rules: Rules) -> Result<()> {
         if !rules.is_empty() {
-            self.checkpoint = self.checkpoint.apply(&rules)?;
+            self.checkpoint = self.checkpoint.restarted().apply(&rules)?;
             self.rules = mem::take(&mut self.rules).then(rules);
         }
         Ok(())
@@ -198,7 +200,7 @@ impl Script {
     /// The rules, which end by stating `convention` if they would otherwise leave another or none.
     pub(super) fn finish(mut self, convention: Option<Convention>) -> Result<Self> {
         if let Some(convention) = convention
-            && self.checkpoint.convention != Some(convention)
+            && self.checkpoint.convention() != Some(convention)
             && !self.rules.is_empty()
         {
             self.push(Rules::new().convention("*", convention))?;

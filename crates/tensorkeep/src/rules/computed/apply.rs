@@ -1,6 +1,7 @@
 //! Running a computing rule on the tensors that earlier rules left.
 
 use hashbrown::HashMap;
+use tensorkeep_core::base::Result;
 
 use super::{
     lora::Lora,
@@ -8,7 +9,7 @@ use super::{
     tensors::{Made, Tensors},
     weight_norm::fold_norms,
 };
-use crate::{base::Result, checkpoint::Checkpoint, rules::apply::Item};
+use crate::{checkpoint::Checkpoint, rules::apply::Item};
 
 /// A rule's work in progress. Each method returns whether the rule matched anything.
 pub(in crate::rules) struct Computing<'a> {
@@ -20,7 +21,7 @@ pub(in crate::rules) struct Computing<'a> {
 impl Computing<'_> {
     pub(in crate::rules) fn dequantize(&mut self, stated: &Stated) -> Result<bool> {
         let made = quantized::dequantize(&self.tensors(), stated)?;
-        self.result.origin.outdated.quantization |= !made.is_empty();
+        self.result.model.outdated.quantization |= !made.is_empty();
         Ok(self.replace(made))
     }
 
@@ -28,7 +29,7 @@ impl Computing<'_> {
         // The sum can't be stored as codes, and a model that was only partly quantized would fit no settings.
         self.dequantize(&Stated::default())?;
         let merged = rule.merge_into(&self.tensors())?;
-        self.result.origin.outdated.tied_head |= merged.unties;
+        self.result.model.outdated.tied_head |= merged.unties;
         Ok(self.replace(merged.made))
     }
 

@@ -1,12 +1,12 @@
 //! The mean of several checkpoints.
 
 use hashbrown::HashMap;
-
-use crate::{
+use tensorkeep_core::{
     base::{Quoted, Remedy, Result, fold, invalid},
-    checkpoint::Checkpoint,
     tensor::{Tensor, formulas::weighted_sum},
 };
+
+use crate::checkpoint::Checkpoint;
 
 /// Lines of differences that an error lists.
 const MOST_LISTED: usize = 12;
@@ -15,7 +15,7 @@ impl Checkpoint {
     /// The mean of checkpoints that have the same names and shapes. Nothing is read until the result is.
     ///
     /// Each tensor is summed in `f64`, and has the type that it has in the first checkpoint. Integers and booleans,
-    /// which are counters and masks, come from the first, as do the other values and the metadata.
+    /// which are counters and masks, come from the first, as do the metadata and, for a save that asks, the values.
     ///
     /// ```no_run
     /// # use tensorkeep::Checkpoint;
@@ -37,7 +37,9 @@ impl Checkpoint {
 
         let mut mean = first.emptied();
         // An error must not blame the first file for a fault in another.
-        mean.origin.file = None;
+        mean.contents.origin.file = None;
+        // Nor is the mean a training checkpoint, whose structure a save would keep.
+        mean.contents.origin.pickle = None;
         for warning in checkpoints.iter().flat_map(Self::warnings) {
             mean.warn(warning.clone());
         }

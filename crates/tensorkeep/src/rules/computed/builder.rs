@@ -1,8 +1,9 @@
 //! Writing the computing rules in Rust.
 
+use tensorkeep_core::base::Result;
+
 use super::{lora::Lora, quantized::Stated};
 use crate::{
-    base::Result,
     checkpoint::Checkpoint,
     rules::{Rules, rule::Rule},
 };

@@ -14,4 +14,4 @@ pub(super) use apply::Computing;
 pub(super) use lora::Lora;
 pub(crate) use lora::Unmerged;
 pub use quantized::QuantizedLayer;
-pub(super) use quantized::{Stated, warn_of_casts};
+pub(super) use quantized::{Stated, warning_of_casts};

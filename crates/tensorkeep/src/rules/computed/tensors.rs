@@ -1,16 +1,16 @@
 //! What a computing rule is given, and what it gives back.
 
 use hashbrown::HashMap;
-
-use crate::{
+use tensorkeep_core::{
     base::{Result, invalid},
-    checkpoint::Checkpoint,
     tensor::Tensor,
 };
 
+use crate::checkpoint::Checkpoint;
+
 /// The tensors as earlier rules left them.
 pub(in crate::rules) struct Tensors<'a> {
-    /// The checkpoint that the rules started from, for its side files.
+    /// The checkpoint that is being made, for its model and its convention.
     pub(super) checkpoint: &'a Checkpoint,
     pub(super) all: Vec<&'a Tensor>,
     by_name: HashMap<&'a str, &'a Tensor>,

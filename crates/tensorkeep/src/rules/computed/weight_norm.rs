@@ -1,14 +1,15 @@
 //! Folding PyTorch's weight and spectral normalization into plain weights.
 
-use super::tensors::{Made, Tensors};
-use crate::{
+use tensorkeep_core::{
     base::{Result, invalid},
-    checkpoint::Checkpoint,
     tensor::{
         Tensor,
         formulas::{divide_by_singular_value, with_lengths},
     },
 };
+
+use super::tensors::{Made, Tensors};
+use crate::checkpoint::Checkpoint;
 
 /// A weight that is stored as several tensors.
 struct Normalized<'a> {

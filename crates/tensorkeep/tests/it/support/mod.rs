@@ -12,7 +12,9 @@ use std::sync::{
     atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
-use tensorkeep::{Checkpoint, Error, Format, OpenOptions, Result, Source, TensorData};
+use tensorkeep::{
+    Allow, Checkpoint, Error, ErrorKind, Format, OpenOptions, Result, SaveOptions, Source, TensorData, Warning,
+};
 
 pub(crate) const WRITABLE: [Format; 2] = [Format::Safetensors, Format::Burnpack];
 
@@ -21,7 +23,20 @@ pub(crate) fn floats(values: &[f32]) -> TensorData {
 }
 
 pub(crate) fn round_trip(checkpoint: &Checkpoint, format: Format) -> Checkpoint {
-    Checkpoint::from_bytes(checkpoint.to_bytes(format).unwrap()).unwrap()
+    Checkpoint::from_bytes(all_allowed(checkpoint).to_bytes(format).unwrap()).unwrap()
+}
+
+/// The same with the values that were read from a file, too.
+pub(crate) fn round_trip_with_values(checkpoint: &Checkpoint, format: Format) -> Checkpoint {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("file");
+    SaveOptions::new().format(format).values(true).save(&all_allowed(checkpoint), &path).unwrap();
+    Checkpoint::from_bytes(std::fs::read(path).unwrap()).unwrap()
+}
+
+/// For a test of what is written, and not of what is refused.
+pub(crate) fn all_allowed(checkpoint: &Checkpoint) -> Checkpoint {
+    Allow::ALL.iter().copied().fold(checkpoint.clone(), Checkpoint::allow)
 }
 
 /// A safetensors file with any header.
@@ -38,6 +53,15 @@ pub(crate) fn npy_file(dict: &str, data: &[u8]) -> Vec<u8> {
 pub(crate) fn assert_says<T>(result: Result<T>, words: &str) {
     let message = result.err().unwrap_or_else(|| panic!("no error that says {words:?}")).to_string();
     assert!(message.contains(words), "{message:?} doesn't say {words:?}");
+}
+
+/// The warning for which a save or a load was refused.
+#[track_caller]
+pub(crate) fn refusal<T>(result: Result<T>) -> Warning {
+    match result.map(drop).expect_err("it was not refused").kind() {
+        ErrorKind::Refused(warning) => warning.clone(),
+        other => panic!("it failed for another reason: {other}"),
+    }
 }
 
 /// Counts the bytes that a checkpoint reads, and can make its reads fail.

@@ -1,25 +1,21 @@
 //! A number by which processes can tell that they were given the same checkpoint.
 
-use std::{
-    hash::Hash,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::hash::Hash;
 
 use crc32fast::Hasher;
-
-use crate::{
-    base::{Error, ErrorKind, Result},
-    formats::folder::sharded::{Seal, SealedShard, Shards},
+use tensorkeep_core::{
+    base::Result,
     tensor::{
         Body,
         read::{self, Coverage},
     },
 };
+use tensorkeep_formats::folder::sharded::{Seal, SealedShard, Shards};
 
 /// A CRC over the division into shards, the metadata, and every value of every tensor.
 ///
 /// A tensor whose file records a checksum for it is not read: that, and how the tensor views it, stand for its values.
-pub(super) fn fingerprint(shards: &Shards, cancel: &AtomicBool) -> Result<u32> {
+pub(super) fn fingerprint(shards: &Shards) -> Result<u32> {
     let mut crc = Hasher::new();
     let numbered = (0..shards.files.len()).map(|number| SealedShard { name: number.to_string(), seal: Seal::BLANK });
     crc.update(&shards.index(&numbered.collect::<Vec<_>>())?);
@@ -35,11 +31,8 @@ pub(super) fn fingerprint(shards: &Shards, cancel: &AtomicBool) -> Result<u32> {
         }
     }
     read::stream(&to_read, Coverage::ViewedBytes, |chunk| {
-        if cancel.load(Ordering::Relaxed) {
-            return Err(Error::from(ErrorKind::Cancelled));
-        }
         crc.update(chunk.bytes);
-        Ok(())
+        Result::<()>::Ok(())
     })?;
     Ok(crc.finalize())
 }

@@ -1,24 +1,29 @@
-//! Saving a folder, so that it always holds one whole checkpoint: the old one or the new.
+//! Saving a model's folder, so that it loads as the old model or the new, or not at all, and never as a mix.
 //!
-//! The index is what makes files a checkpoint, and it is one file, so it can be replaced at a stroke. Every save
-//! therefore keeps to three rules:
+//! All is written before anything in the folder changes. If only the weights change, one rename switches them: that of
+//! the one file, or of the index, which is what makes shards a checkpoint. So:
 //!
 //! 1. The index is written after all the shards that it names, and holds a seal of each.
 //! 2. No shard is replaced or removed while the index names it.
 //! 3. One save at a time has the folder's lock. Where a place can't lock, the seals still let no mix be opened.
 //!
-//! Weights that are one file need no index: that file is replaced at a stroke itself. Side files follow the weights.
+//! If side files or several components change too, no one rename will do, and the folder is unloadable in between.
 //!
-//! | module | is for | writes shards |
+//! | module | is for | writes |
 //! | --- | --- | --- |
-//! | [`staged`] | a disk | in a hidden folder, and then moves them in |
-//! | [`bucket`] | a bucket, where nothing can be moved | in place, under names that are free |
+//! | [`staged`] | a disk | in a hidden folder, and then moves the files in |
+//! | [`bucket`] | a bucket, where nothing can be moved | uploads that are completed last, and shards under free names |
 //! | [`parts`] | several processes | in place, in a folder that has no index yet |
 
 mod bucket;
+mod config;
+mod existing;
 mod fingerprint;
+mod json_text;
 mod old;
 mod parts;
+mod selection;
+mod side_files;
 mod staged;
 mod switch;
 mod weights;
@@ -26,75 +31,136 @@ mod writer;
 
 use std::path::Path;
 
-use self::{old::OldFolder, parts::Part, weights::Weights};
-use super::{model::Copies, options::Role, path::Run};
-use crate::{
-    base::Result,
-    checkpoint::{Checkpoint, Warning},
-    files::SaveOptions,
-    formats::{Format, Saved, folder::Family},
-    io::{LocalStore, location},
+use tensorkeep_core::{
+    base::{ErrorKind, Result, Warning, Watch},
+    io::{LocalStore, Lock, Store, location},
 };
+use tensorkeep_formats::Format;
+
+use self::{existing::Existing, parts::Part, side_files::SideFiles, weights::Weights, writer::Writer};
+use super::{SaveOptions, Saved, path::Run, wholes};
+use crate::files::{ModelFolder, place};
+
+/// It is not a checkpointer's lock, so a run may export its model to its own folder.
+const LOCK_NAME: &str = ".tensorkeep-save.lock";
+
+/// All that is to be in the folder.
+struct FolderPlan<'a> {
+    options: &'a SaveOptions,
+    path: &'a Path,
+    /// One, or one for each component of a pipeline.
+    components: Vec<Weights<'a>>,
+    side_files: SideFiles,
+    is_pipeline: bool,
+    /// Whether the folder is the one that the model was opened from, or in.
+    is_in_place: bool,
+}
 
 /// The weights are one file in `format`, or else shards.
 pub(super) fn save(
     options: &SaveOptions,
-    checkpoint: &Checkpoint,
+    model: &ModelFolder,
     format: Format,
     path: &Path,
+    watch: &Watch,
     run: Run,
 ) -> Result<Saved> {
-    let mut saved = Saved::default();
-    let weights = Weights::new(options, checkpoint, format, path, &mut saved.omitted)?;
-    let part = options.part.map(|(rank, count)| Part::new(rank, count)).transpose()?;
-
     // Every refusal that can be foreseen comes before the first write.
-    let rehearsed = weights.rehearse(options)?;
-    let store = location::store(path)?;
+    let part = options.part.map(|(rank, count)| Part::new(rank, count)).transpose()?;
+    let plan = FolderPlan::new(options, model, format, path)?;
+    let rehearsed = plan.rehearse()?;
+    let store = place::store(path)?;
     let is_local = location::as_url(path).is_none();
     if is_local {
-        LocalStore::check(first_to_make(options, path))?;
+        LocalStore::check(if part.is_some() { first_missing(path) } else { path })?;
+        wholes::check_outside_hub_cache(path)?;
     }
-    let is_new = is_local && !path.exists();
-    let old = if is_new { OldFolder::default() } else { OldFolder::read(&*store, &weights)? };
-    old.check(options, &weights)?;
-    let mut copies = Copies::default();
-    if weights.is_model && options.writes_side_files() {
-        copies = Copies::beside(checkpoint, weights.family)?;
-        copies.skip_present(&*store.reader()?, options.overwrite)?;
-    }
+    let mut saved = plan.account(&*store)?;
 
-    saved.add(match part {
-        _ if run == Run::Dry => rehearsed,
-        Some(part) => {
-            let saved = part.save(options, checkpoint, &weights, &*store)?;
-            copies.write(&*store)?;
-            saved
-        }
-        None if is_local => staged::save(options, &weights, &copies, &LocalStore::new(path)?)?,
-        None => bucket::save(options, &weights, &copies, &*store)?,
-    });
-
-    if !weights.has_index && !copies.has_config() {
-        saved.warnings.push(Warning::NoConfig);
-    }
-    if weights.has_index && weights.family == Family::Peft {
-        saved.warnings.push(Warning::ShardedAdapter);
-    }
-    copies.report(&mut saved);
-    if !weights.read_from.is_empty() {
-        // They are where they were.
-        saved.left_behind.clear();
-    }
+    let mut writer = Writer::new(watch, &plan.components, part);
+    let existing = match part {
+        _ if run == Run::Dry => Existing::survey(&plan, &*store)?,
+        Some(part) => part.save(&plan, &*store, &mut writer)?,
+        None if is_local => staged::save(&plan, &LocalStore::new(path)?, &mut writer)?,
+        None => bucket::save(&plan, &*store, &mut writer)?,
+    };
+    let written = if run == Run::Dry { rehearsed } else { writer.saved };
+    saved.bytes = written.bytes + existing.to_write.iter().map(|file| file.content.len()).sum::<u64>();
+    saved.overflows = written.overflows;
+    saved.decoded = written.decoded;
+    written.warnings.into_iter().for_each(|warning| saved.warn(warning));
+    saved.side_files = existing.to_write.iter().map(|file| file.path.clone()).collect();
+    saved.removed = existing.stale_side_files;
     Ok(saved)
 }
 
-/// The outermost folder that the save may have to make. Parts make any above theirs, since none of them is the first,
-/// and a component makes its pipeline's.
-fn first_to_make<'a>(options: &SaveOptions, path: &'a Path) -> &'a Path {
-    if options.part.is_none() && options.role != Role::Component {
-        return path;
+impl<'a> FolderPlan<'a> {
+    fn new(options: &'a SaveOptions, model: &'a ModelFolder, format: Format, path: &'a Path) -> Result<Self> {
+        let source = model.source();
+        let opened = model.first().contents.origin.file.as_deref().map(Path::new);
+        let is_in_place = match source.and_then(|folder| folder.local_path()) {
+            Some(source) => location::are_same(source, path),
+            None => opened.is_some_and(|opened| location::as_url(path).is_some() && opened.starts_with(path)),
+        };
+        let mut components = Vec::new();
+        for (name, checkpoint) in model.components() {
+            components.push(Weights::new(options, checkpoint, format, name, is_in_place)?);
+        }
+        let side_files = SideFiles::of(model, &components, &options.include)?;
+        Ok(Self { options, path, components, side_files, is_pipeline: model.pipeline.is_some(), is_in_place })
     }
-    let missing = path.ancestors().take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists());
-    missing.last().unwrap_or(path)
+
+    /// Makes every check that writing the weights would, and counts their bytes.
+    fn rehearse(&self) -> Result<Saved> {
+        let mut saved = Saved::default();
+        self.components.iter().try_for_each(|weights| weights.rehearse(&mut saved))?;
+        Ok(saved)
+    }
+
+    /// What is known of the outcome before the folder is looked at. It fails if a warning is not to pass.
+    fn account(&self, store: &dyn Store) -> Result<Saved> {
+        let mut saved = Saved::default();
+        for weights in &self.components {
+            let own = &weights.plan.saved;
+            saved.values.extend_from_slice(&own.values);
+            saved.values_left_behind.extend_from_slice(&own.values_left_behind);
+            own.warnings.iter().for_each(|warning| saved.warn(warning.clone()));
+        }
+        // In place they are where they were.
+        if !self.is_in_place {
+            saved.left_behind.clone_from(&self.side_files.left_behind);
+            saved.warnings.extend_from_slice(&self.side_files.warnings);
+        }
+        let is_one_file = !self.components[0].has_index;
+        if is_one_file && !self.side_files.has_config() && !existing::has_config(store)? {
+            saved.warn(Warning::NoConfig);
+        }
+        self.components[0].plan.checkpoint.policy.check(&saved.warnings)?;
+        Ok(saved)
+    }
+
+    /// The folder of one component, to write in.
+    fn store_of(&self, weights: &Weights<'_>) -> Result<std::sync::Arc<dyn Store>> {
+        let mut path = self.path.as_os_str().to_owned();
+        if !location::is_spelled_as_folder(self.path) {
+            path.push("/");
+        }
+        path.push(weights.path_of(""));
+        place::store(path.as_ref())
+    }
+}
+
+/// `None` where the place can't lock, as on some mounts, and in buckets without conditional writes.
+fn lock(store: &dyn Store) -> Result<Option<Lock>> {
+    match store.lock(LOCK_NAME) {
+        Ok(lock) => Ok(Some(lock)),
+        Err(error) if matches!(error.kind(), ErrorKind::Locked) => Err(error),
+        // Any other fault shows at the first write.
+        Err(_) => Ok(None),
+    }
+}
+
+/// The outermost folder that a part may have to make. Parts make any above theirs, since none of them is the first.
+fn first_missing(path: &Path) -> &Path {
+    path.ancestors().take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists()).last().unwrap_or(path)
 }

@@ -1,70 +1,90 @@
-//! What a folder holds before a save, and which of that the save may use or remove.
+//! The weights that a folder holds before a save, and which of them the save may use or remove.
 
 use std::collections::BTreeSet;
 
-use super::weights::Weights;
-use crate::{
-    base::{ErrorKind, Result, invalid},
-    files::{OpenOptions, SaveOptions},
-    formats::{
-        Format, Opening,
-        folder::sharded::{self, Index},
+use tensorkeep_core::{
+    base::{Result, invalid},
+    io::{Folder, stays_inside},
+};
+use tensorkeep_formats::{
+    Format, Opening,
+    folder::{
+        Family, UsualName, is_weights,
+        sharded::{self, Index},
     },
-    io::{Folder, Store, stays_inside},
 };
 
+use super::{FolderPlan, existing::list, weights::Weights};
+
 #[derive(Default)]
-pub(super) struct OldFolder {
+pub(super) struct OldWeights {
     files: BTreeSet<String>,
-    /// The shards that its index names, in order. An index that is damaged names none.
+    /// The shards that its safetensors index names, in order. An index that is damaged names none.
     shards: Vec<String>,
-    /// The weights, if they are one file.
-    single_file: Option<String>,
-    /// Whether we wrote its index.
-    is_ours: bool,
+    /// The files that go when the new weights come, with those that a loader looks for first.
+    pub(super) replaced: Vec<String>,
 }
 
-impl OldFolder {
-    pub(super) fn read(store: &dyn Store, weights: &Weights) -> Result<Self> {
-        let folder = store.reader()?;
-        let mut old = Self { files: folder.list()?.into_iter().collect(), ..Self::default() };
-        let single_files = [Format::Safetensors, Format::PyTorchZip].map(|format| weights.family.single_file(format));
-        old.single_file = single_files.into_iter().find(|name| old.files.contains(name));
-        if let Some(index) = read_index(&*folder, weights)? {
-            old.shards = index.shards().filter(|name| stays_inside(name)).map(String::from).collect();
-            old.is_ours = index.is_ours();
+impl OldWeights {
+    pub(super) fn read(folder: &dyn Folder, weights: &Weights<'_>, plan: &FolderPlan<'_>) -> Result<Self> {
+        let mut old = Self { files: list(folder)?.into_iter().collect(), ..Self::default() };
+        old.shards = shards_of(folder, &weights.family.index())?;
+
+        // A whole new model leaves no copy of the old one, which some way of loading would pair with its side files.
+        let replaces_model = plan.side_files.has_config() && !plan.is_in_place;
+        let is_copy = |name: &str| {
+            UsualName::parse(name).is_some_and(|usual| usual.family == weights.family && usual.is_plain_or_copy())
+        };
+        let mut first_choices = old.rivals(weights);
+        first_choices.push(weights.entry_point());
+        let is_replaced = |name: &&String| first_choices.contains(name) || (replaces_model && is_copy(name));
+        let entry_points: Vec<String> = old.files.iter().filter(is_replaced).cloned().collect();
+
+        let mut members: BTreeSet<String> =
+            weights.usual_names().into_iter().chain(weights.read_from.iter().cloned()).collect();
+        for index in entry_points.iter().filter(|name| UsualName::parse(name).is_some_and(|usual| usual.is_index())) {
+            members.extend(shards_of(folder, index)?.into_iter().filter(|shard| is_weights(shard)));
         }
+        members.extend(
+            old.unnamed_shards(weights).filter(|name| replaces_model || was_written_by_us(folder, name)).cloned(),
+        );
+        members.retain(|name| old.files.contains(name) && !entry_points.contains(name));
+        old.replaced = entry_points.into_iter().chain(members).collect();
         Ok(old)
     }
 
-    /// Refuses a folder that the weights must not go in.
-    pub(super) fn check(&self, options: &SaveOptions, weights: &Weights) -> Result<()> {
-        let rivals = self.rivals(weights);
-        if let Some(rival) = rivals.first()
-            && (!weights.is_model || options.part.is_some())
-        {
+    pub(super) fn has_any(&self) -> bool {
+        self.files.iter().any(|name| is_weights(name))
+    }
+
+    /// A file for which the save needs leave to overwrite. It fails on one that no leave would make right.
+    pub(super) fn in_the_way(&self, weights: &Weights<'_>, plan: &FolderPlan<'_>) -> Result<Option<&str>> {
+        let is_adapter = weights.family == Family::Peft;
+        let is_other_kind =
+            |name: &&String| UsualName::parse(name).is_some_and(|usual| (usual.family == Family::Peft) != is_adapter);
+        if let Some(other) = self.files.iter().find(is_other_kind).filter(|_| !plan.is_in_place) {
+            return Err(invalid!(
+                "it holds `{other}`, and a model and an adapter can't share a folder; choose another"
+            ));
+        }
+        let is_part = plan.options.part.is_some();
+        if let Some(rival) = self.rivals(weights).first().filter(|_| is_part) {
             return Err(invalid!("it holds `{rival}`, which `transformers` would load instead; move that away"));
         }
         // A part expects to find the shards of the others, or its own from an earlier try.
-        if options.overwrite || options.part.is_some() {
-            return Ok(());
-        }
-        let mut new_files = weights.usual_names().into_iter().chain([weights.family.index()]);
-        if !rivals.is_empty() || new_files.any(|name| self.files.contains(&name)) {
-            return Err(ErrorKind::AlreadyExists.into());
-        }
-        Ok(())
+        let is_expected = |name: &str| is_part && (weights.family.is_shard(name) || name == weights.entry_point());
+        let mut others = self.files.iter().map(String::as_str).filter(|name| is_weights(name) && !is_expected(name));
+        Ok(others.next().filter(|_| !plan.options.overwrite))
     }
 
     /// The files that a loader could take for the folder's weights in place of the new ones.
-    pub(super) fn rivals(&self, weights: &Weights) -> Vec<String> {
+    pub(super) fn rivals(&self, weights: &Weights<'_>) -> Vec<String> {
         let first_choices = [weights.family.single_file(Format::Safetensors), weights.family.index()];
-        let ours = if weights.has_index { weights.family.index() } else { weights.family.single_file(weights.format) };
-        first_choices.into_iter().filter(|name| *name != ours && self.files.contains(name)).collect()
+        first_choices.into_iter().filter(|name| *name != weights.entry_point() && self.files.contains(name)).collect()
     }
 
     /// Names for the new shards that the old checkpoint doesn't use: the usual ones, if it leaves them free.
-    pub(super) fn free_names(&self, weights: &Weights) -> Result<Vec<String>> {
+    pub(super) fn free_names(&self, weights: &Weights<'_>) -> Result<Vec<String>> {
         if !weights.has_index {
             return Ok(weights.usual_names());
         }
@@ -83,48 +103,21 @@ impl OldFolder {
             return usual_name;
         }
         let shard = self.shards.get(number).or(self.shards.last());
-        shard.or(self.single_file.as_ref()).map_or(usual_name, String::as_str)
-    }
-
-    /// The files to remove once an index names `new_names` instead.
-    ///
-    /// A save of shards alone keeps another writer's, unless a new one would have taken their name anyway.
-    pub(super) fn stale_files(&self, folder: &dyn Folder, weights: &Weights, new_names: &[String]) -> BTreeSet<&str> {
-        let replaces_all = self.is_ours || weights.is_model || !weights.read_from.is_empty();
-        let usual: BTreeSet<String> = weights.usual_names().into_iter().collect();
-        let is_replaced = |name: &&String| name.ends_with(".safetensors") && (replaces_all || usual.contains(*name));
-        let mut stale: BTreeSet<&str> = self.shards.iter().filter(is_replaced).map(String::as_str).collect();
-
-        let new: BTreeSet<&str> = new_names.iter().map(String::as_str).collect();
-        for name in self.unnamed_shards(weights) {
-            if !new.contains(name) && was_written_by_us(folder, name) {
-                stale.insert(name);
-            }
-        }
-        if weights.is_model {
-            stale.extend(weights.read_from.iter().filter_map(|name| self.files.get(name)).map(String::as_str));
-        }
-        let index = weights.family.index();
-        stale.retain(|name| !new.contains(name) && *name != index);
-        stale
+        shard.or(self.replaced.first()).map_or(usual_name, String::as_str)
     }
 
     /// The files that look like shards and that no index names, as a killed save leaves them.
-    fn unnamed_shards(&self, weights: &Weights) -> Vec<&str> {
-        let index = weights.family.index();
-        if self.files.iter().any(|name| name.contains(".index.") && *name != index) {
-            // That one may name them.
-            return Vec::new();
-        }
+    fn unnamed_shards(&self, weights: &Weights<'_>) -> impl Iterator<Item = &String> {
+        let (index, family) = (weights.family.index(), weights.family);
+        let another_may_name_them = self.files.iter().any(|name| name.contains(".index.") && *name != index);
         let named: BTreeSet<&String> = self.shards.iter().collect();
-        let unnamed = self.files.iter().filter(|name| weights.family.is_shard(name) && !named.contains(name));
-        unnamed.map(String::as_str).collect()
+        self.files.iter().filter(move |name| !another_may_name_them && family.is_shard(name) && !named.contains(name))
     }
 }
 
-/// `None` if the folder has no index, or a damaged one.
-pub(super) fn read_index(folder: &dyn Folder, weights: &Weights) -> Result<Option<Index>> {
-    let Some(file) = folder.open(&weights.family.index())? else { return Ok(None) };
+/// `None` if the folder has no such index, or a damaged one.
+pub(super) fn read_index(folder: &dyn Folder, name: &str) -> Result<Option<Index>> {
+    let Some(file) = folder.open(name)? else { return Ok(None) };
     match Index::read(&file, &Opening::default()) {
         Ok(index) => Ok(Some(index)),
         Err(error) if error.is_damage() => Ok(None),
@@ -132,7 +125,12 @@ pub(super) fn read_index(folder: &dyn Folder, weights: &Weights) -> Result<Optio
     }
 }
 
+fn shards_of(folder: &dyn Folder, index: &str) -> Result<Vec<String>> {
+    let index = read_index(folder, index)?;
+    Ok(index.iter().flat_map(Index::shards).filter(|name| stays_inside(name)).map(String::from).collect())
+}
+
 fn was_written_by_us(folder: &dyn Folder, name: &str) -> bool {
-    let shard = folder.require(name).and_then(|file| OpenOptions::new().open_window(&file));
+    let shard = folder.require(name).and_then(|file| tensorkeep_formats::read(&file, &Opening::default()));
     shard.is_ok_and(|shard| sharded::has_checksums(&shard))
 }

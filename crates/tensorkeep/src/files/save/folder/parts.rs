@@ -4,20 +4,20 @@
 //! seals of its shards. Whichever part finds that all the markers agree writes the index.
 
 use serde::{Deserialize, Serialize};
-
-use super::{fingerprint::fingerprint, old::read_index, weights::Weights, writer::ShardWriter};
-use crate::{
-    base::{Result, invalid},
-    check::Tolerance,
-    checkpoint::Checkpoint,
-    files::SaveOptions,
-    formats::{
-        self, Opening, Saved,
-        common::carried::to_json,
-        folder::sharded::{self, Index, SealedShard, unindexed::PART_MARKER},
-    },
+use tensorkeep_core::{
+    base::{Result, Warning, invalid},
     io::{Folder, Store},
 };
+use tensorkeep_formats::{
+    Opening,
+    folder::sharded::{self, Index, SealedShard, unindexed::PART_MARKER},
+    to_json,
+};
+
+use super::{
+    FolderPlan, existing::Existing, fingerprint::fingerprint, old::read_index, weights::Weights, writer::Writer,
+};
+use crate::{check::Tolerance, checkpoint::Checkpoint};
 
 const MARKER_VERSION: u32 = 2;
 
@@ -43,6 +43,8 @@ pub(super) struct Part {
 }
 
 impl Part {
+    pub(super) const WHOLE: Self = Self { rank: 0, count: 1 };
+
     pub(super) fn new(rank: usize, count: usize) -> Result<Self> {
         if rank >= count {
             return Err(invalid!("parts count from 0, so there is no part {rank}/{count}"));
@@ -50,43 +52,63 @@ impl Part {
         Ok(Self { rank, count })
     }
 
-    pub(super) fn save(
-        self,
-        options: &SaveOptions,
-        checkpoint: &Checkpoint,
-        weights: &Weights,
-        store: &dyn Store,
-    ) -> Result<Saved> {
-        let folder = store.reader()?;
-        if let Some(index) = read_index(&*folder, weights)? {
-            return check_finished(&*folder, &index, checkpoint, weights);
+    /// This part's share of some shards, which are dealt out in turn.
+    pub(super) fn share<T>(self, shards: &[T]) -> impl Iterator<Item = &T> {
+        shards.iter().skip(self.rank).step_by(self.count)
+    }
+
+    /// Returns what the folder held.
+    pub(super) fn save(self, plan: &FolderPlan<'_>, store: &dyn Store, writer: &mut Writer<'_>) -> Result<Existing> {
+        let existing = Existing::survey(plan, store)?;
+        let mut unfinished = Vec::new();
+        for weights in &plan.components {
+            let own_store = plan.store_of(weights)?;
+            if !is_finished(&*own_store.reader()?, weights)? {
+                unfinished.push((weights, own_store));
+            }
         }
-        let fingerprint = fingerprint(&weights.shards, &options.cancel)?;
+        // They come before this part's marker, so that no index is written without them.
+        for path in &existing.stale_side_files {
+            store.remove(path)?;
+        }
+        for file in &existing.to_write {
+            let mut new = store.create(&file.path)?;
+            file.write_to(&mut *new)?;
+            new.commit()?;
+        }
+        for (weights, own_store) in unfinished {
+            self.write_share(weights, &*own_store, writer)?;
+        }
+        Ok(existing)
+    }
+
+    fn write_share(self, weights: &Weights<'_>, store: &dyn Store, writer: &mut Writer<'_>) -> Result<()> {
+        let folder = store.reader()?;
+        let fingerprint = fingerprint(&weights.shards)?;
         store.remove(&self.marker_name())?;
 
         let names = weights.usual_names();
-        let share = || weights.shards.files.iter().zip(&names).skip(self.rank).step_by(self.count);
-        let mut writer = ShardWriter::new(options, weights, share().map(|(shard, _)| shard));
         let mut shards = Vec::new();
-        for (shard, name) in share() {
+        for (shard, name) in self.share(&weights.shards.files).zip(self.share(&names)) {
             let mut file = store.create(name)?;
-            shards.push(writer.write(shard, name, &mut *file)?);
+            shards.push(writer.write(weights, shard, name, &mut *file)?);
             // If another save has finished meanwhile, its index may name this file.
-            if let Some(index) = read_index(&*folder, weights)? {
-                return check_finished(&*folder, &index, checkpoint, weights);
+            if is_finished(&*folder, weights)? {
+                return Ok(());
             }
             file.commit()?;
         }
         let marker = Marker { version: MARKER_VERSION, fingerprint, shards };
         store.write(&self.marker_name(), to_json(&marker)?.as_bytes())?;
 
-        let mut saved = writer.saved;
-        saved.foreign_parts = self.join_if_complete(fingerprint, weights, store)?;
-        Ok(saved)
+        for rank in self.join_if_complete(fingerprint, weights, store)? {
+            writer.saved.warn(Warning::ForeignPart { rank });
+        }
+        Ok(())
     }
 
     /// Writes the index if every part is there. Returns the ranks of those that are of another checkpoint.
-    fn join_if_complete(self, fingerprint: u32, weights: &Weights, store: &dyn Store) -> Result<Vec<usize>> {
+    fn join_if_complete(self, fingerprint: u32, weights: &Weights<'_>, store: &dyn Store) -> Result<Vec<usize>> {
         let folder = store.reader()?;
         let mut shares = Vec::new();
         let mut foreign = Vec::new();
@@ -141,13 +163,16 @@ impl Part {
 }
 
 /// A part that finds an index has nothing to do, provided that the folder holds this very checkpoint.
-fn check_finished(folder: &dyn Folder, index: &Index, checkpoint: &Checkpoint, weights: &Weights) -> Result<Saved> {
-    if weights.shards.are_listed_by(index) {
-        let opening = Opening::default();
-        let finished = sharded::read(index, folder, &opening, &|file| formats::read(file, &opening))?;
-        if finished.diff_named(checkpoint, Tolerance::default())?.different.is_empty() {
-            return Ok(Saved::default());
-        }
+fn is_finished(folder: &dyn Folder, weights: &Weights<'_>) -> Result<bool> {
+    let Some(index) = read_index(folder, &weights.family.index())? else { return Ok(false) };
+    if weights.shards.are_listed_by(&index) && has_same_values(folder, &index, weights.plan.checkpoint)? {
+        return Ok(true);
     }
     Err(invalid!("it holds another checkpoint, which parts can't replace safely; choose a new folder"))
+}
+
+fn has_same_values(folder: &dyn Folder, index: &Index, checkpoint: &Checkpoint) -> Result<bool> {
+    let opening = Opening::default();
+    let finished = sharded::read(index, folder, &opening, &|file| tensorkeep_formats::read(file, &opening))?;
+    Ok(Checkpoint::opened(finished)?.diff_named(checkpoint, Tolerance::default())?.different.is_empty())
 }

@@ -1,39 +1,27 @@
-//! The steps that take a folder from its old checkpoint to the new one.
+//! The steps that take a folder from its old weights to the new ones, so that it always holds one or the other.
 
-use super::{old::OldFolder, weights::Weights};
-use crate::{
+use std::collections::BTreeSet;
+
+use tensorkeep_core::{
     base::{ErrorKind, Result},
-    files::SaveOptions,
-    formats::folder::sharded::SealedShard,
-    io::{Lock, Store},
+    io::Store,
 };
+use tensorkeep_formats::folder::sharded::SealedShard;
 
-/// It is not a checkpointer's lock, so a run may export its model to its own folder.
-const LOCK_NAME: &str = ".tensorkeep-save.lock";
+use super::{old::OldWeights, weights::Weights};
 
-/// A folder that this save alone is changing, as far as its place can see to that.
+/// The caller holds the folder's lock, as far as its place has locks.
 pub(super) struct Switch<'a> {
     store: &'a dyn Store,
-    weights: &'a Weights,
-    overwrite: bool,
-    pub(super) old: OldFolder,
+    weights: &'a Weights<'a>,
+    old: &'a OldWeights,
     /// The files that are ours to remove if the save fails, since no index names them.
     unnamed: Vec<String>,
-    _lock: Option<Lock>,
 }
 
 impl<'a> Switch<'a> {
-    /// Takes the lock, and only then looks at the folder, which another save may have changed until now.
-    pub(super) fn begin(options: &SaveOptions, weights: &'a Weights, store: &'a dyn Store) -> Result<Self> {
-        let lock = match store.lock(LOCK_NAME) {
-            Ok(lock) => Some(lock),
-            Err(error) if matches!(error.kind(), ErrorKind::Locked) => return Err(error),
-            // Some mounts can't lock, nor buckets without conditional writes. Any other fault shows at the first write.
-            Err(_) => None,
-        };
-        let old = OldFolder::read(store, weights)?;
-        old.check(options, weights)?;
-        Ok(Self { store, weights, overwrite: options.overwrite, old, unnamed: Vec::new(), _lock: lock })
+    pub(super) fn new(store: &'a dyn Store, weights: &'a Weights<'a>, old: &'a OldWeights) -> Self {
+        Self { store, weights, old, unnamed: Vec::new() }
     }
 
     /// Notes a file that is now in the folder, for the next index to name.
@@ -63,15 +51,13 @@ impl<'a> Switch<'a> {
         written.map(|()| index.len() as u64)
     }
 
-    /// Removes the old checkpoint's files, now that the index names `new_names`.
-    pub(super) fn remove_stale(&self, new_names: &[String]) -> Result<()> {
-        if !self.overwrite {
-            return Ok(());
-        }
-        for name in self.old.stale_files(&*self.store.reader()?, self.weights, new_names) {
+    /// Removes the old checkpoint's files, now that the new one is in `new_names`.
+    pub(super) fn remove_stale(&self, new_names: &[String]) {
+        let entry_point = self.weights.entry_point();
+        let in_use: BTreeSet<&String> = new_names.iter().chain([&entry_point]).collect();
+        for name in self.old.replaced.iter().filter(|name| !in_use.contains(name)) {
             let _harmless_if_it_stays = self.store.remove(name);
         }
-        Ok(())
     }
 
     /// Fails if another save has written over `shards`, as one can where the lock doesn't reach other machines.

@@ -1,55 +1,47 @@
-//! Writing shards one after another, as one save.
+//! Writing files of weights one after another, as one save.
 
-use super::weights::Weights;
-use crate::{
-    base::Result,
-    checkpoint::Checkpoint,
-    files::SaveOptions,
-    formats::{
-        Progress, Saved,
-        folder::sharded::{Seal, SealedShard},
-    },
+use tensorkeep_core::{
+    base::{Progress, Result, Watch},
     io::Sink,
-    tensor::Tensor,
+};
+use tensorkeep_formats::{
+    Contents,
+    folder::sharded::{Seal, SealedShard},
 };
 
-/// It reports the progress of all its shards as one, and adds up what they did.
-pub(super) struct ShardWriter<'a> {
-    options: &'a SaveOptions,
-    weights: &'a Weights,
-    /// As it stood at the end of the last shard.
+use super::{parts::Part, weights::Weights};
+use crate::files::{Saved, save::plan::tensor_bytes};
+
+/// It reports the progress of all its files as one, and adds up what they did.
+pub(super) struct Writer<'a> {
+    watch: &'a Watch,
+    /// As it stood at the end of the last file.
     progress: Progress,
     pub(super) saved: Saved,
 }
 
-impl<'a> ShardWriter<'a> {
-    /// For a save that will write `shards`, which are some or all of `weights`.
-    pub(super) fn new<'b>(
-        options: &'a SaveOptions,
-        weights: &'a Weights,
-        shards: impl IntoIterator<Item = &'b Checkpoint>,
-    ) -> Self {
-        let total = shards.into_iter().map(tensor_bytes).sum();
-        Self { options, weights, progress: Progress { done: 0, total }, saved: Saved::default() }
+impl<'a> Writer<'a> {
+    /// For a save that will write all of `components`, or one `part` of each.
+    pub(super) fn new(watch: &'a Watch, components: &[Weights<'_>], part: Option<Part>) -> Self {
+        let part = part.unwrap_or(Part::WHOLE);
+        let total = components.iter().flat_map(|weights| part.share(&weights.shards.files)).map(tensor_bytes).sum();
+        Self { watch, progress: Progress { done: 0, total }, saved: Saved::default() }
     }
 
-    /// Writes `shard` to `file`, which will have the name `name`.
-    pub(super) fn write(&mut self, shard: &Checkpoint, name: &str, file: &mut dyn Sink) -> Result<SealedShard> {
-        let before = self.progress;
-        let report = self.options.progress.clone();
-        let options = self
-            .weights
-            .file_options(self.options)
-            .progress(move |within| report(Progress { done: before.done + within.done, total: before.total }));
-
-        let saved = options.write(shard, self.weights.format, Some(file))?;
-        let seal = Seal::of(&saved);
-        self.saved.add(saved);
+    /// Writes a `shard` of `weights` to `file`, which will have the name `name`.
+    pub(super) fn write(
+        &mut self,
+        weights: &Weights<'_>,
+        shard: &Contents,
+        name: &str,
+        file: &mut dyn Sink,
+    ) -> Result<SealedShard> {
+        let Progress { done, total } = self.progress;
+        let report = |within: Progress| self.watch.advance(Progress { done: total.min(done + within.done), total });
+        let written = weights.plan.write(shard, Some(file), &report)?;
+        let seal = Seal::of(&written);
+        self.saved.add(written);
         self.progress.done += tensor_bytes(shard);
         Ok(SealedShard { name: name.into(), seal })
     }
-}
-
-fn tensor_bytes(shard: &Checkpoint) -> u64 {
-    shard.tensors().iter().map(Tensor::byte_len).sum()
 }

@@ -3,18 +3,16 @@
 use alloc::{vec, vec::Vec};
 
 use hashbrown::{HashMap, HashSet};
+use tensorkeep_core::base::IndexMap;
 
 use super::{
     roles::{self, Caveat, Role, Tags},
     vocabulary::{Concept, ENCODED_LEAVES, lists, standard_leaf},
     words::{Concepts, Lexicon},
 };
-use crate::{
-    base::IndexMap,
-    load::{
-        LayerKind,
-        names::{ancestors, as_weight_norm_part, descent, is_index, leaf, numbered, parent, split_leaf},
-    },
+use crate::load::{
+    LayerKind,
+    names::{ancestors, as_weight_norm_part, descent, is_index, leaf, numbered, parent, split_leaf},
 };
 
 /// A tensor, on either side.

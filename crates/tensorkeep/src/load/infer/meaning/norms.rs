@@ -7,6 +7,7 @@
 use alloc::vec::Vec;
 
 use hashbrown::{HashMap, HashSet};
+use tensorkeep_core::base::IndexMap;
 
 use super::{
     layers::Layer,
@@ -15,12 +16,9 @@ use super::{
     vocabulary::{BURN_FEED_FORWARD, Concept, NORMS},
     words::Concepts,
 };
-use crate::{
-    base::IndexMap,
-    load::{
-        LayerKind,
-        names::{ancestors, is_index, join, stem},
-    },
+use crate::load::{
+    LayerKind,
+    names::{ancestors, is_index, join, stem},
 };
 
 const SUBLAYERS: [Sublayer; 3] = [Sublayer::Attention, Sublayer::CrossAttention, Sublayer::FeedForward];

@@ -6,6 +6,7 @@
 use alloc::{vec, vec::Vec};
 
 use hashbrown::{HashMap, HashSet};
+use tensorkeep_core::base::IndexMap;
 
 use super::{
     layers::Layer,
@@ -13,10 +14,7 @@ use super::{
     vocabulary::{BURN_FEED_FORWARD, BURN_PAIR, Concept, FUSED, GATED, INTERLEAVED, PLAIN, UP_MODULE},
     words::{Concepts, Lexicon},
 };
-use crate::{
-    base::IndexMap,
-    load::names::{ancestors, leaf, numbered, stem},
-};
+use crate::load::names::{ancestors, leaf, numbered, stem};
 
 const NAMED: [(Concept, Projection); 6] = [
     (Concept::Query, Projection::Query),

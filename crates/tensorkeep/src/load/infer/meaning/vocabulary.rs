@@ -196,12 +196,6 @@ pub(crate) fn lists(words: &str, word: &str) -> bool {
     words.split(' ').any(|listed| listed == word)
 }
 
-/// Whether a tensor is an optimizer's, which has the shapes of the model and is no part of it.
-pub(crate) fn is_optimizer_state(name: &str) -> bool {
-    name.split('.')
-        .any(|segment| segment.starts_with("optim") || lists("opt_state exp_avg exp_avg_sq momentum_buffer", segment))
-}
-
 /// Whether a tensor is a factor of LoRA or the like, which changes what another layer computes.
 pub(crate) fn is_adapter(name: &str) -> bool {
     name.split(['.', '_']).any(|word| lists("lora dora adapter adapters", word))

@@ -3,14 +3,12 @@
 use alloc::{string::String, vec::Vec};
 
 use hashbrown::HashMap;
+use tensorkeep_core::base::IndexMap;
 
 use super::state::{Side, State};
-use crate::{
-    base::IndexMap,
-    load::{
-        infer::meaning::{Layer, Signature},
-        names::{join, template},
-    },
+use crate::load::{
+    infer::meaning::{Layer, Signature},
+    names::{join, template},
 };
 
 /// Among more layers of one shape than this, no name is told from the rest. It keeps the work linear.

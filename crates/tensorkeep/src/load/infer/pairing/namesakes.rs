@@ -5,16 +5,14 @@
 use alloc::{string::String, vec, vec::Vec};
 
 use hashbrown::HashMap;
+use tensorkeep_core::base::IndexMap;
 
 use super::{
     alignment::{Alignment, Pair, Way, in_order},
     families::{kind, sort},
     state::{Pairing, State},
 };
-use crate::{
-    base::IndexMap,
-    load::{infer::meaning::Layer, names::template},
-};
+use crate::load::{infer::meaning::Layer, names::template};
 
 pub(super) fn pair(pairing: &mut Pairing<'_>) {
     let real_sources = pairing.source.layers.iter().enumerate().filter(|(_, layer)| !layer.is_fusion());

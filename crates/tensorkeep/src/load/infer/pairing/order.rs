@@ -7,20 +7,18 @@ use alloc::vec::Vec;
 use core::mem;
 
 use hashbrown::HashSet;
+use tensorkeep_core::base::IndexMap;
 
 use super::{
     alignment::{Alignment, Pair, Way, has_crossing, is_entangled, reversed},
     state::Pairing,
 };
-use crate::{
-    base::IndexMap,
-    load::{
-        infer::meaning::{
-            Layer,
-            vocabulary::{BACKWARD_LISTS, lists},
-        },
-        names::{leaf, stem},
+use crate::load::{
+    infer::meaning::{
+        Layer,
+        vocabulary::{BACKWARD_LISTS, lists},
     },
+    names::{leaf, stem},
 };
 
 /// Layers of two lists that could pair in either direction.

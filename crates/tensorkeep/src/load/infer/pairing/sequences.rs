@@ -6,18 +6,16 @@
 use alloc::{string::String, vec::Vec};
 
 use hashbrown::HashMap;
+use tensorkeep_core::base::IndexMap;
 
 use super::{
     alignment::in_order,
     evidence::are_compatible,
     state::{Pairing, Side, State},
 };
-use crate::{
-    base::IndexMap,
-    load::{
-        infer::meaning::{Layer, Signature, vocabulary::ORDINALS},
-        names::{join, numbered, stem, template},
-    },
+use crate::load::{
+    infer::meaning::{Layer, Signature, vocabulary::ORDINALS},
+    names::{join, numbered, stem, template},
 };
 
 /// A segment without the number or word that gives its order, and that order.

@@ -1,41 +1,42 @@
 //! What has to be known of the base model: its names, which way round its weights are, and what its head is tied to.
 
-use hashbrown::{HashMap, HashSet};
-
-use crate::{
+use hashbrown::HashSet;
+use tensorkeep_core::{
     base::{Convention, Result, invalid, unsupported},
-    rules::computed::tensors::Tensors,
-    tensor::{Mark, Tensor},
+    tensor::{Orientation, Tensor},
 };
 
-pub(super) const HEAD: &str = "lm_head.weight";
-
-/// What language models call their table of tokens.
-const TOKEN_TABLES: [&str; 6] = ["embed_tokens", "wte", "word_embeddings", "embed_in", "embeddings", "shared"];
+use crate::{
+    model::{
+        HeadKind,
+        jury::{Jury, Verdict, shown_by_bias},
+        ties::{CAUSAL_HEAD, is_token_embedding},
+    },
+    rules::computed::tensors::Tensors,
+};
 
 pub(super) struct Base<'a> {
     tensors: &'a Tensors<'a>,
     /// The first part of each name.
     roots: HashSet<&'a str>,
-    /// For a module whose linear layers show it, whether their weights are `[in, out]`.
-    is_turned_in: HashMap<&'a str, bool>,
+    /// What the oblong weights of each module show.
+    jury: Jury<&'a str, Orientation>,
 }
 
 impl<'a> Base<'a> {
     pub(super) fn new(tensors: &'a Tensors<'a>) -> Self {
         let roots =
             tensors.all.iter().filter_map(|tensor| tensor.name().split_once('.')).map(|(root, _)| root).collect();
-        let mut is_turned_in = HashMap::new();
+        let mut jury = Jury::new();
         for weight in &tensors.all {
             if let Some(layer) = weight.name().strip_suffix(".weight")
-                && let &[rows, columns] = weight.shape()
-                && rows != columns
                 && let Some(bias) = tensors.get(&format!("{layer}.bias"))
+                && let Some(shown) = shown_by_bias(weight, bias)
             {
-                is_turned_in.insert(parent(layer), bias.shape() == [columns]);
+                jury.hear_matrix(parent(layer), weight, shown);
             }
         }
-        Self { tensors, roots, is_turned_in }
+        Self { tensors, roots, jury }
     }
 
     /// The tensor that the adapter knows as `name`. Only one of the two may have been saved with its head, and then
@@ -56,45 +57,35 @@ impl<'a> Base<'a> {
 
     /// Whether a square linear weight is `[in, out]`: as its neighbours are, or else as the adapter says.
     pub(super) fn is_square_turned(&self, weight: &Tensor, adapter_says: bool) -> Result<bool> {
-        match weight.mark {
-            Mark::Convention(convention) | Mark::Saved(convention) => return Ok(convention == Convention::Burn),
-            Mark::Transposed => return Err(invalid!("an earlier rule turned it; merge the adapter first")),
-            Mark::None | Mark::Fused if self.tensors.checkpoint.convention() == Some(Convention::Burn) => {
-                return Ok(true);
-            }
-            Mark::None | Mark::Fused => {}
+        match self.jury.judge(weight, [parent(parent(weight.name()))]) {
+            Verdict::Agreed(orientation) => Ok(orientation == Orientation::InOut),
+            Verdict::Silent => Ok(adapter_says || self.tensors.checkpoint.convention() == Some(Convention::Burn)),
+            Verdict::Split => Err(invalid!(
+                "it is square, and a rule has transposed it or its neighbours, or they disagree; merge the adapter \
+                 first, or state its layout with a `convention` rule"
+            )),
         }
-        Ok(self.is_turned_in.get(parent(parent(weight.name()))).copied().unwrap_or(adapter_says))
     }
 
-    /// The table of tokens, if the model's head is that same tensor and so is not stored.
+    /// The token embedding, if the model's head is that same tensor and so is not stored.
     ///
-    /// The error is for a head that can't be parted from it, and matters only if the adapter changes one of them.
-    pub(super) fn table_behind_head(&self) -> Result<Option<(&'a Tensor, Result<()>)>> {
-        let is_table = |tensor: &&&Tensor| {
-            let layer = tensor.name().strip_suffix(".weight").and_then(|layer| layer.rsplit('.').next());
-            tensor.shape().len() == 2 && layer.is_some_and(|layer| TOKEN_TABLES.contains(&layer))
-        };
-        let Some(&table) = self.tensors.all.iter().find(is_table) else { return Ok(None) };
-        let is_stored_again = |tensor: &&Tensor| tensor.name() != table.name() && tensor.shape() == table.shape();
-        if self.tensors.get(HEAD).is_some()
-            || self.tensors.all.iter().any(|tensor| is_stored_again(tensor) && *tensor == table)
-        {
+    /// The error is for a head that can't be untied from it, and matters only if the adapter changes one of them.
+    pub(super) fn embedding_behind_head(&self) -> Result<Option<(&'a Tensor, Result<()>)>> {
+        let (all, model) = (&self.tensors.all, &self.tensors.checkpoint.model);
+        let Some(&embedding) = all.iter().find(|tensor| is_token_embedding(tensor)) else { return Ok(None) };
+        let is_stored_again = all.iter().any(|&tensor| tensor.name() != embedding.name() && tensor == embedding);
+        if is_stored_again || self.tensors.get(CAUSAL_HEAD).is_some() {
             return Ok(None);
         }
-        let Some(config) = self.tensors.checkpoint.side_json("config.json")? else { return Ok(None) };
-        let model = config["architectures"][0].as_str().unwrap_or_default();
-        let is_kind = |ends: &[&str]| ends.iter().any(|end| model.ends_with(end));
-        if config["tie_word_embeddings"] == false {
-            Ok(None)
-        } else if is_kind(&["ForCausalLM", "LMHeadModel"]) {
-            Ok(Some((table, Ok(()))))
-        } else if is_kind(&["ForConditionalGeneration", "ForMaskedLM", "ForPreTraining"]) {
-            let refusal = unsupported!("the adapter would part it from the head of {model}, which is tied to it");
-            Ok(Some((table, Err(refusal.at_tensor(table.name())))))
-        } else {
-            Ok(None)
-        }
+        let Some(config) = model.needed_config()?.filter(|_| model.ties_missing_head()) else { return Ok(None) };
+        let untying = |head| match head {
+            HeadKind::Causal => Ok(()),
+            HeadKind::Other => {
+                let class = config.class.as_deref().unwrap_or_default();
+                Err(unsupported!("the adapter would untie it from the head of {class}").at_tensor(embedding.name()))
+            }
+        };
+        Ok(config.head.map(|head| (embedding, untying(head))))
     }
 }
 

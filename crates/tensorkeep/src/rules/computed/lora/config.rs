@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
+use tensorkeep_core::base::{Error, Result, invalid, unsupported};
+use tensorkeep_formats::Ordered;
 
 use crate::{
-    base::{Result, invalid, unsupported},
     checkpoint::Checkpoint,
-    formats::Ordered,
+    model::{library_files::ADAPTER_CONFIG, side_files::parse},
 };
-
-pub(super) const FILE: &str = "adapter_config.json";
 
 /// Settings with which an adapter is more than a sum of products.
 const UNMERGED: [(&str, &str); 9] = [
@@ -61,7 +60,9 @@ impl ByLayer {
     fn new(usual: f64, exceptions: Option<Ordered<f64>>) -> Result<Self> {
         let compile = |(pattern, value): (String, f64)| match Regex::new(&format!(r"^(.*\.)?({pattern})$")) {
             Ok(regex) => Ok((regex, value)),
-            Err(_) => Err(unsupported!("the pattern `{pattern}` in `{FILE}` is no regex that can be run here")),
+            Err(_) => {
+                Err(unsupported!("the pattern `{pattern}` in `{ADAPTER_CONFIG}` is no regex that can be run here"))
+            }
         };
         Ok(Self {
             usual,
@@ -76,10 +77,12 @@ impl ByLayer {
 
 impl Config {
     pub(super) fn of(adapter: &Checkpoint) -> Result<Self> {
-        let missing = || invalid!("a PEFT adapter needs its `{FILE}` beside it, which gives the scale of its weights");
-        let side_files = adapter.side_files().ok_or_else(missing)?;
-        check_kind(&side_files.parse(FILE)?.ok_or_else(missing)?)?;
-        let file: File = side_files.parse(FILE)?.ok_or_else(missing)?;
+        let missing =
+            || invalid!("a PEFT adapter needs its `{ADAPTER_CONFIG}` beside it, which gives the scale of its weights");
+        let json = adapter.model.adapter_config()?.ok_or_else(missing)?;
+        let in_file = |error: Error| invalid!("`{ADAPTER_CONFIG}`: {}", error.kind());
+        check_kind(&parse(json).map_err(in_file)?)?;
+        let file: File = parse(json).map_err(in_file)?;
         Ok(Self {
             rank: ByLayer::new(file.r, file.rank_pattern)?,
             alpha: ByLayer::new(file.lora_alpha, file.alpha_pattern)?,
@@ -93,7 +96,7 @@ impl Config {
     pub(super) fn scale(&self, layer: &str, rank: usize) -> Result<f64> {
         let stated = self.rank.of(layer);
         if stated != rank as f64 || rank == 0 {
-            return Err(invalid!("its rank is {rank}, but `{FILE}` says {stated}"));
+            return Err(invalid!("its rank is {rank}, but `{ADAPTER_CONFIG}` says {stated}"));
         }
         Ok(self.alpha.of(layer) / if self.is_rank_stabilized { stated.sqrt() } else { stated })
     }

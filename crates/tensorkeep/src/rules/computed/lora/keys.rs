@@ -1,10 +1,12 @@
 //! What each of an adapter's tensors is, by its name.
 
-use crate::{base::IndexMap, checkpoint::Checkpoint, tensor::Tensor};
+use tensorkeep_core::{base::IndexMap, tensor::Tensor};
+
+use crate::checkpoint::Checkpoint;
 
 /// An adapter's tensors, under the paths that they have in the model.
 #[derive(Default)]
-pub(super) struct Contents<'a> {
+pub(super) struct AdapterTensors<'a> {
     pub(super) layers: IndexMap<&'a str, Factors<'a>>,
     /// Whole tensors that take the place of the base's.
     pub(super) replacements: Vec<(String, &'a Tensor)>,
@@ -21,7 +23,7 @@ pub(super) struct Factors<'a> {
     pub(super) is_embedding: bool,
 }
 
-impl<'a> Contents<'a> {
+impl<'a> AdapterTensors<'a> {
     pub(super) fn of(adapter: &'a Checkpoint) -> Self {
         let mut contents = Self::default();
         for tensor in adapter.tensors() {

@@ -1,35 +1,39 @@
 //! Adding an adapter's products to the base's weights.
 
-use super::{
-    base::{Base, HEAD},
-    config::Config,
-    keys::{Contents, Factors},
-};
-use crate::{
+use tensorkeep_core::{
     base::{Error, IndexMap, Result, invalid},
-    checkpoint::Checkpoint,
-    rules::computed::tensors::{Made, Tensors},
     tensor::{
         Tensor,
         formulas::{add_product, weighted_sum, with_lengths},
     },
 };
 
+use super::{
+    base::Base,
+    config::Config,
+    keys::{AdapterTensors, Factors},
+};
+use crate::{
+    checkpoint::Checkpoint,
+    model::ties::CAUSAL_HEAD,
+    rules::computed::tensors::{Made, Tensors},
+};
+
 #[derive(Default)]
 pub(in crate::rules) struct Merged {
     pub(in crate::rules) made: Vec<Made>,
-    /// Whether the head and the table of tokens were one tensor, and now differ.
+    /// Whether the head and the token embedding were one tensor, and now differ.
     pub(in crate::rules) unties: bool,
 }
 
 pub(super) fn merge(tensors: &Tensors<'_>, adapter: &Checkpoint, strength: f64) -> Result<Merged> {
     let config = Config::of(adapter).map_err(|error| adapter.blame(error))?;
     let base = Base::new(tensors);
-    let tied = base.table_behind_head()?;
-    let hidden_head = tied.as_ref().map(|(table, _)| (*table).clone().named(HEAD));
+    let tied = base.embedding_behind_head()?;
+    let hidden_head = tied.as_ref().map(|(table, _)| (*table).clone().named(CAUSAL_HEAD));
     let mut merger = Merger { base, config, strength, hidden_head, changed: IndexMap::default() };
 
-    let Contents { layers, replacements } = Contents::of(adapter);
+    let AdapterTensors { layers, replacements } = AdapterTensors::of(adapter);
     if layers.is_empty() {
         return Err(adapter.blame(invalid!("it has no tensors named as PEFT names LoRA's factors")));
     }
@@ -46,15 +50,16 @@ pub(super) fn merge(tensors: &Tensors<'_>, adapter: &Checkpoint, strength: f64) 
 
     let Merger { mut changed, hidden_head, .. } = merger;
     let is_changed = |tensor: &Tensor| changed.contains_key(tensor.name());
-    let mut unties = tensors.get(HEAD).is_some_and(|head| {
-        let mut others = tensors.all.iter().filter(|other| other.name() != HEAD && other.shape() == head.shape());
+    let mut unties = tensors.get(CAUSAL_HEAD).is_some_and(|head| {
+        let mut others =
+            tensors.all.iter().filter(|other| other.name() != CAUSAL_HEAD && other.shape() == head.shape());
         others.any(|other| is_changed(other) || is_changed(head))
     });
     if let (Some((table, can_part)), Some(head)) = (tied, hidden_head)
         && (is_changed(table) || is_changed(&head))
     {
         can_part?;
-        changed.entry(HEAD.into()).or_insert(head);
+        changed.entry(CAUSAL_HEAD.into()).or_insert(head);
         unties = true;
     }
     let made = changed.into_iter().map(|(name, values)| Made::new(&name, values, tensors.get(&name).as_slice()));
@@ -65,7 +70,7 @@ struct Merger<'a> {
     base: Base<'a>,
     config: Config,
     strength: f64,
-    /// The head, if the base doesn't store it apart from the table of tokens.
+    /// The head, if the base doesn't store it apart from the token embedding.
     hidden_head: Option<Tensor>,
     /// The new values so far, under the base's names.
     changed: IndexMap<String, Tensor>,
@@ -74,7 +79,7 @@ struct Merger<'a> {
 impl Merger<'_> {
     /// The base's tensor that the adapter knows as `name`, with any change made so far.
     fn current(&self, name: &str) -> Option<Tensor> {
-        let original = self.base.find(name).or(self.hidden_head.as_ref().filter(|_| name == HEAD));
+        let original = self.base.find(name).or(self.hidden_head.as_ref().filter(|_| name == CAUSAL_HEAD));
         let own_name = original.map_or(name, Tensor::name);
         self.changed.get(own_name).or(original).map(|tensor| tensor.clone().named(own_name))
     }

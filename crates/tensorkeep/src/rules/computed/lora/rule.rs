@@ -3,18 +3,17 @@
 use std::{
     fmt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
+use tensorkeep_core::{
+    base::{Result, Warning, invalid},
+    io::location,
+};
 
 use super::merge::{Merged, merge};
-use crate::{
-    base::{Result, invalid},
-    checkpoint::Checkpoint,
-    formats::{self, Opening},
-    io::location,
-    rules::computed::tensors::Tensors,
-};
+use crate::{checkpoint::Checkpoint, rules::computed::tensors::Tensors};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,9 +23,9 @@ pub(crate) struct Lora {
     adapter: Option<PathBuf>,
     #[serde(default = "full_strength", skip_serializing_if = "is_full")]
     strength: f64,
-    /// A rules file's adapter is opened only when the rule is applied.
+    /// A rules file's adapter is opened when the file is read. If that fails, so does applying the rule.
     #[serde(skip)]
-    opened: Option<Box<Checkpoint>>,
+    opened: Option<Result<Arc<Checkpoint>>>,
 }
 
 fn full_strength() -> f64 {
@@ -47,39 +46,50 @@ fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<P
 
 impl Lora {
     pub(in crate::rules) fn new(adapter: &Checkpoint, strength: f64) -> Self {
-        let place = adapter.origin.file.as_deref().map(Path::new);
+        let place = adapter.contents.origin.file.as_deref().map(Path::new);
         // A rules file takes a relative path from its own folder, which need not be the current one.
         let place = place.map(|place| match location::as_url(place) {
             Some(_) => place.into(),
             None => std::path::absolute(place).unwrap_or_else(|_| place.into()),
         });
-        Self { adapter: place, strength, opened: Some(adapter.clone().into()) }
+        Self { adapter: place, strength, opened: Some(Ok(adapter.clone().into())) }
     }
 
-    /// Takes a relative path from `folder`.
-    pub(in crate::rules) fn find_adapter_from(&mut self, folder: &Path) {
-        if let Some(place) = self.adapter.as_mut().filter(|place| location::as_url(place).is_none()) {
+    /// Opens the adapter that a rules file names. A relative path is taken from `folder`.
+    pub(in crate::rules) fn open_adapter(&mut self, folder: &Path) {
+        let Some(place) = &mut self.adapter else { return };
+        if location::as_url(place).is_none() {
             *place = folder.join(&place);
         }
+        self.opened = Some(Checkpoint::open(place).map(Arc::new));
+    }
+
+    fn opened(&self) -> Option<&Checkpoint> {
+        self.opened.as_ref()?.as_deref().ok()
+    }
+
+    /// The adapter's, which hold for whatever it is merged into.
+    pub(in crate::rules) fn warnings(&self) -> &[Warning] {
+        self.opened().map_or(&[], Checkpoint::warnings)
     }
 
     pub(in crate::rules) fn merge_into(&self, base: &Tensors<'_>) -> Result<Merged> {
         if !self.strength.is_finite() {
             return Err(invalid!("its strength must be a finite number"));
         }
-        match (&self.opened, &self.adapter) {
+        match &self.opened {
             _ if base.all.is_empty() => Ok(Merged::default()),
-            (Some(adapter), _) => merge(base, adapter, self.strength),
-            (None, Some(place)) => merge(base, &formats::open(place, &Opening::default())?, self.strength),
-            (None, None) => Err(invalid!("it names no adapter")),
+            Some(Ok(adapter)) => merge(base, adapter, self.strength),
+            Some(Err(error)) => Err(error.clone()),
+            None => Err(invalid!("its adapter was not opened")),
         }
     }
 }
 
 impl PartialEq for Lora {
     fn eq(&self, other: &Self) -> bool {
-        fn tensors(rule: &Lora) -> Option<&[crate::tensor::Tensor]> {
-            rule.opened.as_deref().map(Checkpoint::tensors)
+        fn tensors(rule: &Lora) -> Option<&[tensorkeep_core::tensor::Tensor]> {
+            rule.opened().map(Checkpoint::tensors)
         }
         let has_same_adapter =
             self.adapter == other.adapter && (self.adapter.is_some() || tensors(self) == tensors(other));

@@ -1,22 +1,18 @@
 //! A plain LoRA adapter as its factors, from and to PEFT's folder.
 
-use std::path::Path;
+use std::sync::Arc;
 
 use hashbrown::HashSet;
 use serde_json::{Map, json};
-
-use super::{
-    base::Base,
-    config::{Config, FILE},
-    keys::Contents,
-};
-use crate::{
-    base::{Convention, Error, Result, invalid, unsupported},
-    checkpoint::Checkpoint,
-    io::location,
-    rules::computed::tensors::Tensors,
+use tensorkeep_core::{
+    base::{Convention, Error, Remedy, Result, invalid, unsupported},
+    io::{MemoryFolder, Window},
     tensor::Tensor,
 };
+use tensorkeep_formats::Contents;
+
+use super::{base::Base, config::Config, keys::AdapterTensors};
+use crate::{checkpoint::Checkpoint, model::library_files::ADAPTER_CONFIG, rules::computed::tensors::Tensors};
 
 /// What an adapter adds to one of the base's weights.
 pub(crate) struct Unmerged {
@@ -36,7 +32,7 @@ impl Unmerged {
         let config = Config::of(adapter)?;
         let tensors = Tensors::of(base);
         let base = Base::new(&tensors);
-        let Contents { layers, replacements } = Contents::of(adapter);
+        let AdapterTensors { layers, replacements } = AdapterTensors::of(adapter);
         if let Some((_, tensor)) = replacements.first() {
             return Err(only_merged(tensor));
         }
@@ -63,21 +59,23 @@ impl Unmerged {
         Ok(found)
     }
 
-    /// The adapter's tensors, under PEFT's names.
-    pub(crate) fn tensors(layers: &[Self]) -> Result<Checkpoint> {
-        let mut adapter = Checkpoint::new();
-        adapter.set_convention(Convention::PyTorch);
+    /// The adapter as PEFT has it, with its configuration beside it. `fan_in_fan_out` says that the base has linear
+    /// weights as `[in, out]`.
+    pub(crate) fn adapter(layers: &[Self], fan_in_fan_out: bool) -> Result<Checkpoint> {
+        let mut adapter = Contents::new();
+        adapter.convention = Some(Convention::PyTorch);
         for layer in layers {
             let names = if layer.is_embedding { ["embedding_A", "embedding_B"] } else { ["A.weight", "B.weight"] };
             for (name, factor) in names.into_iter().zip([&layer.a, &layer.b]) {
-                adapter.insert(&format!("base_model.model.{}.lora_{name}", layer.path()), factor.clone())?;
+                adapter.push(factor.clone().named(format!("base_model.model.{}.lora_{name}", layer.path())))?;
             }
         }
-        Ok(adapter)
+        let config = Window::memory(Self::config(layers, fan_in_fan_out)?);
+        adapter.origin.folder = Some(Arc::new(MemoryFolder::from([(ADAPTER_CONFIG.into(), config)])));
+        Checkpoint::opened(adapter)
     }
 
-    /// Writes the adapter's configuration. `fan_in_fan_out` says that the base has linear weights as `[in, out]`.
-    pub(crate) fn write_config(layers: &[Self], fan_in_fan_out: bool, folder: &Path) -> Result<()> {
+    fn config(layers: &[Self], fan_in_fan_out: bool) -> Result<String> {
         let first = layers.first().ok_or_else(|| invalid!("an adapter needs at least one layer"))?;
         let (mut ranks, mut alphas) = (Map::new(), Map::new());
         for layer in layers.iter().filter(|layer| (layer.rank(), layer.scale) != (first.rank(), first.scale)) {
@@ -94,7 +92,7 @@ impl Unmerged {
             "alpha_pattern": alphas,
             "fan_in_fan_out": fan_in_fan_out,
         });
-        location::store(folder)?.write(FILE, format!("{config:#}\n").as_bytes())
+        Ok(format!("{config:#}\n"))
     }
 
     fn path(&self) -> &str {
@@ -111,6 +109,5 @@ impl Unmerged {
 }
 
 fn only_merged(tensor: &Tensor) -> Error {
-    unsupported!("it is no factor of a plain LoRA layer; merge the adapter into the base instead, with `Rules::lora`")
-        .at_tensor(tensor.name())
+    unsupported!("it is no factor of a plain LoRA layer").with_remedy(Remedy::Merge).at_tensor(tensor.name())
 }

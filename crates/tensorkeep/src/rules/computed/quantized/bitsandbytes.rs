@@ -1,19 +1,19 @@
 //! bitsandbytes: NF4 and FP4, whose groups run on across rows, and LLM.int8.
 
 use serde::Deserialize;
-
-use super::{
-    layers::{FP4_STATE, Layer, NF4_STATE},
-    settings::float_type,
-    tables,
-};
-use crate::{
+use tensorkeep_core::{
     base::{DType, Result, invalid, shape, unsupported},
     tensor::{
         Input, Tensor, TensorData,
         formulas::{Packing, Scaling, unpack},
     },
 };
+
+use super::{
+    layers::{FP4_STATE, Layer, NF4_STATE},
+    tables,
+};
+use crate::model::float_type;
 
 /// The JSON that a 4-bit layer keeps in a tensor of bytes.
 #[derive(Deserialize)]

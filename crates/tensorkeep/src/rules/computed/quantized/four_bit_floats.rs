@@ -1,13 +1,14 @@
 //! NVFP4 and MXFP4: 4-bit floats in small groups.
 
-use super::{layers::Layer, tables};
-use crate::{
+use tensorkeep_core::{
     base::{Result, invalid},
     tensor::{
         Input, Tensor,
         formulas::{Packing, Scaling, unpack},
     },
 };
+
+use super::{layers::Layer, tables};
 
 const NVFP4_GROUP: usize = 16;
 const MXFP4_GROUP: usize = 32;

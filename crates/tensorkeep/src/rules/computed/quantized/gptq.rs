@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use super::{layers::Layer, scaled::group_len, settings::Settings, tables::table};
-use crate::{
+use tensorkeep_core::{
     base::{Result, invalid, unsupported},
     tensor::{
         Input, Tensor,
         formulas::{Packing, Scaling, unpack},
     },
 };
+
+use super::{layers::Layer, scaled::group_len, settings::Settings, tables::table};
 
 /// Turning the packed codes costs an eighth of turning their values, but they are held meanwhile. So a large weight is
 /// made in bands of rows, each from this many bytes of codes.

@@ -1,11 +1,11 @@
 //! Finding quantized layers, by their tensors' names and types alone.
 
-use crate::{
+use tensorkeep_core::{
     base::{DType, Result},
-    checkpoint::Checkpoint,
-    rules::computed::tensors::Tensors,
     tensor::Tensor,
 };
+
+use crate::{checkpoint::Checkpoint, rules::computed::tensors::Tensors};
 
 /// A weight that a checkpoint holds as several tensors: codes, their scales and the like.
 #[derive(Clone, Debug, PartialEq, Eq)]

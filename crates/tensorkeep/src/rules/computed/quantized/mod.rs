@@ -11,7 +11,7 @@ mod scaled;
 mod settings;
 mod tables;
 
-pub(in crate::rules) use casts::warn_of_casts;
+pub(in crate::rules) use casts::warning_of_casts;
 pub use layers::QuantizedLayer;
 pub(in crate::rules) use rule::dequantize;
 pub(in crate::rules) use settings::Stated;

@@ -1,17 +1,18 @@
 //! Integers packed along the rows of a weight, as compressed-tensors and MLX store them.
 
-use super::{
-    layers::Layer,
-    scaled,
-    settings::{Settings, size},
-    tables::table,
-};
-use crate::{
+use tensorkeep_core::{
     base::{DType, Result, invalid, unsupported},
     tensor::{
         Input, Tensor, TensorData,
         formulas::{Packing, Scaling, unpack},
     },
+};
+
+use super::{
+    layers::Layer,
+    scaled,
+    settings::{Settings, size},
+    tables::table,
 };
 
 /// The part that has the shape of a compressed-tensors weight, in the type that [`compressed_tensors`] takes.

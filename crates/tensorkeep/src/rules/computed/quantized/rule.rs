@@ -1,6 +1,10 @@
 //! The rule `dequantize`: every quantized layer becomes one float weight, or the rule fails.
 
 use hashbrown::HashSet;
+use tensorkeep_core::{
+    base::{DType, Result, invalid},
+    tensor::{Tensor, TensorData, TensorReader},
+};
 
 use super::{
     bitsandbytes, four_bit_floats, gptq,
@@ -8,11 +12,7 @@ use super::{
     packed, scaled,
     settings::{Settings, Stated},
 };
-use crate::{
-    base::{DType, Result, invalid},
-    rules::computed::tensors::{Made, Tensors},
-    tensor::{Tensor, TensorData, TensorReader},
-};
+use crate::rules::computed::tensors::{Made, Tensors};
 
 /// The ends of names that only a quantizer gives.
 const TELLTALES: [&str; 10] = [
@@ -35,7 +35,7 @@ pub(in crate::rules) fn dequantize(tensors: &Tensors<'_>, stated: &Stated) -> Re
     if tensors.all.is_empty() {
         return Ok(Vec::new());
     }
-    let settings = Settings::find(tensors.checkpoint, stated)?;
+    let settings = Settings::find(&tensors.checkpoint.model, stated)?;
     settings.check_known()?;
     let layers = layers::find(tensors);
 

@@ -1,10 +1,11 @@
 //! Codes of a byte each, FP8 or int8, and how a layer's scales lie over its weight.
 
-use super::{layers::Layer, settings::Settings, tables};
-use crate::{
+use tensorkeep_core::{
     base::{DType, Result, invalid},
     tensor::{Tensor, formulas::Scaling},
 };
+
+use super::{layers::Layer, settings::Settings, tables};
 
 pub(super) fn weight(layer: &Layer<'_>, settings: &Settings) -> Result<Tensor> {
     let (codes, zeros) = match layer.codes.dtype() {

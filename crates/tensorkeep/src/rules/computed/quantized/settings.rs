@@ -5,11 +5,9 @@ use std::fmt;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use tensorkeep_core::base::{DType, Error, Result, invalid, unsupported};
 
-use crate::{
-    base::{DType, Error, Result, invalid, unsupported},
-    checkpoint::Checkpoint,
-};
+use crate::model::{Model, float_type};
 
 const METHODS: [&str; 8] =
     ["awq", "bitsandbytes", "compressed-tensors", "fbgemm_fp8", "fp8", "gptq", "modelopt", "mxfp4"];
@@ -67,32 +65,16 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn find(checkpoint: &Checkpoint, stated: &Stated) -> Result<Self> {
-        let config = checkpoint.side_json("config.json");
-        if !stated.0.is_empty() {
-            let mut quantization = stated.0.clone();
-            let dtype = quantization.remove("dtype").map(|name| float_type(&name)).transpose()?;
-            if !quantization.is_empty() {
-                let dtype = dtype.or_else(|| model_dtype(config.ok()??.as_ref()));
-                return Ok(Self { quantization, dtype });
-            }
-            return Ok(Self { dtype, ..Self::find(checkpoint, &Stated::default())? });
+    pub(super) fn find(model: &Model, stated: &Stated) -> Result<Self> {
+        let mut quantization = stated.0.clone();
+        let stated_dtype = quantization.remove("dtype").map(|name| float_type(&name)).transpose()?;
+        if quantization.is_empty()
+            && let Some(config) = model.needed_config()?
+            && model.is_quantized()
+        {
+            quantization.clone_from(&config.quantization);
         }
-
-        let config = config?.unwrap_or_default();
-        let in_config =
-            [&config["quantization"], &config["quantization_config"], &config["text_config"]["quantization_config"]];
-        let mut quantization = in_config.into_iter().find_map(Value::as_object).cloned().unwrap_or_default();
-        // GPTQ's own file may be alone in telling its two versions apart.
-        if quantization.is_empty() || quantization.get("quant_method").is_some_and(|method| method == "gptq") {
-            for name in ["quantize_config.json", "quant_config.json", "hf_quant_config.json"] {
-                let Some(file) = checkpoint.side_json(name)? else { continue };
-                for (key, value) in file.get("quantization").unwrap_or(&file).as_object().into_iter().flatten() {
-                    quantization.entry(key).or_insert_with(|| value.clone());
-                }
-            }
-        }
-        Ok(Self { quantization, dtype: model_dtype(&config) })
+        Ok(Self { quantization, dtype: stated_dtype.or_else(|| model.config()?.dtype) })
     }
 
     pub(super) fn are_missing(&self) -> bool {
@@ -182,19 +164,4 @@ impl Settings {
 
 pub(super) fn size(value: &Value) -> Option<usize> {
     usize::try_from(value.as_u64()?).ok().filter(|&size| size > 0)
-}
-
-fn model_dtype(config: &Value) -> Option<DType> {
-    let names = [config, &config["text_config"]].into_iter().flat_map(|part| [&part["dtype"], &part["torch_dtype"]]);
-    names.filter_map(|name| float_type(name).ok()).next()
-}
-
-/// A type to compute with, as PyTorch names it.
-pub(super) fn float_type(name: &Value) -> Result<DType> {
-    match name.as_str().map(str::to_ascii_lowercase).as_deref() {
-        Some("bfloat16" | "bf16") => Ok(DType::BF16),
-        Some("float16" | "f16") => Ok(DType::F16),
-        Some("float32" | "f32") => Ok(DType::F32),
-        _ => Err(invalid!("weights can be dequantized to bfloat16, float16 or float32, and not to {name}")),
-    }
 }

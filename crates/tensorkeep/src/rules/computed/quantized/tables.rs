@@ -1,6 +1,6 @@
 //! What codes stand for.
 
-use crate::{
+use tensorkeep_core::{
     base::{DType, Result},
     tensor::{
         Input, Tensor, TensorData,

@@ -1,0 +1,16 @@
+//! The arithmetic that computed tensors are put together from. It knows no file's names or settings.
+//!
+//! Each function takes tensors and gives a lazy one, after checking that their shapes agree.
+
+mod low_rank;
+mod normalize;
+mod rows;
+mod scale;
+mod sum;
+mod unpack;
+
+pub use low_rank::add_product;
+pub use normalize::{divide_by_singular_value, with_lengths};
+pub use scale::Scaling;
+pub use sum::weighted_sum;
+pub use unpack::{Packing, unpack};

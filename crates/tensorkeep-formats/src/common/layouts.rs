@@ -1,0 +1,88 @@
+//! What is known of how tensors are laid out, beyond their checkpoint's convention, as our metadata carries it.
+
+use alloc::{string::String, vec::Vec};
+
+use serde::{Deserialize, Serialize};
+use tensorkeep_core::{
+    base::{IndexMap, RotaryRows},
+    tensor::{AxisOrder, Orientation},
+};
+
+use crate::Contents;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Layouts {
+    /// The linear weights that were saved as `[in, out]`, as a Burn layer in row layout has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    in_out: Vec<String>,
+    /// The linear weights that were saved as `[out, in]`, as a Burn layer in column layout has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    out_in: Vec<String>,
+    /// The matrices that a rule transposed, or stated the layout of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    orders: Vec<OrderGroup>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    rotary: Vec<RotaryGroup>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OrderGroup {
+    order: AxisOrder,
+    tensors: Vec<String>,
+}
+
+/// Tensors whose rotary rows lie alike.
+#[derive(Serialize, Deserialize)]
+struct RotaryGroup {
+    rows: RotaryRows,
+    tensors: Vec<String>,
+}
+
+impl Layouts {
+    pub(crate) fn of(checkpoint: &Contents) -> Self {
+        let mut by_order: IndexMap<AxisOrder, Vec<String>> = IndexMap::default();
+        let mut by_rows: IndexMap<RotaryRows, Vec<String>> = IndexMap::default();
+        for tensor in checkpoint.tensors() {
+            if tensor.shape.len() == 2 && tensor.layout.order() != AxisOrder::Unstated {
+                by_order.entry(tensor.layout.order()).or_default().push(tensor.name().into());
+            }
+            if let Some(rows) = tensor.layout.rotary() {
+                by_rows.entry(rows).or_default().push(tensor.name().into());
+            }
+        }
+        Self {
+            in_out: by_order.shift_remove(&AxisOrder::Saved(Orientation::InOut)).unwrap_or_default(),
+            out_in: by_order.shift_remove(&AxisOrder::Saved(Orientation::OutIn)).unwrap_or_default(),
+            orders: by_order.into_iter().map(|(order, tensors)| OrderGroup { order, tensors }).collect(),
+            rotary: by_rows.into_iter().map(|(rows, tensors)| RotaryGroup { rows, tensors }).collect(),
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.in_out.is_empty() && self.out_in.is_empty() && self.orders.is_empty() && self.rotary.is_empty()
+    }
+
+    pub(super) fn has_orders(&self) -> bool {
+        !self.orders.is_empty()
+    }
+
+    /// Gives the tensors of `checkpoint` their layouts. What doesn't fit a tensor is not believed.
+    pub(super) fn restore(self, checkpoint: &mut Contents) {
+        let saved = [(Orientation::InOut, self.in_out), (Orientation::OutIn, self.out_in)]
+            .map(|(orientation, tensors)| OrderGroup { order: AxisOrder::Saved(orientation), tensors });
+        for OrderGroup { order, tensors } in saved.into_iter().chain(self.orders) {
+            for name in tensors {
+                if let Some(matrix) = checkpoint.get_mut(&name).filter(|tensor| tensor.shape.len() == 2) {
+                    matrix.layout.set_order(order);
+                }
+            }
+        }
+        for RotaryGroup { rows, tensors } in self.rotary {
+            for name in tensors {
+                if let Some(tensor) = checkpoint.get_mut(&name) {
+                    tensor.layout.set_rotary(rows.fitted_to(&tensor.shape));
+                }
+            }
+        }
+    }
+}

@@ -1,9 +1,0 @@
-//! Wrappings that several formats come in. They know nothing of tensors' names or meaning.
-
-pub(crate) mod compressed;
-#[cfg(any(feature = "burn-records", feature = "flax"))]
-pub(crate) mod message_pack;
-#[cfg(feature = "pytorch")]
-pub(crate) mod pickle;
-pub(crate) mod tar;
-pub(crate) mod zip;

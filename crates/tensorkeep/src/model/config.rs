@@ -1,0 +1,116 @@
+//! A model's configuration, typed, whichever file it came from.
+
+use alloc::string::String;
+
+use serde_json::{Map, Value as Json};
+use tensorkeep_core::base::DType;
+#[cfg(feature = "std")]
+use tensorkeep_core::base::{Result, invalid};
+#[cfg(feature = "std")]
+use tensorkeep_formats::Value;
+
+#[cfg(feature = "std")]
+use super::{Architecture, attention::Attention};
+
+#[derive(Default)]
+pub(crate) struct Config {
+    pub(crate) declared: Declared,
+    /// The class that saved it, such as `LlamaForCausalLM`.
+    pub(crate) class: Option<String>,
+    /// The head over the vocabulary that this class has, if it has one.
+    pub(crate) head: Option<HeadKind>,
+    /// Whether the head is the token embedding, if the file or the table of architectures says.
+    pub(super) ties_head: Option<bool>,
+    /// The type of the weights that are not quantized.
+    pub(crate) dtype: Option<DType>,
+    /// What `quantization_config` and a quantizer's own files hold. It is empty for a plain model.
+    pub(crate) quantization: Map<String, Json>,
+    /// Set if its attention is known to be rotary.
+    #[cfg(feature = "std")]
+    pub(super) attention: Option<Attention>,
+}
+
+/// For whom a configuration was written.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Declared {
+    /// A `config.json` that names no model. It may be a program's own.
+    #[default]
+    Nothing,
+    /// transformers, timm, and others that follow them.
+    Transformers,
+    Diffusers,
+    Gguf,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum HeadKind {
+    /// It is `lm_head`, and nothing else shares the embedding.
+    Causal,
+    /// That of a masked model or an encoder-decoder.
+    Other,
+}
+
+#[cfg(feature = "std")]
+impl Config {
+    /// From a `config.json`. A model that also sees or hears keeps what concerns text in `text_config`.
+    pub(super) fn from_json(json: &Json) -> Self {
+        let levels = || [json, &json["text_config"]].into_iter();
+        let has = |key: &str| json.get(key).is_some();
+        let declared = if has("_diffusers_version") {
+            Declared::Diffusers
+        } else if ["model_type", "architectures", "architecture", "torch_dtype", "_class_name"].into_iter().any(has) {
+            Declared::Transformers
+        } else {
+            Declared::Nothing
+        };
+        let class = json["architectures"][0].as_str();
+        let architecture = json["model_type"].as_str().and_then(Architecture::of_transformers);
+        let ties_by_default = architecture.is_some_and(|architecture| architecture.ties_head);
+        let mut type_names = levels().flat_map(|level| [&level["dtype"], &level["torch_dtype"]]);
+        let settings = [&json["quantization"]].into_iter().chain(levels().map(|level| &level["quantization_config"]));
+        Self {
+            declared,
+            class: class.map(String::from),
+            head: class.and_then(HeadKind::of_class),
+            ties_head: json["tie_word_embeddings"].as_bool().or(ties_by_default.then_some(true)),
+            dtype: type_names.find_map(|name| float_type(name).ok()),
+            quantization: settings.filter_map(Json::as_object).next().cloned().unwrap_or_default(),
+            attention: Attention::from_config(json),
+        }
+    }
+
+    /// From a GGUF's metadata.
+    pub(super) fn from_gguf(values: &Value) -> Self {
+        // llama.cpp falls back on the embedding in every architecture that may leave the output out, and stores the
+        // output of any other.
+        Self {
+            declared: Declared::Gguf,
+            ties_head: Some(true),
+            attention: Attention::from_gguf(values),
+            ..Self::default()
+        }
+    }
+}
+
+#[cfg(feature = "std")]
+impl HeadKind {
+    fn of_class(class: &str) -> Option<Self> {
+        let ends_in = |ends: &[&str]| ends.iter().any(|end| class.ends_with(end));
+        if ends_in(&["ForCausalLM", "LMHeadModel"]) {
+            Some(Self::Causal)
+        } else if ends_in(&["LM", "ForConditionalGeneration", "ForPreTraining"]) {
+            Some(Self::Other)
+        } else {
+            None
+        }
+    }
+}
+
+/// A type to compute with, as PyTorch names it.
+#[cfg(feature = "std")]
+pub(crate) fn float_type(name: &Json) -> Result<DType> {
+    match name.as_str().and_then(|name| name.parse().ok()) {
+        Some(dtype @ (DType::BF16 | DType::F16 | DType::F32)) => Ok(dtype),
+        _ => Err(invalid!("weights can be dequantized to bfloat16, float16 or float32, and not to {name}")),
+    }
+}

@@ -1,0 +1,85 @@
+//! What model a checkpoint is: its configuration, its architecture, its ties, and the files that belong to it.
+//!
+//! All of it is read once, when the checkpoint is opened. Rules, loads and saves ask here, and none guesses for itself.
+
+mod architecture;
+#[cfg(feature = "std")]
+mod attention;
+mod config;
+pub(crate) mod jury;
+#[cfg(feature = "std")]
+pub(crate) mod library_files;
+#[cfg(feature = "std")]
+mod reading;
+#[cfg(feature = "std")]
+pub(crate) mod side_files;
+#[cfg(feature = "std")]
+pub(crate) mod ties;
+pub(crate) mod training_state;
+
+use alloc::sync::Arc;
+
+use tensorkeep_core::base::Result;
+
+pub(crate) use self::config::Config;
+#[cfg(feature = "std")]
+pub(crate) use self::{
+    architecture::Architecture,
+    config::{Declared, HeadKind, float_type},
+};
+
+/// A file that can't be read is no reason to refuse the weights, so its error waits for a job that needs the file.
+#[derive(Clone, Default)]
+pub(crate) struct Model {
+    config: Option<Result<Arc<Config>>>,
+    /// The JSON of a PEFT adapter's `adapter_config.json`.
+    adapter_config: Option<Result<Arc<[u8]>>>,
+    pub(crate) outdated: Outdated,
+}
+
+/// What the configuration says that rules have made untrue.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Outdated {
+    /// The type of its weights.
+    pub(crate) element_type: bool,
+    /// That it is quantized.
+    pub(crate) quantization: bool,
+    /// That its head is its token embedding.
+    pub(crate) tied_head: bool,
+}
+
+impl Model {
+    /// The configuration, for a job that can do without one.
+    pub(crate) fn config(&self) -> Option<&Config> {
+        self.config.as_ref()?.as_deref().ok()
+    }
+
+    /// The same for a job whose result depends on it, and which so fails if there is one that can't be read.
+    #[cfg(feature = "std")]
+    pub(crate) fn needed_config(&self) -> Result<Option<&Config>> {
+        self.config.as_ref().map(|config| config.as_deref().map_err(Clone::clone)).transpose()
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn adapter_config(&self) -> Result<Option<&[u8]>> {
+        self.adapter_config.as_ref().map(|json| json.as_deref().map_err(Clone::clone)).transpose()
+    }
+
+    /// Whether its settings say that it is quantized, and no rule has dequantized it since.
+    #[cfg(feature = "std")]
+    pub(crate) fn is_quantized(&self) -> bool {
+        !self.outdated.quantization && self.config().is_some_and(|config| !config.quantization.is_empty())
+    }
+
+    /// Whether the head is known to be the token embedding. It is the one answer for loads, merges and saves.
+    pub(crate) fn ties_head(&self) -> bool {
+        !self.outdated.tied_head && self.config().is_some_and(|config| config.ties_head == Some(true))
+    }
+
+    /// Whether a head that the checkpoint doesn't store is the token embedding.
+    ///
+    /// A model that was saved with its head lacks the head's weight only if it is tied.
+    pub(crate) fn ties_missing_head(&self) -> bool {
+        self.ties_head() || self.config().is_some_and(|config| config.ties_head.is_none() && config.head.is_some())
+    }
+}

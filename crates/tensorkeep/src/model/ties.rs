@@ -1,0 +1,43 @@
+//! What transformers calls the tensors that it ties: a token embedding, and the head that shares it.
+
+use hashbrown::HashMap;
+use tensorkeep_core::{base::Result, tensor::Tensor};
+use tensorkeep_formats::{Contents, dedupe_by};
+
+/// The head of a causal language model.
+pub(crate) const CAUSAL_HEAD: &str = "lm_head.weight";
+const HEADS: [&str; 6] =
+    ["lm_head", "lm_head.decoder", "predictions.decoder", "vocab_projector", "proj_out", "embed_out"];
+/// The embedding of an encoder and a decoder together, and the names that each has for it.
+const SHARED_EMBEDDING: &str = "shared";
+const USERS_OF_SHARED: [&str; 2] = ["encoder.embed_tokens", "decoder.embed_tokens"];
+const EMBEDDINGS: [&str; 6] = [SHARED_EMBEDDING, "embed_tokens", "wte", "word_embeddings", "embed_in", "embeddings"];
+
+pub(crate) fn is_token_embedding(tensor: &Tensor) -> bool {
+    tensor.shape().len() == 2 && is_weight_of(tensor.name(), &EMBEDDINGS)
+}
+
+/// The weights of a model that ties its head, without the names that transformers will tie again when it loads them.
+///
+/// Any other tie is stored under each name, since no loader would know to restore it.
+pub(crate) fn store_once(weights: &Contents) -> Result<Contents> {
+    let mut embedding_of: HashMap<&str, &Tensor> = HashMap::new();
+    for tie in weights.ties() {
+        let shared = tie.iter().find(|name| is_weight_of(name, &[SHARED_EMBEDDING]));
+        let Some(embedding) = shared.or_else(|| tie.iter().find(|name| is_weight_of(name, &EMBEDDINGS))) else {
+            continue;
+        };
+        for name in &tie {
+            if is_weight_of(name, &HEADS) || (shared.is_some() && is_weight_of(name, &USERS_OF_SHARED)) {
+                embedding_of.insert(name, weights.tensor(embedding)?);
+            }
+        }
+    }
+    dedupe_by(weights, |tensor| embedding_of.get(tensor.name()).copied().unwrap_or(tensor))
+}
+
+/// Whether `name` is the weight of a layer whose path ends, in whole parts, with one of `layers`.
+fn is_weight_of(name: &str, layers: &[&str]) -> bool {
+    let Some(path) = name.strip_suffix(".weight") else { return false };
+    layers.iter().filter_map(|layer| path.strip_suffix(layer)).any(|start| start.is_empty() || start.ends_with('.'))
+}
