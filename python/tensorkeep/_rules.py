@@ -120,6 +120,44 @@ class Rules:
         """Joins the tensors that `to` renames alike, in the order of `regexes`."""
         return self._then(join={"from": regexes, "axis": axis, "to": to})
 
+    def stack(self, lists: Pattern) -> Self:
+        """Makes one layer of each list whose path matches: `experts.0.w` and `experts.1.w` become `experts.w`."""
+        return self._then(stack=lists)
+
+    def unstack(self, lists: Pattern) -> Self:
+        return self._then(unstack=lists)
+
+    def reorder(self, pattern: Pattern, axis: int, order: Sequence[int]) -> Self:
+        """Puts the equal parts of an axis in another order. `[1, 0]` swaps halves."""
+        return self._then(reorder={"matching": pattern, "axis": axis, "order": order})
+
+    def regroup(self, pattern: Pattern, axis: int, heads: int, parts: Sequence[int]) -> Self:
+        """Gathers the parts of a tensor that has each head's together. `parts` are their relative lengths."""
+        return self._then(regroup={"matching": pattern, "axis": axis, "heads": heads, "parts": parts})
+
+    def interleave(self, pattern: Pattern, axis: int, heads: int, parts: Sequence[int]) -> Self:
+        """Undoes `regroup`."""
+        return self._then(interleave={"matching": pattern, "axis": axis, "heads": heads, "parts": parts})
+
+    def add(self, pattern: Pattern, value: float) -> Self:
+        """Adds a constant. Like the next three, it gives float32 for any narrower type."""
+        return self._then(add={"matching": pattern, "value": float(value)})
+
+    def scale(self, pattern: Pattern, by: float) -> Self:
+        return self._then(scale={"matching": pattern, "by": float(by)})
+
+    def log_negative(self, pattern: Pattern) -> Self:
+        """Takes `log(-x)` of each value."""
+        return self._then(log_negative=pattern)
+
+    def negative_exp(self, pattern: Pattern) -> Self:
+        """Takes `-exp(x)` of each value."""
+        return self._then(negative_exp=pattern)
+
+    def as_is(self, pattern: Pattern) -> Self:
+        """States that the model takes these values as they are, which answers a doubt about what they mean."""
+        return self._then(as_is=pattern)
+
     def tie(self, name: str, to: str) -> Self:
         """Adds `name` as another name of `to`, if it is missing."""
         return self._then(tie={"name": name, "to": to})

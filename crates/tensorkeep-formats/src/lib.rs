@@ -193,12 +193,12 @@ formats! {
         feature: "pytorch",
         reader: Reader::zip(pytorch::is_export, pytorch::read_export),
     }
-    /// A folder with a `torch.save` from each rank, of `DTensor`s or `ShardedTensor`s.
+    /// A folder with a `torch.save` from each rank, of `DTensor`s or `ShardedTensor`s, or as Meta publishes Llama.
     PyTorchRanks {
         name: "pytorch-ranks",
         sign: Sign::Folder,
         feature: "pytorch",
-        folder: [Search::usual(folder::ranks::saved_apart::find)],
+        folder: [Search::usual(folder::ranks::saved_apart::find), Search::usual(folder::ranks::consolidated::find)],
     }
     /// A folder that DeepSpeed saved with ZeRO.
     DeepSpeed {

@@ -92,7 +92,7 @@ pub use crate::{
         LayerKind,
         infer::{Answer, Doubt, Proposal},
         module::{Module, ModuleMapper, ModuleRecord, ModuleVisitor, Param, Parameter, Place, Walk},
-        plan::{DTypePolicy, Mismatch, ParamGroup, RecordError, Report},
+        plan::{DTypePolicy, Ground, Mismatch, ParamGroup, RecordError, Report},
     },
     rules::{Cast, Pattern, Rules},
 };
@@ -102,7 +102,7 @@ pub mod adapter {
     #[cfg(feature = "std")]
     pub use crate::load::plan::LowRank;
     pub use crate::load::{
-        Alias, Orientation, Slot,
+        Alias, NormScale, Orientation, Slot,
         module::Recorder,
         plan::{Habits, Plan, Route, to_burn, to_pytorch},
     };

@@ -145,6 +145,8 @@ impl fmt::Display for Rotary {
 pub enum RotaryRows {
     /// Its heads lie so, and are in this order now.
     Known(Rotary),
+    /// It has each head's query, key and value rows together, and would lie so once those were gathered.
+    Interleaved(Rotary),
     /// Its architecture is not a known one, or rules have moved its rows in some way of their own.
     Unknown,
 }
@@ -153,7 +155,11 @@ impl RotaryRows {
     /// The same if a tensor of this shape can have such rows, and otherwise unknown.
     pub fn fitted_to(self, shape: &[usize]) -> Self {
         match self {
-            Self::Known(rotary) if shape.get(rotary.axis).is_some_and(|&len| rotary.fits(len)) => self,
+            Self::Known(rotary) | Self::Interleaved(rotary)
+                if shape.get(rotary.axis).is_some_and(|&len| rotary.fits(len)) =>
+            {
+                self
+            }
             _ => Self::Unknown,
         }
     }

@@ -3,7 +3,7 @@
 use alloc::string::String;
 use core::fmt;
 
-use super::{Allow, DType, Escaped, Remedy, RotaryOrder};
+use super::{Allow, DType, Escaped, Remedy};
 
 /// Something to tell the user. One that [needs](Self::needs) permission stops a save or a load until that is given.
 ///
@@ -56,8 +56,6 @@ pub enum Warning {
     Overflow { first: String, values: u64 },
     /// A cast turned most of a tensor's values to zero, of those that were not.
     CastToZero { first: String, count: usize },
-    /// Query and key rows have an order for a rotary encoding, and one side or both don't show which.
-    RotaryRows { checkpoint: Option<RotaryOrder>, model: Option<RotaryOrder> },
 
     /// What is saved has no tensors.
     NoTensors,
@@ -219,20 +217,6 @@ impl Warning {
                 "a cast turns most of a tensor's values to zero ({count} in all, first `{first}`); leave those out \
                  of the cast, or choose a type with a wider range, such as BF16"
             ),
-            Self::RotaryRows { checkpoint, model } => {
-                let order = |order: &Option<RotaryOrder>| match order {
-                    Some(RotaryOrder::Pairs) => "pairs",
-                    Some(RotaryOrder::Halves) => "halves",
-                    None => "an unknown order",
-                };
-                write!(
-                    f,
-                    "the checkpoint has its rotary query and key rows in {}, and the model expects them in {}; \
-                     if the two differ, the outputs are wrong without the rule `rotary`",
-                    order(checkpoint),
-                    order(model)
-                )
-            }
             Self::NoTensors => f.write_str(
                 "the result has no tensors; inspect the input, and check that the rules match the names that it has",
             ),

@@ -1,6 +1,6 @@
 //! What a tensor's axes and rows mean, and how that is known.
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -66,22 +66,51 @@ impl AxisOrder {
     }
 }
 
+/// What a norm multiplies by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NormScale {
+    /// Its weight, as most do.
+    Weight,
+    /// One more than its weight, as Gemma's does in transformers.
+    OnePlusWeight,
+}
+
+/// Why a model that doesn't say what it expects could still take a tensor's values as they are.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Assurance {
+    #[default]
+    None,
+    /// Its writer calls its layer by this word. A model that does so too is taken to follow the writer.
+    WrittenAs(Arc<str>),
+    /// A rule said so, or made the values for the model.
+    Stated,
+}
+
 /// All that is known of a tensor beyond its shape. Opening sets it, rules transform it, and saves record it.
 ///
 /// Of most tensors nothing is known, and that takes no allocation.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout(Option<Box<Facts>>);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 struct Facts {
     order: AxisOrder,
     rotary: Option<RotaryRows>,
+    norm: Option<NormScale>,
+    may_be_converted: bool,
+    assurance: Assurance,
 }
 
 impl Layout {
-    fn new(order: AxisOrder, rotary: Option<RotaryRows>) -> Self {
-        let facts = Facts { order, rotary };
+    fn with(&self, change: impl FnOnce(&mut Facts)) -> Self {
+        let mut facts = self.0.as_deref().cloned().unwrap_or_default();
+        change(&mut facts);
         Self((facts != Facts::default()).then(|| facts.into()))
+    }
+
+    fn with_rotary(&self, rows: Option<RotaryRows>) -> Self {
+        self.with(|facts| facts.rotary = rows)
     }
 
     pub fn order(&self) -> AxisOrder {
@@ -97,48 +126,92 @@ impl Layout {
     pub fn known_rotary(&self) -> Option<Rotary> {
         match self.rotary()? {
             RotaryRows::Known(rotary) => Some(rotary),
-            RotaryRows::Unknown => None,
+            RotaryRows::Interleaved(_) | RotaryRows::Unknown => None,
         }
     }
 
+    /// Set for the weight of a norm that code bases are known to store in both ways.
+    pub fn norm(&self) -> Option<NormScale> {
+        self.0.as_ref()?.norm
+    }
+
+    /// Whether its writer changes the values of some architectures, and what it does to this one is unknown.
+    pub fn may_be_converted(&self) -> bool {
+        self.0.as_ref().is_some_and(|facts| facts.may_be_converted)
+    }
+
+    pub fn assurance(&self) -> &Assurance {
+        self.0.as_ref().map_or(&Assurance::None, |facts| &facts.assurance)
+    }
+
     pub fn set_order(&mut self, order: AxisOrder) {
-        *self = Self::new(order, self.rotary());
+        *self = self.with(|facts| facts.order = order);
     }
 
     pub fn set_rotary(&mut self, rows: RotaryRows) {
-        *self = Self::new(self.order(), Some(rows));
+        *self = self.with_rotary(Some(rows));
+    }
+
+    pub fn set_norm(&mut self, norm: Option<NormScale>) {
+        *self = self.with(|facts| facts.norm = norm);
+    }
+
+    pub fn set_may_be_converted(&mut self) {
+        *self = self.with(|facts| facts.may_be_converted = true);
+    }
+
+    pub fn set_assurance(&mut self, assurance: Assurance) {
+        *self = self.with(|facts| facts.assurance = assurance);
     }
 
     /// That of a matrix after it is transposed.
     pub fn transposed(&self) -> Self {
-        let order = AxisOrder::Transposed(self.order().known().map(Orientation::transposed));
-        match self.known_rotary() {
-            Some(rotary) => Self::new(order, Some(RotaryRows::Known(rotary.axis(usize::from(rotary.axis == 0))))),
-            None => Self::new(order, self.rotary()),
-        }
+        self.with(|facts| {
+            facts.order = AxisOrder::Transposed(facts.order.known().map(Orientation::transposed));
+            if let Some(RotaryRows::Known(rotary) | RotaryRows::Interleaved(rotary)) = &mut facts.rotary {
+                rotary.axis = usize::from(rotary.axis == 0);
+            }
+        })
     }
 
     /// After a reshape or a permutation, which is how rows are reordered without the `rotary` rule.
     pub fn rearranged(&self) -> Self {
-        Self::new(self.order(), self.rotary().map(|_| RotaryRows::Unknown))
+        self.with_rotary(self.rotary().map(|_| RotaryRows::Unknown))
+    }
+
+    /// After the queries, keys and values along `axis` are gathered from their heads, or else interleaved by head.
+    pub fn regrouped(&self, axis: usize, is_gathered: bool) -> Self {
+        match self.rotary() {
+            Some(RotaryRows::Interleaved(rotary)) if rotary.axis == axis && is_gathered => {
+                self.with_rotary(Some(RotaryRows::Known(rotary)))
+            }
+            Some(RotaryRows::Known(rotary)) if rotary.axis == axis && !is_gathered && rotary.heads.is_some() => {
+                self.with_rotary(Some(RotaryRows::Interleaved(rotary)))
+            }
+            _ => self.rearranged(),
+        }
     }
 
     /// That of a `range` of an axis of `len`.
     pub fn sliced(&self, axis: usize, len: usize, range: Range<usize>) -> Self {
+        if matches!(self.rotary(), Some(RotaryRows::Interleaved(rotary)) if rotary.axis == axis) {
+            return self.rearranged();
+        }
         let Some(rotary) = self.known_rotary().filter(|rotary| rotary.axis == axis) else { return self.clone() };
         let span = rotary.span(len).min(range.end).saturating_sub(range.start);
         if span == 0 {
-            return Self::new(self.order(), None);
+            return self.with_rotary(None);
         }
         if !range.start.is_multiple_of(rotary.head_size) || !span.is_multiple_of(rotary.head_size) {
             return self.rearranged();
         }
-        Self::new(self.order(), Some(RotaryRows::Known(rotary.spanning(span, range.len()))))
+        self.with_rotary(Some(RotaryRows::Known(rotary.spanning(span, range.len()))))
     }
 
     /// That of `parts`, end to end along `axis`.
     pub fn joined(parts: &[Tensor], axis: usize) -> Self {
-        Self::new(joined_order(parts), joined_rotary(parts, axis))
+        let Some(first) = parts.first() else { return Self::default() };
+        first.layout.with(|facts| (facts.order, facts.rotary) = (joined_order(parts), joined_rotary(parts, axis)))
     }
 }
 

@@ -27,5 +27,5 @@ pub use data::{Element, TensorData};
 pub use decoder::{Decoder, Parts};
 pub use describe::{Body, Computation, Content, Deferred, Step, Storage, Tile, View};
 pub use describe::{Encoding, Tensor};
-pub use layout::{AxisOrder, Layout, Orientation};
+pub use layout::{Assurance, AxisOrder, Layout, NormScale, Orientation};
 pub use read::TensorReader;

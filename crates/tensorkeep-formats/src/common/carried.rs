@@ -76,7 +76,7 @@ pub(crate) fn pack(checkpoint: &Contents, native: Native, warnings: &mut Vec<War
     let with_ids = checkpoint.tensors().iter().filter(|_| !native.ids);
     let layouts = Layouts::of(checkpoint);
     let carried = Carried {
-        version: if layouts.has_orders() { VERSION } else { 1 },
+        version: if layouts.need_version_2() { VERSION } else { 1 },
         convention: checkpoint.convention,
         format_added: false,
         ids: Ordered(with_ids.filter_map(|tensor| Some((tensor.name().into(), tensor.id?.to_string()))).collect()),

@@ -2,7 +2,7 @@
 
 use tensorkeep_core::tensor::{AxisOrder, Orientation};
 
-use crate::Contents;
+use crate::{Contents, Value};
 
 /// Records that the matrices are `[in, out]`, since the layers of both frameworks compute `x @ kernel`.
 ///
@@ -10,7 +10,14 @@ use crate::Contents;
 pub(crate) fn mark_in_out(checkpoint: &mut Contents) {
     let is_kernel = |name: &str| {
         let leaf = name.rsplit('.').next().unwrap_or(name);
-        let is_table = leaf.starts_with("embedding") || (name.contains("embedding") && !leaf.contains("kernel"));
+        // Keras 3 numbers a layer's variables. A table has no bias, and the name that Keras gave it may show its class.
+        let is_dense = name.strip_suffix(".0").is_some_and(|variables| {
+            let given = checkpoint.values.get(&format!("{variables}.name"));
+            checkpoint.contains(&format!("{variables}.1"))
+                || matches!(given, Some(Value::Text(name)) if name.starts_with("dense"))
+        });
+        let is_table =
+            leaf.starts_with("embedding") || (name.contains("embedding") && !leaf.contains("kernel") && !is_dense);
         leaf != "weight" && !is_table
     };
     let matrices = checkpoint.tensors().iter().filter(|tensor| tensor.shape.len() == 2 && is_kernel(tensor.name()));

@@ -1,11 +1,12 @@
 //! What is known of how tensors are laid out, beyond their checkpoint's convention, as our metadata carries it.
 
 use alloc::{string::String, vec::Vec};
+use core::ops::Not;
 
 use serde::{Deserialize, Serialize};
 use tensorkeep_core::{
     base::{IndexMap, RotaryRows},
-    tensor::{AxisOrder, Orientation},
+    tensor::{Assurance, AxisOrder, Layout, NormScale, Orientation},
 };
 
 use crate::Contents;
@@ -23,6 +24,48 @@ pub(crate) struct Layouts {
     orders: Vec<OrderGroup>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     rotary: Vec<RotaryGroup>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    meanings: Vec<MeaningGroup>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct MeaningGroup {
+    #[serde(flatten)]
+    meaning: Meaning,
+    tensors: Vec<String>,
+}
+
+/// What a tensor's writer declared of its values.
+#[derive(Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Meaning {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    norm: Option<NormScale>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    may_be_converted: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    written_as: Option<String>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    as_is: bool,
+}
+
+impl Meaning {
+    fn of(layout: &Layout) -> Self {
+        let written_as = if let Assurance::WrittenAs(word) = layout.assurance() { Some((**word).into()) } else { None };
+        let as_is = *layout.assurance() == Assurance::Stated;
+        Self { norm: layout.norm(), may_be_converted: layout.may_be_converted(), written_as, as_is }
+    }
+
+    fn restore(&self, layout: &mut Layout) {
+        layout.set_norm(self.norm);
+        if self.may_be_converted {
+            layout.set_may_be_converted();
+        }
+        match &self.written_as {
+            Some(word) => layout.set_assurance(Assurance::WrittenAs(word.as_str().into())),
+            None if self.as_is => layout.set_assurance(Assurance::Stated),
+            None => {}
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,7 +85,12 @@ impl Layouts {
     pub(crate) fn of(checkpoint: &Contents) -> Self {
         let mut by_order: IndexMap<AxisOrder, Vec<String>> = IndexMap::default();
         let mut by_rows: IndexMap<RotaryRows, Vec<String>> = IndexMap::default();
+        let mut by_meaning: IndexMap<Meaning, Vec<String>> = IndexMap::default();
         for tensor in checkpoint.tensors() {
+            let meaning = Meaning::of(&tensor.layout);
+            if meaning != Meaning::default() {
+                by_meaning.entry(meaning).or_default().push(tensor.name().into());
+            }
             if tensor.shape.len() == 2 && tensor.layout.order() != AxisOrder::Unstated {
                 by_order.entry(tensor.layout.order()).or_default().push(tensor.name().into());
             }
@@ -55,15 +103,21 @@ impl Layouts {
             out_in: by_order.shift_remove(&AxisOrder::Saved(Orientation::OutIn)).unwrap_or_default(),
             orders: by_order.into_iter().map(|(order, tensors)| OrderGroup { order, tensors }).collect(),
             rotary: by_rows.into_iter().map(|(rows, tensors)| RotaryGroup { rows, tensors }).collect(),
+            meanings: by_meaning.into_iter().map(|(meaning, tensors)| MeaningGroup { meaning, tensors }).collect(),
         }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.in_out.is_empty() && self.out_in.is_empty() && self.orders.is_empty() && self.rotary.is_empty()
+        self.in_out.is_empty()
+            && self.out_in.is_empty()
+            && self.orders.is_empty()
+            && self.rotary.is_empty()
+            && self.meanings.is_empty()
     }
 
-    pub(super) fn has_orders(&self) -> bool {
-        !self.orders.is_empty()
+    /// Whether a reader of version 1 would misread these, or fail to parse them.
+    pub(super) fn need_version_2(&self) -> bool {
+        !self.orders.is_empty() || self.rotary.iter().any(|group| matches!(group.rows, RotaryRows::Interleaved(_)))
     }
 
     /// Gives the tensors of `checkpoint` their layouts. What doesn't fit a tensor is not believed.
@@ -74,6 +128,13 @@ impl Layouts {
             for name in tensors {
                 if let Some(matrix) = checkpoint.get_mut(&name).filter(|tensor| tensor.shape.len() == 2) {
                     matrix.layout.set_order(order);
+                }
+            }
+        }
+        for MeaningGroup { meaning, tensors } in self.meanings {
+            for name in tensors {
+                if let Some(tensor) = checkpoint.get_mut(&name) {
+                    meaning.restore(&mut tensor.layout);
                 }
             }
         }

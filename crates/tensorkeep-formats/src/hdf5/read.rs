@@ -41,11 +41,11 @@ pub(crate) fn read(whole: &Window, opening: &Opening) -> Result<Contents> {
 
     let Walk { mut checkpoint, cache, is_keras, .. } = walk;
     opening.check_expansion(checkpoint.tensors(), window.len().saturating_add(cache.total_len.load(Relaxed)))?;
-    if is_keras {
-        kernels::mark_in_out(&mut checkpoint);
-    }
     if !entries.is_empty() {
         checkpoint.values = Value::Map(entries);
+    }
+    if is_keras {
+        kernels::mark_in_out(&mut checkpoint);
     }
     checkpoint.set_format(Format::Hdf5);
     Ok(checkpoint)

@@ -3,12 +3,15 @@
 use alloc::{format, string::String, vec::Vec};
 
 use hashbrown::HashMap;
-use tensorkeep_core::base::{Error, ErrorKind, IndexMap, Result};
+use tensorkeep_core::{
+    base::{Error, ErrorKind, IndexMap, Result},
+    tensor::Tensor,
+};
 
 use super::script::{Fusion, Script};
 use crate::{
     checkpoint::{Change, Checkpoint},
-    rules::{Cast, Rule, Rules},
+    rules::{Cast, Pattern, Rule, Rules},
 };
 
 impl Rules {
@@ -16,7 +19,7 @@ impl Rules {
     ///
     /// They restore its names, shapes, layouts and types, and so they suit anything that is laid out like the result
     /// of these rules, such as that model after training. They can't bring back a tensor that was dropped, or digits
-    /// that a cast rounded off. A rule that loses part of a tensor, or computes one, is an error.
+    /// that a cast rounded off. A rule that loses part of a tensor, or computes one from others, is an error.
     ///
     /// ```no_run
     /// use tensorkeep::{Checkpoint, Rules};
@@ -65,17 +68,30 @@ impl Step<'_> {
             rule if only_names(rule) => {
                 script.rename(&kept.iter().map(|change| (change.name.as_str(), change.sources[0].as_str())).collect())
             }
-            Rule::Cast(_) => {
-                let cast = kept.iter().filter(|change| change.cast);
-                let old_types = cast.filter_map(|change| Some((&change.name, self.before.get(&change.name)?.dtype)));
-                script.each(old_types, |rules, pattern, &dtype| rules.cast(Cast::to(dtype).matching(pattern)))
-            }
+            Rule::Cast(_) => self.restore_types(script, &kept),
             Rule::Transpose(_) => script.permute(reshaped().map(|name| (name, [1, 0].into()))),
-            Rule::Permute { axes, .. } => {
-                let mut back: Vec<usize> = (0..axes.len()).collect();
-                back.sort_by_key(|&place| axes[place]);
-                script.permute(reshaped().map(|name| (name, back.clone())))
+            Rule::Permute { axes, .. } => script.permute(reshaped().map(|name| (name, reversed(axes)))),
+            Rule::Reorder { axis, order, .. } => {
+                undo_each(script, &kept, |rules, it| rules.reorder(it, *axis, reversed(order)))
             }
+            Rule::Regroup(by) => {
+                undo_each(script, &kept, |rules, it| rules.interleave(it, by.axis, by.heads, &*by.parts))
+            }
+            Rule::Interleave(by) => {
+                undo_each(script, &kept, |rules, it| rules.regroup(it, by.axis, by.heads, &*by.parts))
+            }
+            Rule::Stack(lists) => self.undo_in_lists(Rules::new().unstack(lists.clone()), script),
+            Rule::Unstack(lists) => self.undo_in_lists(Rules::new().stack(lists.clone()), script),
+            #[cfg(feature = "std")]
+            &Rule::Add { value, .. } => self.undo_arithmetic(script, &kept, |rules, it| rules.add(it, -value)),
+            #[cfg(feature = "std")]
+            &Rule::Scale { by, .. } if by != 0.0 => {
+                self.undo_arithmetic(script, &kept, |rules, it| rules.scale(it, by.recip()))
+            }
+            #[cfg(feature = "std")]
+            Rule::LogNegative(_) => self.undo_arithmetic(script, &kept, Rules::negative_exp),
+            #[cfg(feature = "std")]
+            Rule::NegativeExp(_) => self.undo_arithmetic(script, &kept, Rules::log_negative),
             Rule::Reshape { .. } => {
                 script.reshape(reshaped().filter_map(|name| Some((name, self.before.get(name)?.shape()))))
             }
@@ -88,12 +104,42 @@ impl Step<'_> {
             Rule::Tie { name, .. } if self.before.contains(name) || !script.checkpoint.contains(name) => Ok(()),
             Rule::Tie { name, to } if script.checkpoint.contains(to) => script.drop([name]),
             Rule::Tie { name, to } => script.rename(&[(name.as_str(), to.as_str())].into_iter().collect()),
-            Rule::Convention { .. } => Ok(()),
+            Rule::Convention { .. } | Rule::AsIs(_) => Ok(()),
             _ if !self.after.changes().idle_rules.is_empty() => Ok(()),
             rule if rule.computes() => {
                 Err(self.cannot("it computes new values; apply it first, and undo the other rules from its result"))
             }
             _ => Err(self.cannot("it keeps too little of the tensors that it was given")),
+        }
+    }
+
+    fn restore_types(&self, script: &mut Script, kept: &[&Change]) -> Result<()> {
+        let old_types = kept.iter().filter_map(|change| Some((&change.name, self.before.get(&change.name)?.dtype)));
+        let changed = old_types.filter(|(name, old)| self.after.get(name).is_some_and(|new| new.dtype != *old));
+        script.each(changed, |rules, pattern, &dtype| rules.cast(Cast::to(dtype).matching(pattern)))
+    }
+
+    #[cfg(feature = "std")]
+    fn undo_arithmetic(
+        &self,
+        script: &mut Script,
+        kept: &[&Change],
+        back: impl Fn(Rules, Pattern) -> Rules,
+    ) -> Result<()> {
+        undo_each(script, kept, back)?;
+        self.restore_types(script, kept)
+    }
+
+    /// `back` takes all that is in the lists, so it is the inverse only if the rule did too.
+    fn undo_in_lists(&self, back: Rules, script: &mut Script) -> Result<()> {
+        script.push(back)?;
+        let is_as_before =
+            |tensor: &&Tensor| self.before.get(tensor.name()).is_some_and(|old| old.shape == tensor.shape);
+        match script.checkpoint.tensors().iter().find(|tensor| !is_as_before(tensor)) {
+            Some(other) => {
+                Err(self.cannot("its lists hold other tensors too, or have lost some").at_tensor(other.name()))
+            }
+            None => Ok(()),
         }
     }
 
@@ -137,6 +183,19 @@ impl Step<'_> {
     fn cannot(&self, reason: &str) -> Error {
         ErrorKind::Rule { line: None, problem: format!("the rule `{}` can't be undone: {reason}", self.rule) }.into()
     }
+}
+
+/// Gives the rule `back` to each tensor that the step changed in place.
+fn undo_each(script: &mut Script, kept: &[&Change], back: impl Fn(Rules, Pattern) -> Rules) -> Result<()> {
+    let changed = kept.iter().filter(|change| change.reshaped || change.computed);
+    script.each(changed.map(|change| (&change.name, ())), |rules, pattern, ()| back(rules, pattern))
+}
+
+/// The order that undoes `order`.
+fn reversed(order: &[usize]) -> Vec<usize> {
+    let mut back: Vec<usize> = (0..order.len()).collect();
+    back.sort_by_key(|&place| order[place]);
+    back
 }
 
 fn goals<'a>(names: &'a [(String, &'a str)]) -> HashMap<&'a str, &'a str> {

@@ -2,16 +2,17 @@
 
 #[cfg(feature = "std")]
 mod by_values;
+mod declared;
 #[cfg(feature = "std")]
 mod encoded;
 mod fit;
 pub(crate) mod infer;
 mod inverse;
 mod layer;
+mod meaning;
 pub(crate) mod module;
 mod names;
 pub(crate) mod plan;
-mod rotary;
 mod script;
 mod slot;
 mod wording;
@@ -19,6 +20,6 @@ mod wording;
 pub use layer::LayerKind;
 pub(crate) use slot::is_bookkeeping;
 pub use slot::{Alias, Slot};
-pub use tensorkeep_core::tensor::Orientation;
+pub use tensorkeep_core::tensor::{NormScale, Orientation};
 
 pub use self::wording::Wording;

@@ -4,7 +4,7 @@ use alloc::{string::String, vec::Vec};
 
 use tensorkeep_core::{
     base::{DType, ParamId},
-    tensor::Orientation,
+    tensor::{NormScale, Orientation},
 };
 
 use crate::load::LayerKind;
@@ -27,6 +27,8 @@ pub struct Slot {
     pub layer: LayerKind,
     /// For a linear layer's weight, which way round it is stored. The planner then turns tensors to suit.
     pub orientation: Option<Orientation>,
+    /// For the weight of a norm, what the norm multiplies by.
+    pub norm: Option<NormScale>,
     /// Other names that it goes by, with PyTorch's own first.
     pub aliases: Vec<Alias>,
 }
@@ -51,6 +53,7 @@ impl Slot {
             id: None,
             layer: LayerKind::Other,
             orientation: None,
+            norm: None,
             aliases: Vec::new(),
         }
     }

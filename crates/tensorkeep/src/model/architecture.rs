@@ -1,47 +1,78 @@
 //! The table of architectures. It holds what weights *mean*, by the name that a file declares.
 
+use alloc::{string::String, vec::Vec};
+
 use serde::Deserialize;
 use tensorkeep_core::base::RotaryOrder;
 
-/// One row of `architectures.toml`.
+/// One row of `architectures.toml`. docs/architectures.md explains the keys.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Architecture {
-    /// The order of the query and key rows, if its attention is rotary.
     pub(crate) rotary: Option<RotaryOrder>,
-    /// The share of each head that is rotated, where a configuration leaves it out.
     pub(crate) rotated_share: Option<f64>,
-    /// Whether the head is the token embedding, where a configuration leaves that out.
+    pub(crate) interleaved: Option<String>,
+    pub(crate) offset_norms: Vec<String>,
+    pub(crate) negative_exp: Option<String>,
     pub(crate) ties_head: bool,
-    /// Whether `tie_word_embeddings` also scales the output, so that it must stay when the head is untied.
     pub(crate) scales_if_tied: bool,
 }
 
 #[cfg(feature = "std")]
 mod table {
-    use std::{collections::BTreeMap, sync::LazyLock};
+    use std::{collections::BTreeMap, env, fs, path::Path, sync::LazyLock};
+
+    use tensorkeep_core::base::{Result, decode_text, unsupported};
 
     use super::{Architecture, Deserialize};
 
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
+    const VERSION: u32 = 1;
+    /// It names a file of the user's own rows, which take the place of ours.
+    const VARIABLE: &str = "TENSORKEEP_ARCHITECTURES";
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, deny_unknown_fields)]
     struct Table {
+        version: u32,
         transformers: BTreeMap<String, Architecture>,
         gguf: BTreeMap<String, Architecture>,
     }
 
-    static TABLE: LazyLock<Table> =
-        LazyLock::new(|| toml::from_str(include_str!("architectures.toml")).expect("the table is valid"));
+    static OURS: LazyLock<Table> =
+        LazyLock::new(|| Table::parse(include_str!("architectures.toml")).expect("the table is valid"));
+    static USERS: LazyLock<Result<Table>> = LazyLock::new(|| match env::var_os(VARIABLE) {
+        Some(path) if !path.is_empty() => Table::read(path.as_ref()).map_err(|error| error.in_file(path.to_str())),
+        _ => Ok(Table::default()),
+    });
+
+    impl Table {
+        fn read(path: &Path) -> Result<Self> {
+            Self::parse(&decode_text(&fs::read(path)?))
+        }
+
+        fn parse(text: &str) -> Result<Self> {
+            match toml::from_str::<Self>(text) {
+                Ok(table) if table.version == VERSION => Ok(table),
+                Ok(_) => Err(unsupported!("a table of architectures must start with `version = {VERSION}`")),
+                Err(error) => Err(unsupported!("this table of architectures can't be used: {}", error.message())),
+            }
+        }
+    }
 
     impl Architecture {
+        /// Fails if the user has named a table that can't be read.
+        pub(crate) fn check_table() -> Result<()> {
+            USERS.as_ref().map(drop).map_err(Clone::clone)
+        }
+
         /// By the `model_type` of a `config.json`.
         pub(crate) fn of_transformers(model_type: &str) -> Option<&'static Self> {
-            TABLE.transformers.get(model_type)
+            USERS.iter().chain([&*OURS]).find_map(|table| table.transformers.get(model_type))
         }
 
         /// By a GGUF's `general.architecture`.
         pub(crate) fn of_gguf(name: &str) -> Option<&'static Self> {
-            TABLE.gguf.get(name)
+            USERS.iter().chain([&*OURS]).find_map(|table| table.gguf.get(name))
         }
     }
 }

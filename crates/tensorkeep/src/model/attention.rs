@@ -3,11 +3,14 @@
 use serde_json::Value as Json;
 use tensorkeep_core::{
     base::{Rotary, RotaryOrder, RotaryRows},
-    tensor::Tensor,
+    tensor::{Assurance, Tensor},
 };
 use tensorkeep_formats::{Contents, Value};
 
-use super::Architecture;
+use super::{
+    Architecture,
+    config::{gguf_architecture, head_counts},
+};
 
 /// Whose names a file has. A configuration says nothing of a file with other names than its own library's.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,18 +26,21 @@ enum Part {
     Keys,
     /// Queries, keys and values, end to end.
     Fused,
+    /// The same, with each head's together.
+    Interleaved,
     /// A norm of queries or of keys.
     Norm,
 }
 
 /// A layer whose outputs are rotated.
-struct Layer {
+struct Layer<'a> {
+    word: &'a str,
     naming: Naming,
     part: Part,
 }
 
-impl Layer {
-    fn named(tensor: &str) -> Option<Self> {
+impl<'a> Layer<'a> {
+    fn named(tensor: &'a str) -> Option<Self> {
         tensor.split('.').find_map(|segment| {
             let (naming, part) = match segment {
                 "attn_q" => (Naming::Gguf, Part::Queries),
@@ -46,10 +52,11 @@ impl Layer {
                 "q_proj" => (Naming::Transformers, Part::Queries),
                 "k_proj" => (Naming::Transformers, Part::Keys),
                 "qkv_proj" => (Naming::Transformers, Part::Fused),
+                "query_key_value" => (Naming::Transformers, Part::Interleaved),
                 "q_norm" | "k_norm" | "q_layernorm" | "k_layernorm" => (Naming::Transformers, Part::Norm),
                 _ => return None,
             };
-            Some(Self { naming, part })
+            Some(Self { word: segment, naming, part })
         })
     }
 }
@@ -69,10 +76,14 @@ pub(super) struct Attention {
 
 impl Attention {
     pub(super) fn from_gguf(values: &Value) -> Option<Self> {
-        let Value::Text(architecture) = values.get("general.architecture")? else { return None };
+        let architecture = gguf_architecture(values)?;
         let entry = |key: &str| values.get(&format!("{architecture}.{key}"));
         let number = |key: &str| entry(key)?.deserialize::<usize>().ok();
-        let order = Architecture::of_gguf(architecture).and_then(|known| known.rotary);
+        let mut order = Architecture::of_gguf(architecture).and_then(|known| known.rotary);
+        // The converter puts GLM's rows in halves for a model that also sees.
+        if architecture == "glm4" && entry("rope.dimension_sections").is_some() {
+            order = Some(RotaryOrder::Halves);
+        }
         if order.is_none() && entry("rope.freq_base").is_none() && entry("rope.dimension_count").is_none() {
             return None;
         }
@@ -97,18 +108,17 @@ impl Attention {
         let architecture = Architecture::of_transformers(config["model_type"].as_str()?);
         let order = architecture.and_then(|known| known.rotary);
         let mentions_rotary = config.as_object()?.keys().any(|key| key.starts_with("rope_") || key.contains("rotary"));
-        if order.is_none() && !mentions_rotary {
+        if (order.is_none() && !mentions_rotary) || config["alibi"] == true {
             return None;
         }
 
-        let heads = number("num_attention_heads").or(number("n_head"));
+        let (heads, key_heads) = head_counts(config).unzip();
         let width = number("hidden_size").or(number("n_embd"));
         let head_size = number("head_dim").or_else(|| width?.checked_div(heads?));
         let share = config["rope_parameters"]["partial_rotary_factor"].as_f64();
-        let share = share.or(config["partial_rotary_factor"].as_f64());
+        let share = share.or(config["partial_rotary_factor"].as_f64()).or(config["rotary_pct"].as_f64());
         let share = share.or(architecture.and_then(|known| known.rotated_share)).unwrap_or(1.0);
         let rotated = number("rotary_dim").or(head_size.map(|size| (size as f64 * share) as usize));
-        let key_heads = number("num_key_value_heads").or(heads);
         Some(Self { naming: Naming::Transformers, order, heads, key_heads, head_size, rotated, tower })
     }
 
@@ -133,19 +143,20 @@ impl Attention {
         for (place, tensor) in contents.tensors().iter().enumerate() {
             let layer = Layer::named(tensor.name()).filter(|layer| layer.naming == self.naming);
             if let Some(layer) = layer.filter(|_| tensor.name().contains(self.tower)) {
-                found.push((place, self.rotary(layer.part, tensor)));
+                found.push((place, layer.word.into(), self.rows(layer.part, tensor)));
             }
         }
         // Reordering only some would be as wrong as reordering none, so one misfit leaves all unknown.
-        let all_fit = found.iter().all(|(_, rotary)| rotary.is_some());
-        for (place, rotary) in found {
-            let rows = rotary.filter(|_| all_fit).map_or(RotaryRows::Unknown, RotaryRows::Known);
-            contents.tensors_mut()[place].layout.set_rotary(rows);
+        let all_fit = found.iter().all(|(.., rows)| rows.is_some());
+        for (place, word, rows) in found {
+            let layout = &mut contents.tensors_mut()[place].layout;
+            layout.set_rotary(rows.filter(|_| all_fit).unwrap_or(RotaryRows::Unknown));
+            layout.set_assurance(Assurance::WrittenAs(word));
         }
     }
 
     /// How the rows of `tensor` lie, if all is known, and it has plain values in the shape that it should.
-    fn rotary(&self, part: Part, tensor: &Tensor) -> Option<Rotary> {
+    fn rows(&self, part: Part, tensor: &Tensor) -> Option<RotaryRows> {
         let (heads, key_heads, size) = (self.heads?, self.key_heads?, self.head_size?);
         let rotary = Rotary::new(self.order?, size).rotated(self.rotated.unwrap_or(size));
         let is_plain = matches!(tensor.name.rsplit('.').next(), Some("weight" | "bias")) && tensor.dtype.is_float();
@@ -154,10 +165,13 @@ impl Attention {
         let rotary = match part {
             Part::Queries if has_heads(heads) => rotary,
             Part::Keys if has_heads(key_heads) => rotary,
-            Part::Fused if has_heads(heads.checked_add(key_heads.checked_mul(2)?)?) => rotary.heads(heads + key_heads),
+            Part::Fused | Part::Interleaved if has_heads(heads.checked_add(key_heads.checked_mul(2)?)?) => {
+                rotary.heads(heads + key_heads)
+            }
             Part::Norm if tensor.shape.len() == 1 => rotary,
             _ => return None,
         };
-        Some(rotary).filter(|rotary| rotary.fits(rows))
+        let known = if matches!(part, Part::Interleaved) { RotaryRows::Interleaved } else { RotaryRows::Known };
+        rotary.fits(rows).then(|| known(rotary))
     }
 }

@@ -9,8 +9,9 @@ use tensorkeep_core::base::{Result, invalid};
 #[cfg(feature = "std")]
 use tensorkeep_formats::Value;
 
+use super::architecture::Architecture;
 #[cfg(feature = "std")]
-use super::{Architecture, attention::Attention};
+use super::attention::Attention;
 
 #[derive(Default)]
 pub(crate) struct Config {
@@ -28,6 +29,19 @@ pub(crate) struct Config {
     /// Set if its attention is known to be rotary.
     #[cfg(feature = "std")]
     pub(super) attention: Option<Attention>,
+    /// Its row in the table.
+    pub(crate) architecture: Option<&'static Architecture>,
+    /// Set if its fused projections have each head's query, key and value rows together.
+    pub(crate) interleaving: Option<Interleaving>,
+}
+
+pub(crate) struct Interleaving {
+    /// What the fused layers are called.
+    pub(crate) layer: &'static str,
+    /// The heads of keys and values.
+    pub(crate) heads: usize,
+    /// How many heads of queries each of those has.
+    pub(crate) queries: usize,
 }
 
 /// For whom a configuration was written.
@@ -76,6 +90,8 @@ impl Config {
             dtype: type_names.find_map(|name| float_type(name).ok()),
             quantization: settings.filter_map(Json::as_object).next().cloned().unwrap_or_default(),
             attention: Attention::from_config(json),
+            architecture,
+            interleaving: architecture.and_then(|known| Interleaving::of(known, json)),
         }
     }
 
@@ -87,9 +103,41 @@ impl Config {
             declared: Declared::Gguf,
             ties_head: Some(true),
             attention: Attention::from_gguf(values),
+            architecture: gguf_architecture(values).and_then(Architecture::of_gguf),
             ..Self::default()
         }
     }
+}
+
+#[cfg(feature = "std")]
+impl Interleaving {
+    fn of(architecture: &'static Architecture, json: &Json) -> Option<Self> {
+        let (heads, key_heads) = head_counts(json)?;
+        Some(Self {
+            layer: architecture.interleaved.as_deref()?,
+            heads: key_heads,
+            queries: heads.checked_div(key_heads)?,
+        })
+    }
+}
+
+/// The heads of queries, and those of keys and values.
+#[cfg(feature = "std")]
+pub(super) fn head_counts(config: &Json) -> Option<(usize, usize)> {
+    let number = |key: &str| usize::try_from(config[key].as_u64()?).ok();
+    let heads = number("num_attention_heads").or(number("n_head"))?;
+    // Falcon has a number for its keys that only its later decoder goes by.
+    let key_heads = match (config["new_decoder_architecture"].as_bool(), config["multi_query"].as_bool()) {
+        (Some(true), _) => number("num_kv_heads"),
+        (_, Some(true)) => Some(1),
+        _ => number("num_key_value_heads"),
+    };
+    Some((heads, key_heads.unwrap_or(heads)))
+}
+
+#[cfg(feature = "std")]
+pub(super) fn gguf_architecture(values: &Value) -> Option<&str> {
+    if let Value::Text(name) = values.get("general.architecture")? { Some(name) } else { None }
 }
 
 #[cfg(feature = "std")]

@@ -16,6 +16,8 @@ pub(crate) mod side_files;
 #[cfg(feature = "std")]
 pub(crate) mod ties;
 pub(crate) mod training_state;
+#[cfg(feature = "std")]
+mod writers;
 
 use alloc::sync::Arc;
 

@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 use tensorkeep_core::{
     base::{Convention, DType, ErrorKind, Result},
     io::Folder,
-    tensor::Tensor,
+    tensor::{Layout, Tensor},
 };
 use tensorkeep_formats::{
     Contents, Format,
@@ -14,10 +14,11 @@ use tensorkeep_formats::{
 };
 
 use super::{
-    Config, Declared, Model,
+    Architecture, Config, Declared, Model,
     attention::Attention,
     library_files::{ADAPTER_CONFIG, CONFIG, META_CONFIG, QUANTIZERS_SETTINGS},
     side_files::{read_json, read_json_text},
+    writers,
 };
 
 impl Model {
@@ -41,13 +42,20 @@ impl Model {
             return Err(error);
         }
 
+        writers::mark_paddle(contents);
         // What a file of ours records is the truth after the rules that made it, whatever lies beside it.
-        let is_recorded = contents.tensors().iter().any(|tensor| tensor.layout.rotary().is_some());
-        if let Some(attention) = model.config().and_then(|config| config.attention.as_ref())
-            && !is_recorded
-            && contents.convention != Some(Convention::Burn)
-        {
-            attention.mark_rotary_rows(contents);
+        let is_recorded = |fact: fn(&Layout) -> bool| contents.tensors().iter().any(|tensor| fact(&tensor.layout));
+        let has_rows = is_recorded(|layout| layout.rotary().is_some());
+        let has_norms = is_recorded(|layout| layout.norm().is_some());
+        if let Some(config) = model.config().filter(|_| contents.convention != Some(Convention::Burn)) {
+            Architecture::check_table()?;
+            writers::mark_unknown_gguf(config, contents);
+            if let Some(attention) = config.attention.as_ref().filter(|_| !has_rows) {
+                attention.mark_rotary_rows(contents);
+            }
+            if !has_norms {
+                writers::mark_norms(config, contents)?;
+            }
         }
         Ok(model)
     }

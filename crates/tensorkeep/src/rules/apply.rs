@@ -10,18 +10,18 @@ use core::{mem, ops::Range};
 
 use tensorkeep_core::{
     base::{Axes, Convention, DType, Error, ErrorKind, IndexMap, Result, invalid},
-    tensor::{AxisOrder, Layout, Orientation, Tensor},
+    tensor::{Assurance, AxisOrder, Layout, Orientation, Tensor},
 };
 
 #[cfg(feature = "std")]
-use super::computed::Computing;
+use super::computed::{Computing, arithmetic};
 use super::{
     builder::Rules,
     names::{Rewrite, renumbered},
     pattern::Pattern,
-    rotary,
+    rotary, rows,
     rule::Rule,
-    warnings,
+    stacks, warnings,
 };
 use crate::checkpoint::{Change, Changes, Checkpoint};
 
@@ -198,6 +198,27 @@ impl Items {
             }
             Rule::Split { from, axis, to, sizes } => self.split(from, *axis, to, sizes.as_deref()),
             Rule::Join { from, axis, to } => self.join(from, *axis, to),
+            Rule::Stack(lists) => stacks::stack(&mut self.0, &lists.compile()?),
+            Rule::Unstack(lists) => stacks::unstack(&mut self.0, &lists.compile()?),
+            Rule::Reorder { matching, axis, order } => {
+                rows::check_order(order)?;
+                self.rearrange(matching, |tensor| Some(rows::reorder(tensor, *axis, order)))
+            }
+            Rule::Regroup(heads) => {
+                heads.units().and_then(|_| self.rearrange(&heads.matching, |tensor| Some(heads.gather(tensor))))
+            }
+            Rule::Interleave(heads) => {
+                heads.units().and_then(|_| self.rearrange(&heads.matching, |tensor| Some(heads.interleave(tensor))))
+            }
+            Rule::AsIs(pattern) => self.state(pattern, |layout| layout.set_assurance(Assurance::Stated)),
+            #[cfg(feature = "std")]
+            Rule::Add { matching, value } => arithmetic::add(&mut self.0, matching, *value),
+            #[cfg(feature = "std")]
+            Rule::Scale { matching, by } => arithmetic::scale(&mut self.0, matching, *by),
+            #[cfg(feature = "std")]
+            Rule::LogNegative(pattern) => arithmetic::of_each(&mut self.0, pattern, |value| (-value).ln(), |_| None),
+            #[cfg(feature = "std")]
+            Rule::NegativeExp(pattern) => arithmetic::of_each(&mut self.0, pattern, |value| -value.exp(), |_| None),
             Rule::Rotary(rule) => {
                 rule.check()?;
                 self.rearrange(&rule.matching, |tensor| Some(rotary::reorder(tensor, rule.rotary())))
@@ -209,12 +230,16 @@ impl Items {
             #[cfg(feature = "std")]
             Rule::WeightNorm {} => Computing { items: &mut self.0, result }.weight_norm(),
             Rule::Convention { matching, is } => {
-                let matcher = matching.compile()?;
-                let matched = self.0.iter_mut().filter(|item| matcher.matches(item.tensor.name()));
-                Ok(matched.map(|item| item.tensor.layout.set_order(AxisOrder::Stated((*is).into()))).count() > 0)
+                self.state(matching, |layout| layout.set_order(AxisOrder::Stated((*is).into())))
             }
             Rule::Tie { name, to } => Ok(self.tie(name, to)),
         }
+    }
+
+    fn state(&mut self, pattern: &Pattern, state: impl Fn(&mut Layout)) -> Result<bool> {
+        let matcher = pattern.compile()?;
+        let matched = self.0.iter_mut().filter(|item| matcher.matches(item.tensor.name()));
+        Ok(matched.map(|item| state(&mut item.tensor.layout)).count() > 0)
     }
 
     fn select(&mut self, pattern: &Pattern, keep: bool) -> Result<bool> {

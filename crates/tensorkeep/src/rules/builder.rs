@@ -9,7 +9,7 @@ use core::{
 use serde::Serialize;
 use tensorkeep_core::base::{Convention, Rotary};
 
-use super::{cast::Cast, pattern::Pattern, rotary::RotaryRule, rule::Rule};
+use super::{cast::Cast, pattern::Pattern, rotary::RotaryRule, rows::Heads, rule::Rule};
 
 /// Steps that turn one checkpoint into another, for loading and saving in any format. See
 /// [`Checkpoint::apply`](crate::Checkpoint::apply).
@@ -152,6 +152,47 @@ impl Rules {
     /// Joins tensors end to end: one for each regex in `from`, all of which `to` [renames](Self::rename) alike.
     pub fn join(self, from: impl IntoIterator<Item: Into<String>>, axis: usize, to: impl Into<String>) -> Self {
         self.with(Rule::Join { from: from.into_iter().map(Into::into).collect(), axis, to: to.into() })
+    }
+
+    /// Makes one layer of each list whose path matches, however long: `experts.0.w`, `experts.1.w` become `experts.w`,
+    /// with a new first axis.
+    pub fn stack(self, lists: impl Into<Pattern>) -> Self {
+        self.with(Rule::Stack(lists.into()))
+    }
+
+    /// Undoes [`stack`](Self::stack), for every tensor under a path that matches.
+    pub fn unstack(self, lists: impl Into<Pattern>) -> Self {
+        self.with(Rule::Unstack(lists.into()))
+    }
+
+    /// Puts the equal parts of an axis in another order: part `i` of the result is part `order[i]`.
+    ///
+    /// `[1, 0]` swaps halves, and `[1, 0, 2]` takes a GRU's gates between Keras's order and PyTorch's.
+    pub fn reorder(self, pattern: impl Into<Pattern>, axis: usize, order: impl Into<Vec<usize>>) -> Self {
+        self.with(Rule::Reorder { matching: pattern.into(), axis, order: order.into() })
+    }
+
+    /// Gathers the parts of a fused tensor that has each head's parts together, as GPT-NeoX does, so that they lie end
+    /// to end. `parts` are their relative lengths: `[1, 1, 1]`, or `[4, 1, 1]` if four queries share a key and a value.
+    pub fn regroup(self, pattern: impl Into<Pattern>, axis: usize, heads: usize, parts: impl Into<Vec<usize>>) -> Self {
+        self.with(Rule::Regroup(Heads { matching: pattern.into(), axis, heads, parts: parts.into() }))
+    }
+
+    /// Undoes [`regroup`](Self::regroup).
+    pub fn interleave(
+        self,
+        pattern: impl Into<Pattern>,
+        axis: usize,
+        heads: usize,
+        parts: impl Into<Vec<usize>>,
+    ) -> Self {
+        self.with(Rule::Interleave(Heads { matching: pattern.into(), axis, heads, parts: parts.into() }))
+    }
+
+    /// States that the model takes the values of the tensors that match as they are, which answers a doubt about what
+    /// they mean. It changes nothing in them, and doesn't get past a difference that is known.
+    pub fn as_is(self, pattern: impl Into<Pattern>) -> Self {
+        self.with(Rule::AsIs(pattern.into()))
     }
 
     /// Reorders the rows of each attention head in the tensors that match, for a model whose rotary position encoding

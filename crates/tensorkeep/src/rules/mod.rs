@@ -10,7 +10,9 @@ mod file;
 mod names;
 mod pattern;
 mod rotary;
+mod rows;
 mod rule;
+mod stacks;
 mod warnings;
 
 pub use builder::Rules;

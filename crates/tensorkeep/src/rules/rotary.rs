@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tensorkeep_core::{
     base::{Result, Rotary, RotaryOrder, RotaryRows, invalid},
-    tensor::Tensor,
+    tensor::{Assurance, Tensor},
 };
 
 use crate::rules::Pattern;
@@ -60,6 +60,10 @@ pub(super) fn reorder(tensor: &Tensor, rotary: Rotary) -> Result<Tensor> {
     };
     let mut reordered = Tensor { body: moved.body, ..tensor.clone() };
     reordered.layout.set_rotary(RotaryRows::Known(rotary));
+    // A norm of queries has a scale too, which is still in question.
+    if tensor.layout.norm().is_none() {
+        reordered.layout.set_assurance(Assurance::Stated);
+    }
     Ok(reordered)
 }
 

@@ -12,6 +12,7 @@ use super::{
     cast::Cast,
     pattern::{Literal, Pattern},
     rotary::RotaryRule,
+    rows::Heads,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,7 +64,31 @@ pub(crate) enum Rule {
         axis: usize,
         to: String,
     },
+    Stack(Pattern),
+    Unstack(Pattern),
+    Reorder {
+        matching: Pattern,
+        axis: usize,
+        order: Vec<usize>,
+    },
+    Regroup(Heads),
+    Interleave(Heads),
     Rotary(RotaryRule),
+    AsIs(Pattern),
+    #[cfg(feature = "std")]
+    Add {
+        matching: Pattern,
+        value: f64,
+    },
+    #[cfg(feature = "std")]
+    Scale {
+        matching: Pattern,
+        by: f64,
+    },
+    #[cfg(feature = "std")]
+    LogNegative(Pattern),
+    #[cfg(feature = "std")]
+    NegativeExp(Pattern),
     #[cfg(feature = "std")]
     Dequantize(Stated),
     #[cfg(feature = "std")]
@@ -84,7 +109,13 @@ impl Rule {
     /// Whether it makes new values. Its errors are then about the checkpoint, and not about the rule.
     pub(crate) fn computes(&self) -> bool {
         #[cfg(feature = "std")]
-        return matches!(self, Self::Dequantize(_) | Self::Lora(_) | Self::WeightNorm {});
+        {
+            use Rule::{Add, Dequantize, LogNegative, Lora, NegativeExp, Scale, WeightNorm};
+            matches!(
+                self,
+                Dequantize(_) | Lora(_) | WeightNorm {} | Add { .. } | Scale { .. } | LogNegative(_) | NegativeExp(_)
+            )
+        }
         #[cfg(not(feature = "std"))]
         false
     }
@@ -118,6 +149,20 @@ impl fmt::Display for Rule {
                 let from: Vec<_> = from.iter().map(|regex| format!("{}", Literal(regex))).collect();
                 write!(f, "join([{}], {axis}, {to:?})", from.join(", "))
             }
+            Self::Stack(lists) => write!(f, "stack({lists})"),
+            Self::Unstack(lists) => write!(f, "unstack({lists})"),
+            Self::Reorder { matching, axis, order } => write!(f, "reorder({matching}, {axis}, {order:?})"),
+            Self::Regroup(heads) => write!(f, "regroup({heads})"),
+            Self::Interleave(heads) => write!(f, "interleave({heads})"),
+            Self::AsIs(pattern) => write!(f, "as_is({pattern})"),
+            #[cfg(feature = "std")]
+            Self::Add { matching, value } => write!(f, "add({matching}, {value:?})"),
+            #[cfg(feature = "std")]
+            Self::Scale { matching, by } => write!(f, "scale({matching}, {by:?})"),
+            #[cfg(feature = "std")]
+            Self::LogNegative(pattern) => write!(f, "log_negative({pattern})"),
+            #[cfg(feature = "std")]
+            Self::NegativeExp(pattern) => write!(f, "negative_exp({pattern})"),
             Self::Rotary(rule) => write!(f, "rotary({}, {})", rule.matching, rule.rotary()),
             #[cfg(feature = "std")]
             Self::Dequantize(stated) => stated.fmt(f),

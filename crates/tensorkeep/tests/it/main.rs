@@ -33,6 +33,7 @@ mod laziness;
 mod limits;
 mod load_progress;
 mod mapping;
+mod meanings;
 mod merging;
 mod modules;
 mod namings;

@@ -1,11 +1,11 @@
 //! One small Llama, as transformers saved it and as a GGUF, whose query and key rows are in different orders.
 
 use tensorkeep::{
-    Checkpoint, DType, ModuleRecord, Report, Rotary, RotaryOrder, Rules, Warning,
+    Checkpoint, DType, Format, ModuleRecord, Report, RotaryOrder, Rules,
     adapter::{Habits, Plan, Slot},
 };
 
-use crate::support::fixtures;
+use crate::support::{fixtures, round_trip};
 
 fn folder() -> Checkpoint {
     fixtures::open("rotary/llama")
@@ -58,15 +58,20 @@ fn fit_reorders_the_rows_when_both_files_show_their_order() {
 }
 
 #[test]
-fn fit_warns_when_only_one_does() {
-    let unknown = under_gguf_names(&lone_file());
-    let pairs = Some(RotaryOrder::Pairs);
-    for (proposal, orders) in [(unknown.fit(&gguf()), (None, pairs)), (gguf().fit(&unknown), (pairs, None))] {
-        assert!(proposal.rules.is_empty());
-        assert!(
-            matches!(proposal.warnings[..], [Warning::RotaryRows { checkpoint, model, .. }] if (checkpoint, model) == orders)
-        );
+fn fit_asks_when_renamed_rows_go_to_a_model_whose_order_is_unknown() {
+    let proposal = gguf().fit(&lone_file());
+    let [doubt] = &proposal.doubts[..] else { panic!("{proposal:?}") };
+    assert_eq!(doubt.answers.iter().map(|answer| &*answer.meaning).collect::<Vec<_>>(), ["pairs", "halves"]);
+    for answer in &doubt.answers {
+        let answered = gguf().apply(&answer.rules).unwrap();
+        let proposal = answered.fit(&lone_file());
+        assert!(proposal.doubts.is_empty() && proposal.unmatched.is_empty(), "{proposal:?}");
+        if answer.meaning == "halves" {
+            assert_same_weights(&answered.apply(&proposal.rules).unwrap(), &lone_file());
+        }
     }
+    assert_eq!(lone_file().fit(&gguf()).doubts.len(), 1);
+    assert!(folder().fit(&lone_file()).doubts.is_empty() && lone_file().fit(&folder()).doubts.is_empty());
 }
 
 #[test]
@@ -105,12 +110,28 @@ fn a_load_refuses_rows_of_the_other_order_and_proposes_the_cure() {
 }
 
 #[test]
-fn a_load_warns_when_a_side_does_not_show_its_order() {
-    let pairs = Habits::default().rotating(RotaryOrder::Pairs);
-    let by_hand =
-        folder().apply(&Rules::new().reshape("*.q_proj.*", [32, 32]).rotary("*.k_proj.*", Rotary::to_pairs(8)));
-    for report in [report(folder(), Habits::default()), report(lone_file(), pairs), report(by_hand.unwrap(), pairs)] {
-        assert!(report.is_ok() && report.to_string().contains("an unknown order"), "{report}");
+fn a_load_asks_unless_the_model_has_the_writers_names_or_says_its_order() {
+    let (silent, pairs) = (Habits::default(), Habits::default().rotating(RotaryOrder::Pairs));
+    // A save must not forget whose names the rows had.
+    let renamed = round_trip(&under_gguf_names(&folder()), Format::Safetensors);
+    let in_doubt = [
+        (ModuleRecord::from(&renamed), silent),
+        (lone_file().into(), pairs.casting_foreign()),
+        (ModuleRecord::from(lone_file()).rotary(RotaryOrder::Pairs), silent),
+    ];
+    for (record, habits) in in_doubt {
+        let refusal = report(record.clone(), habits);
+        assert!(
+            !refusal.is_ok() && refusal.to_string().lines().nth(1).unwrap().starts_with("doubt: the rotary"),
+            "{refusal}"
+        );
+        assert!(report(record.clone().apply(&refusal.proposal.doubts[0].answers[0].rules).unwrap(), habits).is_ok());
+        assert!(report(record.keep_rotary_rows(true), habits).is_ok());
     }
-    assert_eq!(report(lone_file(), Habits::default()).warnings, []);
+    let declared = ModuleRecord::from(&renamed).rotary(RotaryOrder::Halves);
+    for report in
+        [report(folder(), silent), report(lone_file(), silent), report(lone_file(), pairs), report(declared, silent)]
+    {
+        assert!(report.is_ok() && report.warnings.is_empty(), "{report}");
+    }
 }

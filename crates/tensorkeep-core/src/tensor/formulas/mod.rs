@@ -2,6 +2,7 @@
 //!
 //! Each function takes tensors and gives a lazy one, after checking that their shapes agree.
 
+mod each;
 mod low_rank;
 mod normalize;
 mod rows;
@@ -9,6 +10,7 @@ mod scale;
 mod sum;
 mod unpack;
 
+pub use each::of_each;
 pub use low_rank::add_product;
 pub use normalize::{divide_by_singular_value, with_lengths};
 pub use scale::Scaling;

@@ -2,6 +2,7 @@
 //!
 //! Nothing is read to join them: each tensor is described as tiles that lie in the ranks' files.
 
+pub(crate) mod consolidated;
 pub(crate) mod deepspeed;
 mod files;
 pub(crate) mod megatron;

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use hashbrown::HashMap;
 use tensorkeep_core::{
-    base::{Allow, Error, ErrorKind, ParamId, Progress, Watch},
+    base::{Allow, Error, ErrorKind, ParamId, Progress, RotaryOrder, Watch},
     tensor::{Tensor, TensorData},
 };
 use tensorkeep_formats::Format;
@@ -133,9 +133,17 @@ impl ModuleRecord {
         self
     }
 
+    /// Says in which order the model's rotary encoding expects the rows of queries and keys, where its fields don't show.
+    #[must_use]
+    pub fn rotary(mut self, order: RotaryOrder) -> Self {
+        self.options.rotary = Some(order);
+        self
+    }
+
     /// Loads query and key rows as they are, for a model that reorders them itself before its rotary encoding.
     ///
-    /// Otherwise rows that are known to be in the other [order](crate::RotaryOrder) don't fit.
+    /// Otherwise rows that are known to be in the other [order](crate::RotaryOrder) don't fit, and those that may be
+    /// get a question.
     #[must_use]
     pub fn keep_rotary_rows(mut self, keep: bool) -> Self {
         self.options.keep_rotary_rows = keep;

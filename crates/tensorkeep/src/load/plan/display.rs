@@ -7,12 +7,14 @@ use tensorkeep_core::base::{Count, DType, Escaped, fold, nearest};
 
 use super::{
     matching::can_cast,
-    report::{Mismatch, Report},
+    report::{Ground, Mismatch, Report},
 };
 use crate::{load::Wording, rules::Rules};
 
 /// Lines of each kind of finding, so that all kinds together fit a screen.
 const MOST_LINES: usize = 5;
+/// They are to be answered in one round, so more of them are shown.
+const MOST_DOUBTS: usize = 12;
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -27,7 +29,7 @@ impl Report {
     }
 
     fn write(&self, f: &mut Formatter<'_>, wording: &Wording) -> fmt::Result {
-        let Wording { allow_partial, allow_unused, infer_rules, cast_to_module, keep_rotary_rows, .. } = wording;
+        let Wording { allow_partial, allow_unused, cast_to_module, keep_rotary_rows, .. } = wording;
         let total = self.applied.len()
             + self.missing.len()
             + self.wrong_shapes.len()
@@ -40,6 +42,8 @@ impl Report {
                 write!(f, "the checkpoint doesn't fit the model, so nothing is loaded: {fitting} of {total} match")?
             }
         }
+        self.write_grounds(f)?;
+        self.write_doubts(f, wording)?;
         let advice = |allowed: bool, advice: String| if allowed { "allowed".into() } else { advice };
         let no_hint = |_| None;
         let options = &self.options;
@@ -81,6 +85,16 @@ impl Report {
         )?;
         let reorder = format!("a `rotary` rule reorders them, or `{keep_rotary_rows}` if the model does");
         section(f, "rotary rows in the other order", &reorder, plain(&self.wrong_rotary_rows), no_hint)?;
+        section(f, "norms off by one", "an `add` rule makes up for it", plain(&self.offset_norms), no_hint)?;
+        if self.proposal.doubts.is_empty() {
+            section(
+                f,
+                "unknown meaning",
+                "an `as_is` rule takes them as they are",
+                plain(&self.unknown_meanings),
+                no_hint,
+            )?;
+        }
         let decode = "the rule `dequantize` makes weights of them";
         section(f, "quantized codes without their scales", decode, plain(&self.still_quantized), no_hint)?;
         section(f, "name clash", "several parameters have one path", plain(&self.name_clashes), no_hint)?;
@@ -94,21 +108,38 @@ impl Report {
         }
         rules(f, "these rules were inferred and applied", &self.inferred, wording)?;
         let outcome = if self.proposal.unmatched.is_empty() { "make it fit" } else { "get part of the way" };
-        rules(
-            f,
-            &format!("these rules {outcome}; `apply` them, or load with `{infer_rules}`"),
-            &self.proposal.rules,
-            wording,
-        )?;
-        let (shown, rest) = self.proposal.doubts.split_at(self.proposal.doubts.len().min(MOST_LINES));
+        let title = match self.options.infer_rules {
+            true => format!("once that is answered, these rules {outcome}"),
+            false => format!("these rules {outcome}; `apply` them, or load {}", self.again(wording)),
+        };
+        rules(f, &title, &self.proposal.rules, wording)?;
+        self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {}", (wording.warning)(warning)))
+    }
+
+    fn write_grounds(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if !self.is_ok() || self.grounds.iter().all(|&ground| ground == Ground::Same) {
+            return Ok(());
+        }
+        let count = |wanted| self.grounds.iter().filter(|&&ground| ground == wanted).count();
+        let [same, known, inferred] = [Ground::Same, Ground::Known, Ground::Inferred].map(count);
+        write!(f, " ({same} by the same name, {known} known from what is declared, {inferred} inferred)")
+    }
+
+    fn write_doubts(&self, f: &mut Formatter<'_>, wording: &Wording) -> fmt::Result {
+        let (shown, rest) = self.proposal.doubts.split_at(self.proposal.doubts.len().min(MOST_DOUBTS));
         shown.iter().try_for_each(|doubt| write!(f, "\ndoubt: {}", doubt.worded(wording)))?;
         if !rest.is_empty() {
             write!(f, "\n… and {} more in `proposal.doubts`", rest.len())?;
         }
         if shown.iter().any(|doubt| !doubt.answers.is_empty()) {
-            write!(f, "\nto answer, `apply` the answer's rules to the checkpoint, and load with `{infer_rules}`")?;
+            write!(f, "\nto answer, `apply` the answer's rules to the checkpoint, and load {}", self.again(wording))?;
         }
-        self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {}", (wording.warning)(warning)))
+        Ok(())
+    }
+
+    /// How to load so that the rest is inferred.
+    fn again(&self, wording: &Wording) -> String {
+        if self.options.infer_rules { "again".into() } else { format!("with `{}`", wording.infer_rules) }
     }
 }
 

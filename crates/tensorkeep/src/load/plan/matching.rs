@@ -15,11 +15,14 @@ use super::{
     lookup::Lookup,
     options::{DTypePolicy, Habits, LoadOptions, ParamGroup},
     orientation::Orientations,
-    report::{Mismatch, RecordError, Report},
+    report::{Ground, Mismatch, RecordError, Report},
 };
 use crate::{
     checkpoint::Checkpoint,
-    load::{Slot, is_bookkeeping, rotary},
+    load::{
+        LayerKind, NormScale, Slot, is_bookkeeping,
+        meaning::{Expected, Findings},
+    },
 };
 
 /// How a checkpoint fits a model under the names that it has.
@@ -28,7 +31,7 @@ pub(super) struct Matching {
     pub(super) tensors: Vec<Option<Tensor>>,
     /// The tensors whose orientation is not settled.
     pub(super) unsettled: Vec<String>,
-    pub(super) rotary: rotary::Findings,
+    pub(super) meanings: Findings,
     pub(super) report: Report,
 }
 
@@ -96,14 +99,42 @@ pub(super) fn match_by_name(
         report.still_quantized = crate::load::encoded::taking_codes(checkpoint, wanted, |name| lookup.is_used(name));
     }
 
-    let mut rotary = rotary::Findings::default();
-    if !options.keep_rotary_rows {
-        let wanted = found().filter_map(|(slot, tensor)| tensor.filter(|_| takes_part(slot, tensor)));
-        rotary = rotary::Findings::of_load(checkpoint, wanted, habits.rotary);
-    }
-    report.wrong_rotary_rows = rotary.misordered.iter().map(|(name, _)| name.clone()).collect();
-    report.warnings.extend(rotary.warning.clone());
-    Ok(Matching { tensors, unsettled, rotary, report })
+    let wanted = pairs.iter().copied().filter(|&(slot, tensor)| takes_part(slot, Some(tensor)));
+    let meanings = compare_meanings(checkpoint, wanted, options, habits);
+    report.wrong_rotary_rows.clone_from(&meanings.misordered);
+    report.offset_norms.clone_from(&meanings.offset);
+    report.unknown_meanings = meanings.doubtful();
+    Ok(Matching { tensors, unsettled, meanings, report })
+}
+
+fn compare_meanings<'a>(
+    checkpoint: &'a Checkpoint,
+    found: impl Iterator<Item = (&'a Slot, &'a Tensor)>,
+    options: &LoadOptions,
+    habits: Habits,
+) -> Findings {
+    let rotary = options.rotary.or(habits.rotary);
+    // A checkpoint of Burn's convention was saved by such a model.
+    let is_own = checkpoint.convention() == Some(Convention::Burn);
+    let is_unmarked =
+        rotary.is_some() && !is_own && checkpoint.tensors().iter().all(|tensor| tensor.layout.rotary().is_none());
+    let expect = |(slot, tensor): (&Slot, &Tensor)| {
+        let is_plain_norm = habits.has_plain_norms && slot.layer == LayerKind::Norm;
+        let norm = slot.norm.or(is_plain_norm.then_some(NormScale::Weight));
+        let is_rotated = is_unmarked && (may_make_queries(&slot.path) || may_make_queries(tensor.name()));
+        Some((checkpoint.get(tensor.name())?, Expected { rotary, norm, is_rotated }))
+    };
+    let is_foreign = !is_own && (habits.casts_foreign || options.rotary.is_some());
+    let findings = Findings::of(checkpoint, &found.filter_map(expect).collect::<Vec<_>>(), is_foreign);
+    if options.keep_rotary_rows { findings.without_rows() } else { findings }
+}
+
+/// By the usual words for a query projection, and for one that is fused with the keys'.
+fn may_make_queries(name: &str) -> bool {
+    let is_query = |word: &str| ["q", "wq", "query", "queries", "qkv", "wqkv"].contains(&word);
+    name.rsplit('.').take(2).any(|segment| {
+        segment == "c_attn" || segment.starts_with("in_proj_") || segment.to_lowercase().split('_').any(is_query)
+    })
 }
 
 /// The policy that was asked for, or else the framework's habit.
@@ -178,6 +209,7 @@ impl Fitter {
             report.retyped.push(both_types());
         }
         report.applied.push(slot.path.clone());
+        report.grounds.push(if converted.name() == slot.path { Ground::Same } else { Ground::Known });
         Some(converted)
     }
 }

@@ -19,5 +19,5 @@ pub use low_rank::LowRank;
 pub(crate) use options::LoadOptions;
 pub use options::{DTypePolicy, Habits, ParamGroup};
 pub use planner::Plan;
-pub use report::{Mismatch, RecordError, Report};
+pub use report::{Ground, Mismatch, RecordError, Report};
 pub use route::Route;

@@ -65,6 +65,7 @@ pub(crate) struct LoadOptions {
     pub(crate) allow_unused: bool,
     pub(crate) skip_wrong_shapes: bool,
     pub(crate) keep_rotary_rows: bool,
+    pub(crate) rotary: Option<RotaryOrder>,
     pub(crate) group: Option<ParamGroup>,
 }
 
@@ -74,6 +75,7 @@ pub struct Habits {
     pub(super) casts_foreign: bool,
     pub(super) drops_bookkeeping: bool,
     pub(super) rotary: Option<RotaryOrder>,
+    pub(super) has_plain_norms: bool,
 }
 
 impl Habits {
@@ -87,6 +89,12 @@ impl Habits {
     #[must_use]
     pub fn dropping_bookkeeping(self) -> Self {
         Self { drops_bookkeeping: true, ..self }
+    }
+
+    /// Says that a layer of the kind `Norm` multiplies by its weight, and not by one more, unless its slot says otherwise.
+    #[must_use]
+    pub fn with_plain_norms(self) -> Self {
+        Self { has_plain_norms: true, ..self }
     }
 
     /// Says that the model has a rotary encoding, and in which order that expects the rows of queries and keys.

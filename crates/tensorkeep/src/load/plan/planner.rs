@@ -57,11 +57,12 @@ impl Plan {
         };
         // Matching fails only on a bad group, and there is no group here.
         let unsettled = |renamed: &Checkpoint| by_name(renamed).map(|matching| matching.unsettled).unwrap_or_default();
-        let mut proposal = fit::propose(checkpoint, &target, &unsettled);
-        let renamed = checkpoint.apply(&proposal.rules)?;
-        proposal.rules = proposal.rules.then(by_name(&renamed)?.rotary.cure(&renamed)?);
+        let meanings = |renamed: &Checkpoint| by_name(renamed).map(|matching| matching.meanings).unwrap_or_default();
+        let proposal = fit::propose(checkpoint, &target, &unsettled, &meanings);
         if options.infer_rules && proposal.doubts.is_empty() {
-            let Matching { tensors, mut report, .. } = by_name(&checkpoint.apply(&proposal.rules)?)?;
+            let renamed = checkpoint.restarted().apply(&proposal.rules)?;
+            let Matching { tensors, mut report, .. } = by_name(&renamed)?;
+            report.note_inferred(&renamed, &tensors);
             report.inferred = proposal.rules;
             return Ok(Self::unread(tensors, report));
         }

@@ -3,10 +3,13 @@
 use alloc::{boxed::Box, string::String, vec::Vec};
 use core::fmt;
 
-use tensorkeep_core::base::{DType, Error, Warning};
+use tensorkeep_core::{
+    base::{DType, Error, Warning},
+    tensor::Tensor,
+};
 
 use super::options::LoadOptions;
-use crate::{load::infer::Proposal, rules::Rules};
+use crate::{checkpoint::Checkpoint, load::infer::Proposal, rules::Rules};
 
 /// How a checkpoint fits a model, with every problem at once. It prints on one screen, with repeated layers folded.
 #[derive(Clone, Default)]
@@ -15,6 +18,8 @@ use crate::{load::infer::Proposal, rules::Rules};
 pub struct Report {
     /// The parameters that take a tensor.
     pub applied: Vec<String>,
+    /// For each of those, why its tensor is the right one.
+    pub grounds: Vec<Ground>,
     /// The parameters that have no tensor of their name.
     pub missing: Vec<String>,
     /// The tensors that no parameter takes.
@@ -29,6 +34,10 @@ pub struct Report {
     pub unsettled: Vec<String>,
     /// The tensors whose query or key rows are not in the order that the model's rotary encoding expects.
     pub wrong_rotary_rows: Vec<String>,
+    /// The weights of norms that are off by one, since just one side adds 1 to them.
+    pub offset_norms: Vec<String>,
+    /// The tensors that fit, and whose values may mean something else to the model. The proposal asks.
+    pub unknown_meanings: Vec<String>,
     /// The parameters whose tensors are quantized codes, which are not the weights without their scales.
     pub still_quantized: Vec<String>,
     /// The tensors, such as `num_batches_tracked`, that the model's framework has no use for.
@@ -54,6 +63,18 @@ pub struct Report {
     pub(super) nothing_to_do: bool,
 }
 
+/// Why a tensor is the right one for its parameter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ground {
+    /// It has the parameter's name, or got it from your rules.
+    Same,
+    /// What the file or the model declares gave it another name, or other values.
+    Known,
+    /// Inference gave it the parameter's name.
+    Inferred,
+}
+
 /// A tensor and its parameter disagree.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -76,9 +97,22 @@ impl Report {
             && self.name_clashes.is_empty()
             && self.unsettled.is_empty()
             && self.wrong_rotary_rows.is_empty()
+            && self.offset_norms.is_empty()
+            && self.unknown_meanings.is_empty()
             && self.still_quantized.is_empty()
             && (self.proposal.doubts.is_empty() || !self.options.infer_rules)
             && (!self.applied.is_empty() || self.nothing_to_do)
+    }
+
+    /// Corrects the grounds for what inferred rules did in making `renamed`, whose `tensors` the slots take.
+    pub(super) fn note_inferred(&mut self, renamed: &Checkpoint, tensors: &[Option<Tensor>]) {
+        for (ground, tensor) in self.grounds.iter_mut().zip(tensors.iter().flatten()) {
+            match renamed.position(tensor.name()).and_then(|place| renamed.changes().tensors.get(place)) {
+                Some(change) if change.renamed() => *ground = Ground::Inferred,
+                Some(change) if change.reshaped || change.computed => *ground = Ground::Known,
+                _ => {}
+            }
+        }
     }
 }
 

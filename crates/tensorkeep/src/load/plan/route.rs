@@ -97,6 +97,9 @@ impl<'a> Route<'a> {
         }
         let mut rules = self.rules.clone();
         rules.0.retain(|rule| !matches!(rule, Rule::Cast(_)));
+        // A constant that is added to a weight changes neither its gradient nor its place.
+        #[cfg(feature = "std")]
+        rules.0.retain(|rule| !matches!(rule, Rule::Add { .. }));
         if let Some(rule) = rules.0.iter().find(|rule| rule.computes()) {
             return Err(invalid!("the rule `{rule}` computes new weights, so nothing else can go their way"));
         }

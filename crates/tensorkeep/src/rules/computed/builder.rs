@@ -5,7 +5,7 @@ use tensorkeep_core::base::Result;
 use super::{lora::Lora, quantized::Stated};
 use crate::{
     checkpoint::Checkpoint,
-    rules::{Rules, rule::Rule},
+    rules::{Pattern, Rules, rule::Rule},
 };
 
 impl Rules {
@@ -49,6 +49,29 @@ impl Rules {
     /// Like [`lora`](Self::lora), with the adapter's products multiplied by `strength`.
     pub fn lora_at(self, adapter: &Checkpoint, strength: f64) -> Self {
         self.with(Rule::Lora(Lora::new(adapter, strength)))
+    }
+
+    /// Adds a constant to the float tensors that match, as a plain norm needs for Gemma's weights.
+    ///
+    /// Like the next three, it gives `F32` for any narrower type, which would lose digits.
+    #[allow(clippy::should_implement_trait, reason = "each method has the name of its rule")]
+    pub fn add(self, pattern: impl Into<Pattern>, value: f64) -> Self {
+        self.with(Rule::Add { matching: pattern.into(), value })
+    }
+
+    /// Multiplies the float tensors that match by a constant.
+    pub fn scale(self, pattern: impl Into<Pattern>, by: f64) -> Self {
+        self.with(Rule::Scale { matching: pattern.into(), by })
+    }
+
+    /// Takes `log(-x)` of each value, which gives Mamba's `A_log` from the `A` that a GGUF stores.
+    pub fn log_negative(self, pattern: impl Into<Pattern>) -> Self {
+        self.with(Rule::LogNegative(pattern.into()))
+    }
+
+    /// Takes `-exp(x)` of each value, which undoes [`log_negative`](Self::log_negative).
+    pub fn negative_exp(self, pattern: impl Into<Pattern>) -> Self {
+        self.with(Rule::NegativeExp(pattern.into()))
     }
 
     /// Folds PyTorch's weight and spectral normalization, in either of their spellings, into plain weights.

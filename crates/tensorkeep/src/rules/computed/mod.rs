@@ -3,6 +3,7 @@
 //! They find the tensors that belong together, by names and settings, and leave the arithmetic to `tensor::formulas`.
 
 mod apply;
+pub(super) mod arithmetic;
 mod average;
 mod builder;
 mod lora;
