@@ -112,7 +112,7 @@ impl Attention {
             return None;
         }
 
-        let (heads, key_heads) = head_counts(config).unzip();
+        let (heads, key_heads) = head_counts(config, architecture).unzip();
         let width = number("hidden_size").or(number("n_embd"));
         let head_size = number("head_dim").or_else(|| width?.checked_div(heads?));
         let share = config["rope_parameters"]["partial_rotary_factor"].as_f64();

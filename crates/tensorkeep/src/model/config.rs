@@ -112,7 +112,7 @@ impl Config {
 #[cfg(feature = "std")]
 impl Interleaving {
     fn of(architecture: &'static Architecture, json: &Json) -> Option<Self> {
-        let (heads, key_heads) = head_counts(json)?;
+        let (heads, key_heads) = head_counts(json, Some(architecture))?;
         Some(Self {
             layer: architecture.interleaved.as_deref()?,
             heads: key_heads,
@@ -123,13 +123,14 @@ impl Interleaving {
 
 /// The heads of queries, and those of keys and values.
 #[cfg(feature = "std")]
-pub(super) fn head_counts(config: &Json) -> Option<(usize, usize)> {
+pub(super) fn head_counts(config: &Json, architecture: Option<&Architecture>) -> Option<(usize, usize)> {
     let number = |key: &str| usize::try_from(config[key].as_u64()?).ok();
     let heads = number("num_attention_heads").or(number("n_head"))?;
     // Falcon has a number for its keys that only its later decoder goes by.
     let key_heads = match (config["new_decoder_architecture"].as_bool(), config["multi_query"].as_bool()) {
         (Some(true), _) => number("num_kv_heads"),
         (_, Some(true)) => Some(1),
+        _ if architecture.is_some_and(|known| known.interleaved.is_some()) => None,
         _ => number("num_key_value_heads"),
     };
     Some((heads, key_heads.unwrap_or(heads)))

@@ -1,6 +1,6 @@
 //! The experts of a mixture, which one code base keeps in a list and another in stacks.
 
-use alloc::{collections::BTreeSet, format, string::String};
+use alloc::{collections::BTreeSet, format};
 
 use hashbrown::HashSet;
 use tensorkeep_core::base::parse_index;
@@ -49,7 +49,12 @@ pub(super) fn as_the_model_has_them(checkpoint: &Checkpoint, slots: &[Slot]) -> 
     let ours = Experts::of(checkpoint.tensors().iter().map(|tensor| (tensor.name(), tensor.shape())));
     let theirs = Experts::of(slots.iter().map(|slot| (slot.path.as_str(), &slot.shape[..])));
     if theirs.lists.is_empty() && theirs.depths.contains(&ours.count) {
-        return ours.lists.iter().fold(Rules::new(), |rules, word| rules.stack(lists_called(word)));
+        // transformers' stacks are parameters of their own, and no layers with a weight.
+        let are_bare = slots.iter().any(|slot| slot.shape.len() == 3 && slot.path.ends_with("_proj"));
+        return ours.lists.iter().fold(Rules::new(), |rules, word| match rules.stack(lists_called(word)) {
+            stacked if are_bare => stacked.rename(format!(r"((^|\.){}\.\w+)\.weight$", regex::escape(word)), "$1"),
+            stacked => stacked,
+        });
     }
     // gpt-oss alone has these, and alternates the columns of its gate and up projections.
     let is_alternating = checkpoint.tensors().iter().any(|tensor| leaf(tensor.name()) == "gate_up_proj_bias");
@@ -72,6 +77,5 @@ pub(super) fn as_the_model_has_them(checkpoint: &Checkpoint, slots: &[Slot]) -> 
 }
 
 fn lists_called(word: &str) -> Pattern {
-    let regex: String = format!(r"(^|\.){}$", regex::escape(word));
-    Pattern::regex(regex)
+    Pattern::regex(format!(r"(^|\.){}$", regex::escape(word)))
 }

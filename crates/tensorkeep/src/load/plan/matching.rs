@@ -31,6 +31,8 @@ pub(super) struct Matching {
     pub(super) tensors: Vec<Option<Tensor>>,
     /// The tensors whose orientation is not settled.
     pub(super) unsettled: Vec<String>,
+    /// Those that are transposed for their parameters.
+    pub(super) turned: Vec<String>,
     pub(super) meanings: Findings,
     pub(super) report: Report,
 }
@@ -59,6 +61,7 @@ pub(super) fn match_by_name(
         orientations: Orientations::new(checkpoint.convention(), &pairs),
         policy: dtype_policy(checkpoint, options, habits),
         unsettled: Vec::new(),
+        turned: Vec::new(),
         report: Report {
             warnings: checkpoint.warnings().to_vec(),
             options: options.clone(),
@@ -80,7 +83,7 @@ pub(super) fn match_by_name(
         tensors.push(if is_wanted && *times == 1 { fitter.fit(slot, tensor) } else { None });
     }
 
-    let Fitter { unsettled, mut report, .. } = fitter;
+    let Fitter { unsettled, turned, mut report, .. } = fitter;
     for tensor in checkpoint.tensors() {
         let name = tensor.name();
         if lookup.is_used(name) || !in_group(name, tensor.id) {
@@ -104,7 +107,7 @@ pub(super) fn match_by_name(
     report.wrong_rotary_rows.clone_from(&meanings.misordered);
     report.offset_norms.clone_from(&meanings.offset);
     report.unknown_meanings = meanings.doubtful();
-    Ok(Matching { tensors, unsettled, meanings, report })
+    Ok(Matching { tensors, unsettled, turned, meanings, report })
 }
 
 fn compare_meanings<'a>(
@@ -151,6 +154,7 @@ struct Fitter {
     orientations: Orientations,
     policy: DTypePolicy,
     unsettled: Vec<String>,
+    turned: Vec<String>,
     report: Report,
 }
 
@@ -170,7 +174,7 @@ impl Fitter {
     }
 
     /// The tensor, turned the way that the parameter stores it, if it is known which way it lies.
-    fn oriented(&self, slot: &Slot, tensor: &Tensor) -> Option<Tensor> {
+    fn oriented(&mut self, slot: &Slot, tensor: &Tensor) -> Option<Tensor> {
         let is_linear_weight = slot.orientation.is_some() && tensor.shape.len() == 2;
         if !is_linear_weight {
             return Some(tensor.clone());
@@ -179,6 +183,7 @@ impl Fitter {
         if Some(stored) == slot.orientation {
             return Some(tensor.clone());
         }
+        self.turned.push(tensor.name().into());
         // One that can't be turned is passed on as it is.
         Some(tensor.clone().permute(&[1, 0]).unwrap_or_else(|_| tensor.clone()))
     }

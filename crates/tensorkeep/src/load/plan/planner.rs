@@ -4,7 +4,7 @@ use alloc::{boxed::Box, vec, vec::Vec};
 use core::{mem, ops::Range};
 
 use tensorkeep_core::{
-    base::{Error, Policy, Progress, Watch, invalid},
+    base::{Convention, Error, Policy, Progress, Watch, invalid},
     tensor::{Tensor, TensorData, TensorReader},
 };
 
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     checkpoint::{Checkpoint, Download},
-    load::{Slot, fit, infer::Target},
+    load::{Orientation, Slot, fit, infer::Target, script::Script},
 };
 
 /// Which tensor each of a model's parameters takes, and the means to read them.
@@ -58,7 +58,16 @@ impl Plan {
         // Matching fails only on a bad group, and there is no group here.
         let unsettled = |renamed: &Checkpoint| by_name(renamed).map(|matching| matching.unsettled).unwrap_or_default();
         let meanings = |renamed: &Checkpoint| by_name(renamed).map(|matching| matching.meanings).unwrap_or_default();
-        let proposal = fit::propose(checkpoint, &target, &unsettled, &meanings);
+        let mut proposal = fit::propose(checkpoint, &target, &unsettled, &meanings);
+        // For a model with PyTorch's layouts, the rules alone are to give its tensors, with nothing left to turn.
+        if slots.iter().all(|slot| slot.orientation != Some(Orientation::InOut)) && !proposal.rules.is_empty() {
+            let mut script = Script::new(checkpoint.apply(&proposal.rules)?);
+            let Matching { turned, unsettled, .. } = by_name(&script.checkpoint)?;
+            if unsettled.is_empty() {
+                script.permute(turned.into_iter().map(|name| (name, vec![1, 0])))?;
+                proposal.rules = proposal.rules.then(script.finish(Some(Convention::PyTorch))?.rules);
+            }
+        }
         if options.infer_rules && proposal.doubts.is_empty() {
             let renamed = checkpoint.restarted().apply(&proposal.rules)?;
             let Matching { tensors, mut report, .. } = by_name(&renamed)?;
