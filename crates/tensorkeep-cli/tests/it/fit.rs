@@ -81,3 +81,19 @@ fn a_listing_and_rules_may_start_with_a_byte_order_mark() {
         folder.run("diff out.bpk target.bpk").succeeds();
     }
 }
+
+#[test]
+fn a_user_can_add_an_architecture_by_a_file() {
+    let folder = Folder::new();
+    fs::create_dir(folder.path("in")).unwrap();
+    folder.save("in/model.safetensors", &[("model.final_norm.weight", &[0.5, 0.25])]);
+    folder.save("target.bpk", &[("last_norm.weight", &[0.0, 0.0])]);
+    fs::write(folder.path("in/config.json"), r#"{"model_type": "novel"}"#).unwrap();
+    folder.run("fit in target.bpk").succeeds();
+
+    folder.add_fixture("tensorkeep/architectures_version_1.toml", "table.toml");
+    let fit = || folder.run_with("fit in target.bpk", &[("TENSORKEEP_ARCHITECTURES", "table.toml")]);
+    assert!(fit().code == 1 && fit().stderr.contains("{ add = "), "{}", fit().stderr);
+    fs::write(folder.path("table.toml"), "version = 2").unwrap();
+    fit().fails_with("table.toml: a table of architectures must start with `version = 1`");
+}
