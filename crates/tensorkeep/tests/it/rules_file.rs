@@ -27,7 +27,14 @@ fn first_rules() -> Rules {
 }
 
 fn every_rule() -> Rules {
-    first_rules().rotary("*.{q,k}.*", Rotary::to_pairs(64))
+    first_rules()
+        .rotary("*.{q,k}.*", Rotary::to_pairs(64))
+        .stack("*.experts")
+        .unstack("*.experts")
+        .reorder("*.gru.*", 0, [1, 0, 2])
+        .regroup("*.query_key_value.*", 0, 8, [1, 1, 1])
+        .interleave("*.query_key_value.*", 0, 8, [1, 1, 1])
+        .as_is("*.norm.weight")
 }
 
 #[test]

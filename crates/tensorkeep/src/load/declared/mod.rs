@@ -9,6 +9,8 @@ mod keras;
 
 use alloc::format;
 
+use tensorkeep_core::tensor::Tensor;
+
 use super::{Slot, names::leaf};
 use crate::{checkpoint::Checkpoint, rules::Rules};
 
@@ -36,7 +38,12 @@ pub(super) fn plain_rows(checkpoint: &Checkpoint, others: &[Slot]) -> Rules {
     if let Some(fused) = config.interleaving.as_ref().filter(|fused| is_only_here(fused.layer)) {
         rules = rules
             .regroup(format!("*.{}.*", fused.layer), 0, fused.heads, [fused.queries, 1, 1])
-            .rename(format!(r"\.{}\.", regex::escape(fused.layer)), ".qkv_proj.");
+            .rename(format!(r"\.{}\.", regex::escape(fused.layer)), ".qkv.");
+    }
+    // Some code has this name for rows by head. Rows whose rotary order is known lie end to end, as `qkv` says.
+    let is_end_to_end = |tensor: &Tensor| has_word(tensor.name(), "qkv_proj") && tensor.layout.known_rotary().is_some();
+    if checkpoint.tensors().iter().any(is_end_to_end) && is_only_here("qkv_proj") {
+        rules = rules.rename(r"\.qkv_proj\.", ".qkv.");
     }
     #[cfg(feature = "std")]
     if let Some(word) = config.architecture.and_then(|known| known.negative_exp.as_deref())
