@@ -26,6 +26,11 @@ pub(super) fn leaf(name: &str) -> &str {
     split_leaf(name).1
 }
 
+/// The last two segments of a path, or all of a shorter one.
+pub(super) fn last_two(path: &str) -> &str {
+    path.rmatch_indices('.').nth(1).map_or(path, |(dot, _)| &path[dot + 1..])
+}
+
 pub(super) fn join(parent: &str, leaf: &str) -> String {
     if parent.is_empty() { leaf.into() } else { [parent, leaf].join(".") }
 }

@@ -6,17 +6,22 @@ use hashbrown::HashSet;
 use tensorkeep_core::base::{IndexMap, Quoted};
 
 use super::{
+    assignments::{Candidacy, assignments, tangles},
     links::{self, Link},
     meaning::{Caveat, Layer, Projection, Role, vocabulary::HEAD_SIZES},
     pairing::{Dispute, Family, Grain, Pair, Pairing, RivalIndex, Side, State, align, families},
     proposal::{Answer, Doubt},
     sides::Sides,
-    writing::{self, Interleaving},
+    writing::{self, Groups, Rows},
 };
 use crate::{load::names::folded, rules::Rules};
 
 /// Among more candidates or more wanted layers than this, a list of all the answers is no help.
-const MOST_CANDIDATES: usize = 12;
+pub(super) const MOST_CANDIDATES: usize = 12;
+/// One question settles several layers if it has no more answers than this: all the orders of four.
+const MOST_ASSIGNMENTS: usize = 24;
+/// No attention has more heads than this.
+const MOST_HEADS: usize = 128;
 
 /// The questions, and the tensors that they are about.
 #[derive(Default)]
@@ -50,35 +55,68 @@ impl<'a> Asker<'a> {
         let targets = open_families(&self.pairing.target, grain, &self.choices.wanted);
         let index = RivalIndex::new(&sources, self.pairing.source.layers);
 
-        // The families that have the same candidates.
-        let mut tangles: IndexMap<Vec<usize>, Vec<&Family<'_>>> = IndexMap::default();
+        let mut candidacies = Vec::new();
         let mut crowds: IndexMap<_, Vec<&Family<'_>>> = IndexMap::default();
-        for target in &targets {
+        for (number, target) in targets.iter().enumerate() {
             let rivals = index.all_for(target);
             if rivals.len() > MOST_CANDIDATES {
                 crowds.entry(&target.first.signature).or_default().push(target);
                 continue;
             }
-            let candidates = self.candidates(target, rivals, &sources);
-            if !candidates.is_empty() {
-                tangles.entry(candidates).or_default().push(target);
+            for source in self.candidates(target, rivals, &sources) {
+                let of_source = parts(sources[source].layers[0], &self.pairing.source);
+                let of_target = parts(target.layers[0], &self.pairing.target);
+                let of_target = of_target.into_iter().map(|layer| layer + self.pairing.source.layers.len());
+                candidacies.push(Candidacy { source, target: number, takes: of_target.chain(of_source).collect() });
             }
         }
 
-        for (candidates, targets) in tangles {
-            let candidates: Vec<&Family<'_>> = candidates.into_iter().map(|source| &sources[source]).collect();
-            if let ([a, b], [x, y]) = (&candidates[..], &targets[..]) {
-                self.ask_which_is_which([a, b], [x, y]);
-            } else if targets.len() > MOST_CANDIDATES {
-                self.ask_without_answers(&candidates, &targets);
-            } else {
-                targets.into_iter().for_each(|target| self.ask_for_one(&candidates, target));
-            }
+        for tangle in tangles(candidacies) {
+            self.ask_about_tangle(&tangle, &sources, &targets);
         }
         for targets in crowds.into_values() {
             let candidates: Vec<_> = index.all_for(targets[0]).iter().map(|&source| &sources[source]).collect();
             self.ask_without_answers(&candidates, &targets);
         }
+    }
+
+    fn ask_about_tangle(&mut self, tangle: &[Candidacy], sources: &[Family<'_>], targets: &[Family<'_>]) {
+        let by_target: Vec<&[Candidacy]> = tangle.chunk_by(|a, b| a.target == b.target).collect();
+        let all_targets: Vec<&Family<'_>> = by_target.iter().map(|own| &targets[own[0].target]).collect();
+        let mut numbers: Vec<usize> = tangle.iter().map(|candidacy| candidacy.source).collect();
+        numbers.sort_unstable();
+        numbers.dedup();
+        let all_sources: Vec<&Family<'_>> = numbers.iter().map(|&source| &sources[source]).collect();
+        if by_target.len() > MOST_CANDIDATES {
+            return self.ask_without_answers(&all_sources, &all_targets);
+        }
+
+        let pairs = |candidacy: &Candidacy| self.pairs(&sources[candidacy.source], &targets[candidacy.target]);
+        let may_move_rows = tangle.iter().any(|candidacy| !self.other_rows(&pairs(candidacy)).is_empty());
+        let assignments = assignments(tangle).filter(|assignments| assignments.len() <= MOST_ASSIGNMENTS);
+        let Some(assignments) = assignments.filter(|_| by_target.len() > 1 && !may_move_rows) else {
+            for own in &by_target {
+                let candidates: Vec<&Family<'_>> = own.iter().map(|candidacy| &sources[candidacy.source]).collect();
+                self.ask_for_one(&candidates, &targets[own[0].target], by_target.len() == 1);
+            }
+            return;
+        };
+
+        let answer = |chosen: &Vec<&Candidacy>| {
+            // Where nothing is left over, the last pair goes without saying.
+            let is_whole = chosen.len() == all_targets.len() && chosen.len() == all_sources.len();
+            let say = |candidacy: &&Candidacy| {
+                let (source, target) = (&sources[candidacy.source], &targets[candidacy.target]);
+                format!("{} is {}", self.source_label(source), self.target_label(target))
+            };
+            let said: Vec<String> = chosen[..chosen.len() - usize::from(is_whole)].iter().map(say).collect();
+            self.answer(said.join(" and "), &chosen.iter().flat_map(|candidacy| pairs(candidacy)).collect::<Vec<_>>())
+        };
+        let is_affordable = self.sides.can_afford(assignments.len());
+        let answers = assignments.iter().filter(|_| is_affordable).filter_map(answer).collect();
+        let mut doubt = Doubt { answers, ..self.about(&all_sources, &all_targets) };
+        doubt.question = which_is_which(&doubt) + warning(&all_sources, all_targets[0]);
+        self.choices.doubts.push(doubt);
     }
 
     fn ask_without_answers(&mut self, candidates: &[&Family<'_>], targets: &[&Family<'_>]) {
@@ -115,27 +153,18 @@ impl<'a> Asker<'a> {
         if plausible.is_empty() { fitting.into_iter().filter(is_real).collect() } else { plausible }
     }
 
-    fn ask_which_is_which(&mut self, [a, b]: [&Family<'_>; 2], [x, y]: [&Family<'_>; 2]) {
-        if [a, b, x, y].iter().any(|family| family.first.is_fusion()) {
-            self.ask_for_one(&[a, b], x);
-            return self.ask_for_one(&[a, b], y);
-        }
-        let mut doubt = self.about(&[a, b], &[x, y]);
-        doubt.question = which_is_which(&doubt) + warning(&[a, b], x);
-        if self.sides.can_afford(2) {
-            for (first, second) in [(a, b), (b, a)] {
-                let meaning = format!("{} is {}", self.source_label(first), self.target_label(x));
-                doubt.answers.extend(self.answer(meaning, &[self.pairs(first, x), self.pairs(second, y)].concat()));
-            }
-        }
-        self.choices.doubts.push(doubt);
-    }
-
-    fn ask_for_one(&mut self, candidates: &[&Family<'_>], target: &Family<'_>) {
+    /// `is_alone` says that no other layer of the model could need the candidates.
+    fn ask_for_one(&mut self, candidates: &[&Family<'_>], target: &Family<'_>, is_alone: bool) {
         let mut doubt = self.about(candidates, &[target]);
         let wanted = self.target_label(target);
         let labels: Vec<String> = candidates.iter().map(|source| self.source_label(source)).collect();
+        let is_same_layer = |source: &&Family<'_>| are_one_layer(source.first, target.first);
         doubt.question = match &labels[..] {
+            [only]
+                if is_same_layer(&candidates[0]) && !self.other_rows(&self.pairs(candidates[0], target)).is_empty() =>
+            {
+                format!("{only} would be {wanted}, but the names don't show the order of the rows; which is it?")
+            }
             [only] => {
                 format!("{only} has the shape of {wanted}, but the names don't show that they are alike; are they?")
             }
@@ -146,14 +175,20 @@ impl<'a> Asker<'a> {
             for (source, label) in candidates.iter().zip(labels) {
                 let pairs = self.pairs(source, target);
                 doubt.answers.extend(self.answer(format!("it is {label}"), &pairs));
-                doubt.answers.extend(self.interleaved_answers(&label, &pairs));
+                for (how, rows) in self.other_rows(&pairs).into_iter().filter(|_| self.sides.can_afford(1)) {
+                    let rules = writing::answer(&self.links(&pairs), rows, self.sides).ok();
+                    doubt.answers.extend(rules.map(|rules| Answer::new(format!("it is {label}, {how}"), rules)));
+                }
             }
-            let mut tensors: Vec<usize> =
-                candidates.iter().flat_map(|source| tensors_of(&source.layers, &self.pairing.source)).collect();
-            tensors.sort_unstable();
-            tensors.dedup();
-            let meaning = "the checkpoint doesn't have it, and the model doesn't need what it has";
-            doubt.answers.push(Answer::new(meaning, self.sides.answer_for(&tensors, Rules::drop)));
+            if is_alone && !candidates.iter().any(is_same_layer) {
+                let mut tensors: Vec<usize> =
+                    candidates.iter().flat_map(|source| tensors_of(&source.layers, &self.pairing.source)).collect();
+                tensors.sort_unstable();
+                tensors.dedup();
+                let dropped = Quoted(&doubt.candidates);
+                let meaning = format!("these are different layers: drop {dropped}, and leave {wanted} uninitialized");
+                doubt.answers.push(Answer::new(meaning, self.sides.answer_for(&tensors, Rules::drop)));
+            }
         }
         self.choices.doubts.push(doubt);
     }
@@ -183,27 +218,50 @@ impl<'a> Asker<'a> {
 
     /// The rules that give these pairs, if there are any.
     fn answer(&self, meaning: String, pairs: &[Pair]) -> Option<Answer> {
-        let rules = writing::answer(&self.links(pairs), Interleaving::None, self.sides).ok()?;
+        let rules = writing::answer(&self.links(pairs), Rows::AsTheyAre, self.sides).ok()?;
         (!rules.is_empty()).then(|| Answer::new(meaning, rules))
     }
 
-    /// An answer for each usual size of a head, if one side of the pairs may interleave three equal parts.
-    fn interleaved_answers(&self, label: &str, pairs: &[Pair]) -> Vec<Answer> {
+    /// The other orders that the rows of these pairs may have, each with its words.
+    fn other_rows(&self, pairs: &[Pair]) -> Vec<(String, Rows)> {
         let Some((source, target)) = pairs.first().map(|&pair| self.pairing.layers(pair)) else { return Vec::new() };
-        let &[rows, width, ..] = source.shape() else { return Vec::new() };
-        if !one_may_interleave(source, target) || rows != 3 * width || source.shape() != target.shape() {
+        let is_whole = !source.is_fusion() && !target.is_fusion();
+        let has_halves = |layer: &Layer<'_>| {
+            layer.caveat == Some(Caveat::Halves) || matches!(&layer.role, Some(Role::Fused(parts)) if parts.len() == 2)
+        };
+        let has_outputs_first =
+            source.bias_length().map_or(source.shape() == target.shape(), |rows| rows == source.shape()[0]);
+        if is_whole && (has_halves(source) || has_halves(target)) && has_outputs_first && source.shape()[0] % 2 == 0 {
+            return vec![("with its two halves swapped".into(), Rows::Swapped)];
+        }
+
+        let is_interleaved = |layer: &Layer<'_>| layer.caveat == Some(Caveat::Interleaved);
+        if is_interleaved(source) == is_interleaved(target) || source.shape() != target.shape() {
             return Vec::new();
         }
-        let links = self.links(pairs);
-        let answer = |&size: &usize| {
-            let heads = width / size;
-            let interleaving =
-                if source.caveat.is_some() { Interleaving::InSource(heads) } else { Interleaving::InModel(heads) };
-            let rules = writing::answer(&links, interleaving, self.sides).ok()?;
-            Some(Answer::new(format!("it is {label}, interleaved in {heads} heads"), rules))
+        let Some(rows) = rows_of_parts(source, &self.pairing.source)
+            .or(rows_of_parts(target, &self.pairing.target))
+            .or(rows_by_shape(source))
+        else {
+            return Vec::new();
         };
-        let sizes = HEAD_SIZES.iter().filter(|&&size| size < width && width.is_multiple_of(size));
-        sizes.filter(|_| self.sides.can_afford(1)).filter_map(answer).collect()
+        let [queries, keys, values] = rows;
+        let fits =
+            |size: &&usize| **size < keys && rows.iter().all(|rows| rows % *size == 0) && queries / *size <= MOST_HEADS;
+        let counts = HEAD_SIZES.iter().filter(fits).map(|size| keys / size);
+        let grouped = |count: usize| {
+            let groups = Groups { count, rows };
+            let rows =
+                if is_interleaved(source) { Rows::GroupedInSource(groups) } else { Rows::GroupedInModel(groups) };
+            (
+                format!(
+                    "interleaved in {count} {}",
+                    if queries == keys { "heads" } else { "groups, one for each key head" }
+                ),
+                rows,
+            )
+        };
+        counts.filter(|count| queries % count == 0 && values % count == 0).map(grouped).collect()
     }
 
     fn links(&self, pairs: &[Pair]) -> Vec<Link> {
@@ -255,13 +313,31 @@ fn which_is_which(Doubt { wanted, candidates, .. }: &Doubt) -> String {
 fn warning(candidates: &[&Family<'_>], target: &Family<'_>) -> &'static str {
     match candidates.iter().chain([&target]).find_map(|family| family.first.caveat) {
         Some(Caveat::Interleaved) => " Some code keeps each head's query, key and value together under such a name.",
+        Some(Caveat::Halves) => " Code bases differ in which half comes first: shift or scale, gate or up.",
         Some(Caveat::BurnNorm) => " Burn's layers run their norms in order, but with `norm_first` the last runs first.",
         None => "",
     }
 }
 
-fn one_may_interleave(a: &Layer<'_>, b: &Layer<'_>) -> bool {
-    (a.caveat == Some(Caveat::Interleaved)) != (b.caveat == Some(Caveat::Interleaved))
+/// Whether the names show that the model needs this layer, so that the question is only how to read it.
+fn are_one_layer(source: &Layer<'_>, target: &Layer<'_>) -> bool {
+    let roles = source.role.as_ref().zip(target.role.as_ref());
+    let have_one_role = roles.is_some_and(|(a, b)| a.confirms(b) && !matches!(a, Role::Head | Role::TaskHead));
+    have_one_role || [source, target].iter().any(|layer| layer.is_fusion() || layer.caveat.is_some())
+}
+
+/// How many rows the queries, the keys and the values of a fusion have.
+fn rows_of_parts(layer: &Layer<'_>, side: &Side<'_>) -> Option<[usize; 3]> {
+    let &[query, key, value] = &layer.parts[..] else { return None };
+    let rows = [query, key, value].map(|part| side.layers[part].shape()[0]);
+    (rows.iter().sum::<usize>() == layer.shape()[0]).then_some(rows)
+}
+
+/// The same for a fused layer, if there are as many queries as inputs.
+fn rows_by_shape(layer: &Layer<'_>) -> Option<[usize; 3]> {
+    let &[rows, width, ..] = layer.shape() else { return None };
+    let others = rows.checked_sub(width).filter(|others| others % 2 == 0)?;
+    Some([width, others / 2, others / 2])
 }
 
 fn label(family: &Family<'_>, paths: &[String]) -> String {
@@ -278,11 +354,14 @@ fn open_families<'a>(side: &Side<'a>, grain: Grain, asked: &HashSet<usize>) -> V
     open
 }
 
+/// A fusion's parts, or else the layer itself.
+fn parts(layer: usize, side: &Side<'_>) -> Vec<usize> {
+    if side.layers[layer].is_fusion() { side.layers[layer].parts.clone() } else { vec![layer] }
+}
+
 /// The layers, with each fusion as its parts.
 fn real_layers<'a>(layers: &[usize], side: &Side<'a>) -> impl Iterator<Item = &'a Layer<'a>> {
-    let all = side.layers;
-    let parts = move |&layer: &usize| if all[layer].is_fusion() { all[layer].parts.clone() } else { vec![layer] };
-    layers.iter().flat_map(parts).map(move |layer| &all[layer])
+    layers.iter().flat_map(|&layer| parts(layer, side)).map(|layer| &side.layers[layer])
 }
 
 fn tensors_of(layers: &[usize], side: &Side<'_>) -> impl Iterator<Item = usize> {

@@ -10,6 +10,7 @@ use tensorkeep_core::{
 };
 
 use super::{
+    likely, listed,
     meaning::vocabulary,
     proposal::{Answer, Doubt},
 };
@@ -29,8 +30,26 @@ enum Change<'a> {
     Strip(&'a str),
 }
 
+/// The checkpoint without its frame and with names for its nameless tensors, and the rules that make it so.
+pub(super) fn framed(given: &Checkpoint, slots: &[Slot]) -> Result<(Checkpoint, Rules), Doubt> {
+    let likely_names = likely::renames(given, slots);
+    let named = (!likely_names.is_empty()).then(|| given.apply(&likely_names).ok()).flatten();
+    let rules = match listed::renames(given, slots) {
+        Some(rules) => rules?,
+        None => likely_names.then(frame(named.as_ref().unwrap_or(given), slots)?),
+    };
+    // Taking a prefix off may give two tensors one name.
+    match given.apply(&rules) {
+        Ok(framed) => Ok((framed, rules)),
+        Err(_) => match given.apply(&Rules::new()) {
+            Ok(unframed) => Ok((unframed, Rules::new())),
+            Err(error) => Err(Doubt::without_answers(format!("{error}"))),
+        },
+    }
+}
+
 /// The rule for the prefix whose removal or addition matches most names, if that is at least half of the smaller side.
-pub(super) fn frame(checkpoint: &Checkpoint, slots: &[Slot]) -> Result<Rules, Doubt> {
+fn frame(checkpoint: &Checkpoint, slots: &[Slot]) -> Result<Rules, Doubt> {
     let accepted = Accepted::new(slots);
     let tensors = checkpoint.tensors();
     let as_is = tensors.iter().filter(|tensor| accepted.takes(tensor.name(), tensor)).count();

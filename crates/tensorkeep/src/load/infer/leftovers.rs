@@ -9,6 +9,7 @@ use hashbrown::{HashMap, HashSet};
 use tensorkeep_core::base::{IndexMap, Quoted};
 
 use super::{
+    choices::Choices,
     links::Link,
     meaning::{
         Concepts, Layer, Role,
@@ -38,12 +39,21 @@ enum Reason {
 }
 
 /// Sorts the tensors in `left`. `layers` are the checkpoint's.
-pub(super) fn sort(left: &[usize], links: &[Link], layers: &[Layer<'_>], sides: &Sides<'_>) -> Leftovers {
+pub(super) fn sort(
+    left: &[usize],
+    links: &[Link],
+    choices: &Choices,
+    layers: &[Layer<'_>],
+    sides: &Sides<'_>,
+) -> Leftovers {
     let mut leftovers = Leftovers::default();
     if left.is_empty() {
         return leftovers;
     }
-    let used: HashSet<usize> = links.iter().flat_map(|link| &link.sources).copied().collect();
+    // What is in question counts as loading, so that its neighbours are judged as they will be after the answer.
+    let used: HashSet<usize> = links.iter().flat_map(|link| &link.sources).chain(&choices.sources).copied().collect();
+    let open_sizes: HashSet<Vec<usize>> =
+        choices.wanted.iter().map(|&wanted| sorted(&sides.wanted[wanted].shape)).collect();
     let real = || layers.iter().filter(|layer| !layer.is_fusion());
     let layer_of: HashMap<usize, &Layer<'_>> =
         real().flat_map(|layer| layer.members.iter().map(move |member| (member.tensor, layer))).collect();
@@ -64,12 +74,21 @@ pub(super) fn sort(left: &[usize], links: &[Link], layers: &[Layer<'_>], sides: 
             Some(layer) => loading.reason_to_keep(layer),
             None => Some(Reason::AmongLayers),
         };
+        // A layer with the shape of one that is in question may yet turn out to be it.
+        let weight = layer_of.get(&source).map_or(&shape[..], |layer| layer.shape());
         match reason {
+            Some(Reason::AmongLayers) if weight.len() > 1 && open_sizes.contains(&sorted(weight)) => {}
             Some(reason) => leftovers.doubtful.entry(reason).or_default().push(source),
             None => leftovers.spare.push(source),
         }
     }
     leftovers
+}
+
+fn sorted(shape: &[usize]) -> Vec<usize> {
+    let mut lengths = shape.to_vec();
+    lengths.sort_unstable();
+    lengths
 }
 
 /// Where the layers that load are.

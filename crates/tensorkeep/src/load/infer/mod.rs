@@ -1,20 +1,25 @@
 //! Working out the rules that make a checkpoint fit a model, from names, shapes and layer kinds alone.
 //!
 //! `propose` runs the steps. `frame` takes off what is common to all names. `meaning` reads each side as layers with
-//! roles, and `pairing` decides which is which. `links` goes from layers to tensors, `turning` finds the matrices to
-//! transpose, `ties` the parameters that share a tensor, and `leftovers` what may be dropped. `writing` makes rules of
-//! all that, and `choices` makes questions of what `pairing` left open.
+//! roles, and `pairing` decides which is which, starting from what `earlier` recalls. `links` goes from layers to
+//! tensors, `turning` finds the matrices to transpose, `ties` the parameters that share a tensor, and `leftovers` what
+//! may be dropped. `writing` makes rules of all that. `choices` makes questions of the layers that `pairing` left open,
+//! and `strays` of single tensors.
 
+mod assignments;
 mod choices;
+mod earlier;
 mod frame;
 mod leftovers;
 mod likely;
 mod links;
+mod listed;
 mod meaning;
 mod pairing;
 mod proposal;
 mod propose;
 mod sides;
+mod strays;
 mod ties;
 mod turning;
 mod wanted;

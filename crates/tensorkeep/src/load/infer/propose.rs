@@ -3,18 +3,19 @@
 use alloc::{format, vec, vec::Vec};
 
 use hashbrown::HashSet;
-use tensorkeep_core::base::{Convention, Quoted, Result};
+use tensorkeep_core::base::{Quoted, Result};
 
 use super::{
     choices::{Choices, choices},
-    frame::frame,
+    earlier::earlier,
+    frame::framed,
     leftovers::{self, Leftovers},
-    likely,
     links::{self, Link},
-    meaning::{Layer, Lexicon, add_fusions, layers},
+    meaning::{Layer, Lexicon},
     pairing::{Pairing, pair},
     proposal::{Doubt, Proposal},
     sides::{Sides, Target},
+    strays,
     ties::{Ties, ties},
     turning::{self, Turn, Unsettled},
     writing,
@@ -22,7 +23,6 @@ use super::{
 use crate::{
     checkpoint::Checkpoint,
     load::{names::folded, script::Script},
-    rules::Rules,
 };
 
 /// A proposal that provides nothing.
@@ -36,25 +36,17 @@ pub(in crate::load) fn propose_for_weights(
     unsettled: Unsettled<'_>,
 ) -> Proposal {
     // Answers and doubts go by the names that it has now.
-    let given = &given.restarted();
-    let likely_names = likely::renames(given, target.slots);
-    let named = (!likely_names.is_empty()).then(|| given.apply(&likely_names).ok()).flatten();
-    let frame = match frame(named.as_ref().unwrap_or(given), target.slots) {
-        Ok(frame) => likely_names.then(frame),
+    let restarted = given.restarted();
+    let (framed, frame) = match framed(&restarted, target.slots) {
+        Ok(framed) => framed,
         Err(doubt) => return only_doubts(vec![doubt], target),
     };
-    // Taking a prefix off may give two tensors one name.
-    let framed = [frame, Rules::new()].into_iter().find_map(|frame| Some((given.apply(&frame).ok()?, frame)));
-    let Some((framed, frame)) = framed else { return only_doubts(Vec::new(), target) };
 
-    let sides = Sides::new(given, &framed, target);
+    let sides = Sides::new(&restarted, &framed, target);
     let lexicon = Lexicon::new();
-    let (source_entries, wanted_entries) = (sides.source_entries(), sides.wanted_entries());
-    let mut sources = layers(&source_entries, &lexicon, framed.convention() == Some(Convention::Burn));
-    let mut targets = layers(&wanted_entries, &lexicon, target.convention == Some(Convention::Burn));
-    add_fusions(&mut sources, &targets);
-    add_fusions(&mut targets, &sources);
-    let pairing = pair(&sources, &targets, &lexicon);
+    let [sources, targets] = sides.layers(&lexicon);
+    let earlier = earlier(given, &sides, [&sources, &targets], &lexicon);
+    let pairing = pair(&sources, &targets, earlier, &lexicon);
 
     let findings = Findings::new(&pairing, &sides);
     let mut script = Script::short(framed.clone());
@@ -82,13 +74,13 @@ struct Findings<'a> {
 
 impl<'a> Findings<'a> {
     fn new(pairing: &Pairing<'_>, sides: &'a Sides<'a>) -> Self {
-        let choices = choices(pairing, sides);
+        let mut choices = choices(pairing, sides);
         let mut links = links::all(pairing, &choices, sides);
 
         let (used, provided) = links::ends(&links);
         let is_left = |source: &usize| !used.contains(source) && !choices.sources.contains(source);
         let is_missing = |wanted: &usize| !provided.contains(wanted) && !choices.wanted.contains(wanted);
-        let left: Vec<usize> = (0..sides.sources.len()).filter(is_left).collect();
+        let mut left: Vec<usize> = (0..sides.sources.len()).filter(is_left).collect();
         let missing: Vec<usize> = (0..sides.wanted.len()).filter(is_missing).collect();
         let ties = ties(&missing, &links, pairing.target.layers, sides);
 
@@ -96,11 +88,13 @@ impl<'a> Findings<'a> {
         for tied in ties.known.iter().map(|(tied, _)| tied).chain(&ties.doubtful) {
             absent.remove(tied);
         }
+        strays::ask(&mut choices, &absent, &left, pairing.target.layers, sides);
+        left.retain(|source| !choices.sources.contains(source));
         let is_absent = |layer: &Layer<'_>| layer.members.iter().all(|member| absent.contains(&member.tensor));
         let mut leftovers = Leftovers::default();
         if !pairing.target.layers.iter().any(is_absent) && !links.is_empty() {
             let unused: Vec<usize> = left.iter().copied().filter(|&source| !sides.is_ignored(source)).collect();
-            leftovers = leftovers::sort(&unused, &links, pairing.source.layers, sides);
+            leftovers = leftovers::sort(&unused, &links, &choices, pairing.source.layers, sides);
         }
 
         links::withdraw_blocked(&mut links, &leftovers.spare, sides);
@@ -122,8 +116,7 @@ impl<'a> Findings<'a> {
 
         let mut doubts = [&self.choices.doubts[..], &self.ties.doubts].concat();
         doubts.extend(turning::doubts(doubtful.iter().copied(), sides));
-        // While layers are in question, what is left over may be the answer.
-        if !sides.target.allows_unused && self.choices.doubts.is_empty() {
+        if !sides.target.allows_unused {
             doubts.extend(self.leftovers.doubts(sides));
         }
 

@@ -6,7 +6,7 @@ use core::cell::Cell;
 use tensorkeep_core::{base::Convention, tensor::Tensor};
 
 use super::{
-    meaning::Entry,
+    meaning::{Entry, Layer, Lexicon, add_fusions, layers},
     wanted::{Wanted, wanted},
 };
 use crate::{
@@ -77,8 +77,18 @@ impl<'a> Sides<'a> {
         self.target.ignores_bookkeeping && is_bookkeeping(self.sources[source].name())
     }
 
+    /// The checkpoint's layers and the model's, each with the fusions that the other side calls for.
+    pub(super) fn layers(&self, lexicon: &Lexicon) -> [Vec<Layer<'_>>; 2] {
+        let is_in_out = |convention| convention == Some(Convention::Burn);
+        let mut sources = layers(&self.source_entries(), lexicon, is_in_out(self.framed.convention()));
+        let mut targets = layers(&self.wanted_entries(), lexicon, is_in_out(self.target.convention));
+        add_fusions(&mut sources, &targets);
+        add_fusions(&mut targets, &sources);
+        [sources, targets]
+    }
+
     /// The tensors that may be paired by more than their exact names.
-    pub(super) fn source_entries(&self) -> Vec<Entry<'a>> {
+    fn source_entries(&self) -> Vec<Entry<'a>> {
         let entry = |(tensor, source): (usize, &'a Tensor)| Entry {
             tensor,
             name: source.name(),
@@ -90,7 +100,7 @@ impl<'a> Sides<'a> {
         self.sources.iter().enumerate().map(entry).filter(is_part_of_network).collect()
     }
 
-    pub(super) fn wanted_entries(&self) -> Vec<Entry<'_>> {
+    fn wanted_entries(&self) -> Vec<Entry<'_>> {
         let entries = self.wanted.iter().enumerate().map(|(tensor, wanted)| Entry {
             tensor,
             name: wanted.name,

@@ -22,19 +22,33 @@ pub(super) fn place(script: &mut Script, links: &[Link], loose: &HashSet<&str>, 
     rename(script, &goals, loose, sides)
 }
 
-/// Which side keeps each head's query, key and value rows together, and how many heads there are.
+/// What an answer does to the rows of the tensors that it places.
 #[derive(Clone, Copy)]
-pub(super) enum Interleaving {
-    None,
-    InSource(usize),
-    InModel(usize),
+pub(super) enum Rows {
+    AsTheyAre,
+    /// The two halves change places.
+    Swapped,
+    /// The checkpoint keeps the rows of each key head together with those of its queries and values.
+    GroupedInSource(Groups),
+    /// The model does.
+    GroupedInModel(Groups),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Groups {
+    pub(super) count: usize,
+    /// How many rows all the queries have, the keys, and the values.
+    pub(super) rows: [usize; 3],
 }
 
 /// The rules that place `links` in the given checkpoint, and leave the rest for inference.
-pub(super) fn answer(links: &[Link], interleaving: Interleaving, sides: &Sides<'_>) -> Result<Rules> {
+pub(super) fn answer(links: &[Link], rows: Rows, sides: &Sides<'_>) -> Result<Rules> {
     let mut script = Script::short(sides.given.clone());
-    if let Interleaving::InSource(heads) = interleaving {
-        regroup(&mut script, links.iter().map(|link| sides.given_name(link.sources[0])), [heads, 3])?;
+    let wholes: Vec<&str> = links.iter().map(|link| sides.given_name(link.sources[0])).collect();
+    match rows {
+        Rows::Swapped => swap_halves(&mut script, &wholes)?,
+        Rows::GroupedInSource(groups) => regroup(&mut script, &wholes, groups.rows, [groups.count, 1])?,
+        Rows::AsTheyAre | Rows::GroupedInModel(_) => {}
     }
     let mut goals = reshape(&mut script, links, |source| sides.given_name(source), sides)?;
     // A tensor that has one of the wanted names steps aside within its block.
@@ -42,20 +56,57 @@ pub(super) fn answer(links: &[Link], interleaving: Interleaving, sides: &Sides<'
     let aside: Vec<_> = in_the_way.map(|name| (name.clone(), format!("{}_old.{}", parent(name), leaf(name)))).collect();
     goals.extend(aside);
     rename(&mut script, &goals, &HashSet::new(), sides)?;
-    if let Interleaving::InModel(heads) = interleaving {
-        regroup(&mut script, links.iter().map(|link| sides.wanted[link.wanted[0]].name), [3, heads])?;
+    if let Rows::GroupedInModel(groups) = rows {
+        let wholes: Vec<&str> = links.iter().map(|link| sides.wanted[link.wanted[0]].name).collect();
+        regroup(&mut script, &wholes, groups.rows, [1, groups.count])?;
     }
     Ok(script.rules)
 }
 
-/// Turns the rows of each tensor from `outer` groups of `inner` runs into `inner` groups of `outer` runs.
-fn regroup<'a>(script: &mut Script, names: impl Iterator<Item = &'a str>, [outer, inner]: [usize; 2]) -> Result<()> {
+/// Cuts each tensor along an axis, into parts of the lengths that `lengths` gives for that axis. Returns the cuts.
+fn cut(script: &mut Script, names: &[&str], axis: usize, lengths: impl Fn(usize) -> Vec<usize>) -> Result<Vec<Fusion>> {
+    let mut fusions = Vec::new();
+    for &whole in names {
+        let lengths = lengths(script.checkpoint.tensor(whole)?.axis_len(axis)?).into_iter().zip('a'..);
+        let parts = lengths.map(|(length, letter)| (script.free_name(&format!("{whole}_{letter}")), length));
+        fusions.push(Fusion { whole: whole.into(), axis, parts: parts.collect() });
+    }
+    script.split(fusions.clone())?;
+    Ok(fusions)
+}
+
+fn swap_halves(script: &mut Script, names: &[&str]) -> Result<()> {
+    let mut halves = cut(script, names, 0, |rows| vec![rows / 2; 2])?;
+    halves.iter_mut().for_each(|fusion| fusion.parts.reverse());
+    script.join(halves)
+}
+
+/// Turns each tensor from `from` groups of query, key and value rows into `to` such groups. One of the two is 1.
+fn regroup(script: &mut Script, names: &[&str], rows: [usize; 3], [from, to]: [usize; 2]) -> Result<()> {
     let before = script.checkpoint.clone();
-    let tensors: Vec<&Tensor> = names.map(|name| before.tensor(name)).collect::<Result<_>>()?;
-    let grids: Vec<[usize; 3]> =
-        tensors.iter().map(|tensor| [outer, inner, tensor.element_count() / outer / inner]).collect();
-    script.reshape(tensors.iter().zip(&grids).map(|(tensor, grid)| (tensor.name(), &grid[..])))?;
-    script.permute(tensors.iter().map(|tensor| (tensor.name(), vec![1, 0, 2])))?;
+    let tensors: Vec<&Tensor> = names.iter().map(|name| before.tensor(name)).collect::<Result<_>>()?;
+    let reshape = |script: &mut Script, shapes: Vec<(&str, Vec<usize>)>| {
+        script.reshape(shapes.iter().map(|(name, shape)| (name, &shape[..])))
+    };
+    if rows == [rows[0]; 3] {
+        let [outer, inner] = if to == 1 { [from, 3] } else { [3, to] };
+        let grid = |tensor: &Tensor| vec![outer, inner, tensor.element_count() / outer / inner];
+        reshape(script, tensors.iter().map(|tensor| (tensor.name(), grid(tensor))).collect())?;
+        script.permute(names.iter().map(|name| (name, vec![1, 0, 2])))?;
+    } else {
+        let all: usize = rows.iter().sum();
+        let grid =
+            |tensor: &Tensor, groups: usize, rows: usize| vec![groups, rows / groups, tensor.element_count() / all];
+        reshape(script, tensors.iter().map(|tensor| (tensor.name(), grid(tensor, from, all))).collect())?;
+        let fusions = cut(script, names, 1, |_| rows.map(|rows| rows / from).into())?;
+        let mut shapes = Vec::new();
+        for (fusion, tensor) in fusions.iter().zip(&tensors) {
+            shapes
+                .extend(fusion.parts.iter().zip(rows).map(|((part, _), rows)| (part.as_str(), grid(tensor, to, rows))));
+        }
+        reshape(script, shapes)?;
+        script.join(fusions)?;
+    }
     script.reshape(tensors.iter().map(|tensor| (tensor.name(), &*tensor.shape)))
 }
 

@@ -37,6 +37,7 @@ pub(super) struct Script {
 }
 
 /// A tensor, and the tensors that lie end to end in it.
+#[derive(Clone)]
 pub(super) struct Fusion {
     pub(super) whole: String,
     pub(super) axis: usize,

@@ -12,6 +12,7 @@ use super::{
     vocabulary::Concept,
     words::Concepts,
 };
+use crate::load::names::ancestors;
 
 /// Adds to `layers` each fusion of siblings that has the shape of one of `others`.
 pub(crate) fn add_fusions(layers: &mut Vec<Layer<'_>>, others: &[Layer<'_>]) {
@@ -30,19 +31,26 @@ pub(crate) fn add_fusions(layers: &mut Vec<Layer<'_>>, others: &[Layer<'_>]) {
     }
 
     let projection = |layer: &Layer<'_>| if let Some(Role::Projection(own)) = layer.role { Some(own) } else { None };
-    let mut siblings: HashMap<(&str, Projection), Vec<usize>> = HashMap::new();
+    // An attention that joins two streams has a set of projections for each.
+    let is_text = |layer: &Layer<'_>| layer.own().has(Concept::Text);
+    let mut siblings: HashMap<(&str, bool, Projection), Vec<usize>> = HashMap::new();
     for (number, layer) in layers.iter().enumerate() {
         if let Some(projection) = projection(layer) {
-            siblings.entry((layer.parent(), projection)).or_default().push(number);
+            siblings.entry((layer.parent(), is_text(layer), projection)).or_default().push(number);
         }
     }
 
     let mut fusions = Vec::new();
     for layer in layers.iter() {
         for order in orders.iter().filter(|order| projection(layer) == Some(order[0])) {
-            let only = |&part: &Projection| match siblings.get(&(layer.parent(), part))?[..] {
-                [number] => Some(number),
-                _ => None,
+            let only = |&part: &Projection| {
+                // An up projection that is fused with the attention's lies outside the attention's module.
+                let reach = if part == Up && order[0] == Query { 2 } else { 1 };
+                let mut modules = ancestors(layer.path).take(reach);
+                match modules.find_map(|module| siblings.get(&(module, is_text(layer), part)))?[..] {
+                    [number] => Some(number),
+                    _ => None,
+                }
             };
             let Some(parts) = order.iter().map(only).collect::<Option<Vec<usize>>>() else { continue };
             let shapes: Vec<&[usize]> = parts.iter().map(|&part| layers[part].shape()).collect();

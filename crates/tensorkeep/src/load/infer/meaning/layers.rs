@@ -7,7 +7,7 @@ use tensorkeep_core::base::IndexMap;
 
 use super::{
     roles::{self, Caveat, Role, Tags},
-    vocabulary::{Concept, ENCODED_LEAVES, lists, standard_leaf},
+    vocabulary::{Concept, ENCODED_LEAVES, ROUTER_BIASES, lists, standard_leaf},
     words::{Concepts, Lexicon},
 };
 use crate::load::{
@@ -112,6 +112,18 @@ impl<'a> Layer<'a> {
         self.own().has_any(&[Concept::Embedding, Concept::Position, Concept::Token])
     }
 
+    /// The length of its bias, which shows the way round of an oblong weight.
+    pub(crate) fn bias_length(&self) -> Option<usize> {
+        self.member("bias")?.shape.first().copied()
+    }
+
+    /// A matrix's lengths by their meaning. Its bias shows which is which, or else `is_in_out` does.
+    pub(super) fn outputs_and_inputs(&self, is_in_out: bool) -> Option<[usize; 2]> {
+        let &[rows, columns] = self.shape() else { return None };
+        let is_in_out = self.bias_length().map_or(is_in_out, |outputs| outputs != rows);
+        Some(if is_in_out { [columns, rows] } else { [rows, columns] })
+    }
+
     pub(crate) fn is_fusion(&self) -> bool {
         !self.parts.is_empty()
     }
@@ -131,7 +143,7 @@ impl<'a> Layer<'a> {
 
 /// The layers of one side, with their roles. `is_in_out` says that its matrices are known to be `[in, out]`.
 pub(crate) fn layers<'a>(entries: &[Entry<'a>], lexicon: &Lexicon, is_in_out: bool) -> Vec<Layer<'a>> {
-    let grouped = group(entries);
+    let grouped = group(entries, lexicon);
     let lists = lists_with_several_members(grouped.keys().copied());
     let mut meanings: HashMap<&str, Concepts> = HashMap::new();
 
@@ -191,7 +203,7 @@ fn lists_with_several_members<'a>(paths: impl Iterator<Item = &'a str>) -> HashS
 }
 
 /// For the path of each layer, its tensors with their leaves.
-fn group<'a, 'e>(entries: &'e [Entry<'a>]) -> IndexMap<&'a str, Vec<(&'e Entry<'a>, &'a str)>> {
+fn group<'a, 'e>(entries: &'e [Entry<'a>], lexicon: &Lexicon) -> IndexMap<&'a str, Vec<(&'e Entry<'a>, &'a str)>> {
     let split = |entry: &Entry<'a>| as_weight_norm_part(entry.name).unwrap_or_else(|| split_leaf(entry.name));
     let modules = || entries.iter().map(|entry| split(entry).0).filter(|module| !module.is_empty());
     let containers: HashSet<&str> = modules().flat_map(ancestors).collect();
@@ -208,6 +220,8 @@ fn group<'a, 'e>(entries: &'e [Entry<'a>]) -> IndexMap<&'a str, Vec<(&'e Entry<'
         // What stands beside other modules, as a block's `gamma` does, is a parameter in its own right.
         let is_in_layer = has_weight || (with_known_leaf.contains(module) && !containers.contains(module));
         let (path, leaf) = match standard_leaf(leaf) {
+            _ if is_router_bias(entry.name) => (entry.name, "weight"),
+            None if is_inner_norm(leaf, lexicon) => as_lone_parameter(entry),
             // A `scale` or `alpha` beside a `weight` is something else.
             Some("weight") if has_weight => (module, leaf),
             Some(standard) if is_in_layer => (module, standard),
@@ -220,6 +234,16 @@ fn group<'a, 'e>(entries: &'e [Entry<'a>]) -> IndexMap<&'a str, Vec<(&'e Entry<'
         tensors.sort_by_key(|&(entry, leaf)| (leaf != "weight", usize::MAX - entry.shape.len(), leaf));
     }
     layers
+}
+
+pub(super) fn is_router_bias(name: &str) -> bool {
+    ROUTER_BIASES.iter().any(|part| name.contains(part))
+}
+
+/// Whether a leaf such as `layer_norm_weight` belongs to a norm that was fused into the layer after it.
+fn is_inner_norm(leaf: &str, lexicon: &Lexicon) -> bool {
+    let norm = leaf.strip_suffix("_weight").or(leaf.strip_suffix("_bias"));
+    norm.is_some_and(|norm| lexicon.concepts(norm).has(Concept::Norm))
 }
 
 /// The layer and leaf of a parameter without a module. PyTorch's `in_proj_weight` is a layer and a leaf in one.

@@ -2,6 +2,7 @@
 
 mod fused;
 mod layers;
+mod modulations;
 mod norms;
 mod projections;
 mod roles;
@@ -11,4 +12,4 @@ mod words;
 pub(super) use fused::{add_fusions, joined};
 pub(super) use layers::{Entry, Layer, Signature, layers};
 pub(super) use roles::{Caveat, Projection, Role, Timing};
-pub(super) use words::{Concepts, Lexicon, Words};
+pub(super) use words::{Concepts, Lexicon, Words, initials, is_abbreviation};

@@ -54,6 +54,8 @@ pub(super) fn assign<'a>(layers: &mut [Layer<'a>]) -> HashSet<&'a str> {
     let contents = contents(layers);
     let blocks = blocks(layers, &contents);
 
+    find_embedding_norms(layers);
+
     let mut norms_of: IndexMap<&str, Vec<usize>> = IndexMap::default();
     for (number, layer) in layers.iter_mut().enumerate() {
         if layer.role.is_some() || !is_norm(layer) {
@@ -87,8 +89,35 @@ pub(super) fn assign<'a>(layers: &mut [Layer<'a>]) -> HashSet<&'a str> {
     blocks
 }
 
+/// A norm that only the first block has, and that is named to come before its others, norms the embeddings.
+fn find_embedding_norms(layers: &mut [Layer<'_>]) {
+    let is_leading = |layer: &Layer<'_>| {
+        let own = layer.own().without(&[Concept::Norm]);
+        let is_first = if own.is_empty() { layer.own_number == Some(0) } else { own.is_within(&[Concept::Before]) };
+        is_first && is_norm(layer) && layer.own().has(Concept::Norm) && layer.block == Some(layer.parent())
+    };
+    let mut by_list: HashMap<&str, Vec<usize>> = HashMap::new();
+    let mut long_lists = HashSet::new();
+    for (number, layer) in layers.iter().enumerate() {
+        if is_leading(layer) {
+            by_list.entry(stem(layer.parent())).or_default().push(number);
+        }
+        if sublayer_of(layer).is_some() && layer.indexes.first().is_some_and(|&index| index > 0) {
+            long_lists.extend(layer.block.map(stem));
+        }
+    }
+    for (list, norms) in by_list {
+        if let [norm] = norms[..]
+            && layers[norm].indexes == [0]
+            && long_lists.contains(list)
+        {
+            layers[norm].role = Some(Role::EmbeddingNorm);
+        }
+    }
+}
+
 fn head_norm(own: Concepts) -> Option<Role> {
-    let own = own.without(&[Concept::Norm, Concept::Attention]);
+    let own = own.without(&[Concept::Norm, Concept::Attention, Concept::Text]);
     let kinds = [(Concept::Query, Projection::Query), (Concept::Key, Projection::Key)];
     kinds.into_iter().find(|&(concept, _)| own == Concepts::of(&[concept])).map(|(_, of)| Role::HeadNorm(of))
 }

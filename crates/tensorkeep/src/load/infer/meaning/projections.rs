@@ -11,7 +11,9 @@ use tensorkeep_core::base::IndexMap;
 use super::{
     layers::Layer,
     roles::{Caveat, Projection, Role},
-    vocabulary::{BURN_FEED_FORWARD, BURN_PAIR, Concept, FUSED, GATED, INTERLEAVED, PLAIN, UP_MODULE},
+    vocabulary::{
+        BURN_FEED_FORWARD, BURN_PAIR, Concept, FUSED, GATED, INTERLEAVED, PARALLEL, PLAIN, PROJECTIONS, UP_MODULE,
+    },
     words::{Concepts, Lexicon},
 };
 use crate::load::names::{ancestors, leaf, numbered, stem};
@@ -40,9 +42,11 @@ pub(super) fn assign(layers: &mut [Layer<'_>], lexicon: &Lexicon, is_in_out: boo
             layers[number].role = Some(Role::Projection(projection));
         }
         find_router(layers, siblings);
+        find_parallel_block(layers, siblings);
     }
     find_outputs(layers);
     find_downs(layers);
+    find_hidden_gates(layers, is_in_out);
 }
 
 /// The projections that a name lists, in order, if it has no other word that might change their meaning.
@@ -58,6 +62,13 @@ fn spelled_by(name: &str, lexicon: &Lexicon) -> Vec<Projection> {
 fn by_own_name(layer: &mut Layer<'_>, spelled: &[Projection]) {
     let ends_with = |end: &str| layer.path.strip_suffix(end).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
     let listed = FUSED.iter().find(|(end, _)| ends_with(end)).map(|&(_, parts)| parts);
+    let spelled = if layer.own().has(Concept::Unknown) { &[] } else { spelled };
+    if let Some(&(_, projection)) = PROJECTIONS.iter().find(|(end, _)| ends_with(end))
+        && is_in_feed_forward(layer)
+    {
+        layer.role = Some(Role::Projection(projection));
+        return;
+    }
     layer.role = match listed.unwrap_or(spelled) {
         [] if layer.own().has(Concept::Router) => Some(Role::Router),
         [] if leaf(layer.parent()) == UP_MODULE => Some(Role::Projection(Projection::Up)),
@@ -101,7 +112,19 @@ fn feed_forward(layers: &[Layer<'_>], siblings: &[usize], is_in_out: bool) -> Ve
             return vec![(first, Projection::Up), (second, Projection::Down)];
         }
     }
-    numbered_pair(layers, siblings, is_in_out)
+    odd_one_of_three(layers, siblings).unwrap_or_else(|| numbered_pair(layers, siblings, is_in_out))
+}
+
+/// Of three nameless matrices in a feed-forward network, the one that undoes the shape of the others is the down projection.
+fn odd_one_of_three(layers: &[Layer<'_>], siblings: &[usize]) -> Option<Vec<(usize, Projection)>> {
+    let &[a, b, c] = siblings else { return None };
+    let is_open = |&number: &usize| layers[number].role.is_none() && is_in_feed_forward(&layers[number]);
+    let is_odd = |&[odd, first, second]: &[usize; 3]| {
+        let (odd, first, second) = (layers[odd].shape(), layers[first].shape(), layers[second].shape());
+        first == second && odd != first && is_reverse(odd, first)
+    };
+    let [down, ..] = [[a, b, c], [b, a, c], [c, a, b]].into_iter().find(is_odd)?;
+    siblings.iter().all(is_open).then(|| vec![(down, Projection::Down)])
 }
 
 /// Two layers such as `fc1` and `fc2`, of which the first widens and the second narrows again.
@@ -120,10 +143,53 @@ fn numbered_pair(layers: &[Layer<'_>], siblings: &[usize], is_in_out: bool) -> V
         None => rows,
     };
     let widens = if rows == columns { is_in_feed_forward(first) } else { outputs == rows.max(columns) };
-    if widens && stem(first.name()) == stem(second.name()) && is_reverse(first.shape(), second.shape()) {
+    let undoes = is_reverse(first.shape(), second.shape())
+        || (is_in_feed_forward(first) && is_twice_as_wide(first, second, is_in_out));
+    if widens && stem(first.name()) == stem(second.name()) && undoes {
         return vec![(up, Projection::Up), (down, Projection::Down)];
     }
     Vec::new()
+}
+
+/// Whether `up` has twice the outputs that `down` takes, so that half of them must gate the others.
+fn is_twice_as_wide(up: &Layer<'_>, down: &Layer<'_>, is_in_out: bool) -> bool {
+    let lengths = up.outputs_and_inputs(is_in_out).zip(down.outputs_and_inputs(is_in_out));
+    lengths.is_some_and(|([wide, width], [outputs, hidden])| width == outputs && hidden.checked_mul(2) == Some(wide))
+}
+
+/// Marks each up projection that holds the gate too, since its name doesn't say which comes first.
+fn find_hidden_gates(layers: &mut [Layer<'_>], is_in_out: bool) {
+    let downs: HashMap<&str, usize> = (0..layers.len())
+        .filter(|&down| layers[down].is(Projection::Down))
+        .map(|down| (layers[down].parent(), down))
+        .collect();
+    for up in 0..layers.len() {
+        if layers[up].is(Projection::Up)
+            && let Some(&down) = ancestors(layers[up].path).take(2).find_map(|module| downs.get(module))
+            && is_twice_as_wide(&layers[up], &layers[down], is_in_out)
+        {
+            layers[up].caveat = Some(Caveat::Halves);
+        }
+    }
+}
+
+/// Finds the layer that makes queries, keys, values and the hidden layer at once. The next takes two of the four back.
+fn find_parallel_block(layers: &mut [Layer<'_>], siblings: &[usize]) {
+    use Projection::{Key, Query, Up, Value};
+
+    let [Some(first), Some(second)] =
+        PARALLEL.map(|name| siblings.iter().copied().find(|&number| layers[number].name() == name))
+    else {
+        return;
+    };
+    if let (&[outputs, width], &[narrow, inputs]) = (layers[first].shape(), layers[second].shape())
+        && narrow == width
+        && inputs > width
+        && outputs.checked_sub(inputs) == width.checked_mul(2)
+        && layers[first].role.is_none()
+    {
+        layers[first].role = Some(Role::Fused(vec![Query, Key, Value, Up]));
+    }
 }
 
 /// A `gate` without an `up` of its shape gates no feed-forward network. In one, it chooses experts.
@@ -147,9 +213,17 @@ fn find_outputs(layers: &mut [Layer<'_>]) {
     };
     let mut near_query = HashSet::new();
     let mut beside_query = HashSet::new();
+    // The modules that are an attention whatever they are called, since a name in them spells queries and keys.
+    let mut attentions = HashSet::new();
     for query in layers.iter().filter(has_queries) {
         near_query.extend(modules_around(query.path));
         beside_query.insert((query.parent(), query.signature.clone()));
+        if query.own().has(Concept::Query) && query.own().has(Concept::Key) {
+            attentions.insert(query.parent());
+        }
+    }
+    for layer in layers.iter().filter(|layer| layer.is(Projection::Up) || layer.is(Projection::Down)) {
+        attentions.remove(layer.parent());
     }
     for layer in layers.iter_mut().filter(|layer| layer.role.is_none() && layer.shape().len() >= 2) {
         // The nearest name that isn't `out` or a filler.
@@ -157,10 +231,11 @@ fn find_outputs(layers: &mut [Layer<'_>]) {
         let is_in_attention = names
             .find(|concepts| !concepts.is_empty())
             .is_some_and(|module| module.has(Concept::Attention) && !module.has(Concept::FeedForward));
-        let is_plain = layer.own().is_within(&[Concept::Out, Concept::Attention, Concept::Cross]);
+        let is_plain = layer.own().is_within(&[Concept::Out, Concept::Attention, Concept::Cross, Concept::Text]);
         let is_near = is_in_attention && modules_around(layer.path).any(|module| near_query.contains(module));
-        let is_beside =
-            layer.own().has(Concept::Out) && beside_query.contains(&(layer.parent(), layer.signature.clone()));
+        let is_beside = layer.own().has(Concept::Out)
+            && (attentions.contains(layer.parent())
+                || beside_query.contains(&(layer.parent(), layer.signature.clone())));
         if is_plain && (is_near || is_beside) {
             layer.role = Some(Role::Projection(Projection::Output));
         }

@@ -7,8 +7,8 @@ use alloc::vec::Vec;
 use hashbrown::HashSet;
 
 use super::{
-    layers::Layer,
-    norms, projections,
+    layers::{Layer, is_router_bias},
+    modulations, norms, projections,
     vocabulary::{CROSS_BESIDE, Concept},
     words::{Concepts, Lexicon},
 };
@@ -24,6 +24,10 @@ pub(crate) enum Role {
     /// Several projections in one tensor, in this order.
     Fused(Vec<Projection>),
     Router,
+    /// The vector that balances a router's choices.
+    RouterBias,
+    /// It makes shifts, scales and gates from a condition.
+    Modulation,
     /// The norm that goes with a sublayer, and whether it comes before or after, if the names say.
     BlockNorm(Sublayer, Option<Timing>),
     /// A norm in a block whose names don't show which sublayer it goes with.
@@ -73,6 +77,8 @@ pub(crate) enum Timing {
 pub(crate) enum Caveat {
     /// Its query, key and value rows may be interleaved by head.
     Interleaved,
+    /// It has two halves that code bases order differently: a shift and a scale, or a gate and an up projection.
+    Halves,
     /// It is a norm of one of Burn's transformer layers, whose order depends on a setting.
     BurnNorm,
 }
@@ -95,7 +101,10 @@ impl Role {
 
     /// Whether several layers of one module may have it, and differ by their numbers.
     pub(crate) fn repeats(&self) -> bool {
-        matches!(self, Self::UnplacedNorm | Self::LayerScale | Self::Head | Self::TaskHead | Self::TokenTable)
+        matches!(
+            self,
+            Self::UnplacedNorm | Self::Modulation | Self::LayerScale | Self::Head | Self::TaskHead | Self::TokenTable
+        )
     }
 
     /// Whether its rows are looked up, so that every framework stores it the same way round.
@@ -178,9 +187,11 @@ pub(super) fn is_cross(layer: &Layer<'_>) -> bool {
 /// Gives each layer its role, if the names and shapes show one, and its tags.
 pub(super) fn assign(layers: &mut [Layer<'_>], lexicon: &Lexicon, is_in_out: bool) {
     mark_cross_attention(layers);
+    mark_added_projections(layers);
     for layer in layers.iter_mut() {
         layer.role = table_role(layer);
     }
+    modulations::assign(layers, is_in_out);
     projections::assign(layers, lexicon, is_in_out);
     let blocks = norms::assign(layers);
 
@@ -208,12 +219,31 @@ fn mark_cross_attention(layers: &mut [Layer<'_>]) {
     }
 }
 
+/// An attention with added queries joins an image and, in the added layers, a text. Added keys alone may be of anything.
+fn mark_added_projections(layers: &mut [Layer<'_>]) {
+    let is_added_query = |layer: &&Layer<'_>| layer.own().has(Concept::Added) && layer.own().has(Concept::Query);
+    let joint: HashSet<&str> = layers.iter().filter(is_added_query).map(Layer::parent).collect();
+    for layer in layers {
+        let meaning = if joint.contains(layer.parent()) { Concept::Text } else { Concept::Unknown };
+        for (path, concepts) in descent(layer.path).zip(&mut layer.concepts) {
+            if concepts.has(Concept::Added) {
+                *concepts = concepts.without(&[Concept::Added]) | Concepts::of(&[meaning]);
+            } else if joint.contains(path) {
+                *concepts = *concepts | Concepts::of(&[Concept::Vision]);
+            }
+        }
+    }
+}
+
 /// The role of a table, a learned token or a layer scale.
 fn table_role(layer: &Layer<'_>) -> Option<Role> {
     use Concept::{Class, Embedding, In, LayerScale, Mask, Norm, Position, Shared, Token, TokenType};
 
     if layer.members.len() > 1 {
         return None;
+    }
+    if is_router_bias(layer.path) {
+        return Some(Role::RouterBias);
     }
     let last_two = Concepts::union(&layer.concepts[layer.concepts.len().saturating_sub(2)..]);
     let own = layer.own().without(&[Concept::Encoder, Concept::Decoder, Concept::Text, Concept::Vision]);

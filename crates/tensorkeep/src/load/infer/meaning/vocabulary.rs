@@ -45,6 +45,10 @@ pub(crate) enum Concept {
     Vision,
     Audio,
     Middle,
+    /// Of a second set of projections in one attention, for another input.
+    Added,
+    /// What makes a block's shifts, scales and gates from a condition, such as the time step.
+    Modulation,
     /// Something that is kept beside a model while it trains.
     Training,
     /// Any word that is not listed here.
@@ -59,6 +63,7 @@ pub(super) const SPELLINGS: &[(Concept, &str)] = &[
     (Concept::Attention, "attn attention attentions att mha mhsa msa sa selfattn selfattention multi_head multihead"),
     (Concept::Attention, "crossattention crossattn xattn ca encoder_attn encoder_attention src_attn"),
     (Concept::Cross, "cross crossattention crossattn xattn ca encoder_attn encoder_attention src_attn enc_dec"),
+    (Concept::Cross, "encoder_decoder"),
     (Concept::FeedForward, "mlp ff ffn ffw pwff feedforward feed_forward relu_dense intermediate moe swiglu glu"),
     (Concept::Gate, "gate wgate"),
     (Concept::Up, "up ups output_blocks"),
@@ -75,8 +80,8 @@ pub(super) const SPELLINGS: &[(Concept, &str)] = &[
     (Concept::Final, "final last ln_f norm_f"),
     (Concept::Inner, "inner sub subln"),
     (Concept::LayerScale, "ls layer_scale layerscale lambda gamma"),
-    (Concept::Shortcut, "shortcut skip downsample"),
-    (Concept::Embedding, "emb embd embed embeds embedding embeddings wte wpe"),
+    (Concept::Shortcut, "shortcut skip downsample downsampling downsampler downsamplers"),
+    (Concept::Embedding, "emb embd embed embeds embedding embeddings embedder wte wpe"),
     (Concept::Token, "tok token tokens word words vocab wte"),
     (Concept::Position, "pos position positions positional wpe"),
     (Concept::TokenType, "token_type token_types segment segments"),
@@ -87,16 +92,29 @@ pub(super) const SPELLINGS: &[(Concept, &str)] = &[
     (Concept::Task, "seq_relationship qa"),
     (Concept::Encoder, "encoder encoders enc"),
     (Concept::Decoder, "decoder decoders dec"),
-    (Concept::Text, "text txt language"),
+    (Concept::Text, "text txt language context"),
     (Concept::Vision, "vision visual image img"),
     (Concept::Audio, "audio speech"),
     (Concept::Middle, "mid middle"),
+    (Concept::Added, "add added"),
+    (Concept::Modulation, "mod modulation adaln ada_ln adanorm film"),
     (Concept::Training, "ema loss criterion scheduler schedulers scaler rng step epoch callbacks aux discriminator"),
 ];
 
 /// Words that say nothing about which layer is meant.
 pub(super) const FILLERS: &str = "layer layers block blocks blk h resblocks model module net transformer backbone \
     self proj projection linear lin dense fc to c w lm weight base_layer conv convolution";
+
+/// Words for one thing that gives no layer a role. Each counts as the first of its row.
+pub(super) const SYNONYMS: &[&str] = &[
+    "time t timestep timesteps temb",
+    "depthwise dw dwconv",
+    "pointwise pw pwconv",
+    "squeeze se",
+    "label y",
+    "resnet resnets resblock",
+    "relative rel relpos",
+];
 
 /// Other frameworks' names for the tensors of a layer, each with PyTorch's.
 pub(super) const LEAVES: &[(&str, &str)] = &[
@@ -117,6 +135,9 @@ pub(super) const ENCODED_LEAVES: &str = "weight_g weight_v weight_u weight_orig 
 pub(crate) const BUFFERS: &str = "num_batches_tracked position_ids token_type_ids inv_freq masked_bias causal_mask \
     attn_mask relative_position_index cos_cached sin_cached _float_tensor";
 
+/// What the names of the vector that balances a router's choices contain. Some code keeps it beside the router's weight.
+pub(super) const ROUTER_BIASES: &[&str] = &["correction_bias", "expert_bias", "exp_probs_b"];
+
 /// The gate, up and down projections of a gated feed-forward network, where their names don't say which is which.
 /// A row counts only if the shapes agree with it, which tells the first two apart.
 pub(super) const GATED: &[[&str; 3]] = &[
@@ -128,6 +149,9 @@ pub(super) const GATED: &[[&str; 3]] = &[
     ["fc1_g", "fc1_x", "fc2"],
     ["c_fc_0", "c_fc_1", "c_proj"],
     ["linear1", "linear3", "linear2"],
+    ["linear_1", "linear_3", "linear_2"],
+    ["c_fc1", "c_fc2", "c_proj"],
+    ["fc12", "fc11", "fc2"],
 ];
 
 /// The up and down projections of a plain feed-forward network, in lower case.
@@ -142,6 +166,14 @@ pub(super) const PLAIN: &[[&str; 2]] = &[
     ["ffn", "ffn_output"],
     BURN_PAIR,
 ];
+
+/// The ends of the paths of projections whose own names don't say what they are.
+pub(super) const PROJECTIONS: &[(&str, Projection)] =
+    &[("net.0.proj", Projection::Up), ("net.2", Projection::Down), ("proj_mlp", Projection::Up)];
+
+/// The two layers of a block that runs attention and feed-forward network side by side. The first holds query, key,
+/// value and up projection in that order. It counts only if the shapes agree.
+pub(super) const PARALLEL: [&str; 2] = ["linear1", "linear2"];
 
 /// Burn's names for up and down in a `PositionWiseFeedForward`, and for gate and up in a `SwiGlu`.
 pub(super) const BURN_PAIR: [&str; 2] = ["linear_inner", "linear_outer"];
@@ -169,8 +201,9 @@ pub(super) const FUSED: &[(&str, &[Projection])] = &[
 /// The ends of the paths under which some code keeps each head's query, key and value rows together.
 pub(super) const INTERLEAVED: &[&str] = &["query_key_value", "wqkv", "linear_qkv", "attn.attn", "attn.qkv_proj"];
 
-/// The usual numbers of rows in a head.
-pub(crate) const HEAD_SIZES: &[usize] = &[32, 64, 80, 96, 128, 256];
+/// The numbers of rows that a head may have, with the usual ones first.
+pub(crate) const HEAD_SIZES: &[usize] =
+    &[64, 128, 32, 80, 96, 256, 48, 72, 88, 104, 112, 120, 160, 192, 40, 24, 16, 8, 4];
 
 /// Modules that are cross-attention if the second module stands beside them.
 pub(super) const CROSS_BESIDE: &[(&str, &str)] = &[("multihead_attn", "self_attn"), ("attn2", "attn1")];

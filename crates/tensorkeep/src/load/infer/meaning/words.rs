@@ -5,7 +5,7 @@ use core::ops::BitOr;
 
 use hashbrown::HashMap;
 
-use super::vocabulary::{Concept, FILLERS, SPELLINGS};
+use super::vocabulary::{Concept, FILLERS, SPELLINGS, SYNONYMS, lists};
 
 const SHORTEST_ABBREVIATION: usize = 3;
 
@@ -89,10 +89,21 @@ impl Lexicon {
             } else if let Some(initials) = as_initials(&word) {
                 read.extend(initials.split_inclusive(|_| true).map(|initial| (initial.into(), self.0[initial])));
             } else {
-                read.push((word, Concepts::of(&[Concept::Unknown])));
+                let usual = SYNONYMS.iter().find(|row| lists(row, &word)).and_then(|row| row.split(' ').next());
+                read.push((usual.map_or(word, String::from), Concepts::of(&[Concept::Unknown])));
             }
         }
         read
+    }
+
+    /// The words that say what a head is for, such as the `sop` of `sop_classifier.dense`.
+    pub(crate) fn purpose(&self, path: &str) -> Words {
+        let is_of_head = |segment: &&str| self.concepts(segment).has_any(&[Concept::Head, Concept::Task]);
+        let segments: Vec<&str> = path.split('.').collect();
+        let start = segments.iter().position(is_of_head).unwrap_or(segments.len() - 1);
+        let words = segments[start..].iter().flat_map(|segment| self.read(segment));
+        let telling = words.filter(|(_, meaning)| meaning.has_any(&[Concept::Unknown, Concept::Task]));
+        Words { others: telling.map(|(word, _)| word).collect(), ..Words::default() }
     }
 
     /// The words of a path that can tell one layer from another.
@@ -138,6 +149,18 @@ fn split_words(segment: &str) -> Vec<String> {
     words
 }
 
+/// The first letter of each word, if a segment has several: `time_mix_r` and `time_mix_receptance` both give `tmr`.
+pub(crate) fn initials(segment: &str) -> Option<String> {
+    let words = split_words(segment);
+    (words.len() > 1).then(|| words.iter().filter_map(|word| word.chars().next()).collect())
+}
+
+/// Whether two segments have the same words, but that one of them cuts its last word short.
+pub(crate) fn is_abbreviation(a: &str, b: &str) -> bool {
+    let (short, long) = if a.len() <= b.len() { (a, b) } else { (b, a) };
+    long.strip_prefix(short).is_some_and(|rest| rest.bytes().all(|byte| byte.is_ascii_lowercase()))
+}
+
 /// The `qkv` of `qkv` or `wqkv`, and likewise for other orders and for two of the three.
 fn as_initials(word: &str) -> Option<&str> {
     let initials = word.strip_prefix('w').unwrap_or(word);
@@ -158,6 +181,12 @@ pub(crate) struct Words {
 }
 
 impl Words {
+    /// Whether each word that the vocabulary lacks has its like on the other side.
+    pub(crate) fn agree_with(&self, other: &Self) -> bool {
+        let covers = |a: &Self, b: &Self| a.others.iter().all(|a| b.others.iter().any(|b| are_alike(a, b)));
+        covers(self, other) && covers(other, self)
+    }
+
     pub(crate) fn phrases_shared_with(&self, other: &Self) -> usize {
         if self.beginnings & other.beginnings == 0 {
             return 0;

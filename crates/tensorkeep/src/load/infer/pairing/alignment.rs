@@ -11,7 +11,7 @@ use crate::load::{
 };
 
 /// A layer of the checkpoint and one of the model, by their positions.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Pair {
     pub(crate) source: usize,
     pub(crate) target: usize,
@@ -20,6 +20,13 @@ pub(crate) struct Pair {
 pub(crate) struct Alignment {
     pub(crate) pairs: Vec<Pair>,
     pub(super) way: Way,
+}
+
+impl Alignment {
+    /// The same way of pairing, for those of its pairs that `translate` gives other numbers.
+    pub(crate) fn translated(&self, translate: impl Fn(Pair) -> Option<Pair>) -> Self {
+        Self { pairs: self.pairs.iter().copied().filter_map(translate).collect(), way: self.way }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -31,7 +31,9 @@ fn norms_by_convolution(layers: &[Layer<'_>]) -> HashMap<usize, usize> {
         norms: Vec<usize>,
     }
     let mut modules: HashMap<(&str, usize), Alike> = HashMap::new();
+    let mut members: HashMap<&str, Vec<usize>> = HashMap::new();
     for (number, layer) in layers.iter().enumerate().filter(|(_, layer)| !layer.is_bare && !layer.is_fusion()) {
+        members.entry(layer.parent()).or_default().push(number);
         match *layer.shape() {
             [channels] => modules.entry((layer.parent(), channels)).or_default().norms.push(number),
             [channels, _, _, ..] => modules.entry((layer.parent(), channels)).or_default().convolutions.push(number),
@@ -42,5 +44,12 @@ fn norms_by_convolution(layers: &[Layer<'_>]) -> HashMap<usize, usize> {
         (&[convolution], &[norm]) => Some((convolution, norm)),
         _ => None,
     };
-    modules.into_values().filter_map(only).collect()
+    // A module of two may norm the convolution's inputs.
+    let leading = |members: Vec<usize>| {
+        let &[a, b] = &members[..] else { return None };
+        [(a, b), (b, a)].into_iter().find(|&(convolution, norm)| {
+            matches!((layers[convolution].shape(), layers[norm].shape()), ([_, inputs, _, ..], [channels]) if inputs == channels)
+        })
+    };
+    members.into_values().filter_map(leading).chain(modules.into_values().filter_map(only)).collect()
 }

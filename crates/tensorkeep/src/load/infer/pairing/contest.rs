@@ -49,6 +49,8 @@ struct Field<'a> {
     index: RivalIndex<'a>,
     /// How many layers have each signature, among those within blocks and among the others.
     counts: HashMap<(&'a Signature<'a>, bool), usize>,
+    /// How many have each signature and length of bias.
+    counts_by_bias: HashMap<(&'a Signature<'a>, Option<usize>), usize>,
 }
 
 impl<'a> Field<'a> {
@@ -56,16 +58,21 @@ impl<'a> Field<'a> {
         let families = families(side, grain);
         let profile = |family: &Family<'a>| Profile::new(family.first, family.layers.len(), lexicon, symbols);
         let profiles = families.iter().map(profile).collect();
-        let mut counts = HashMap::new();
+        let (mut counts, mut counts_by_bias) = (HashMap::new(), HashMap::new());
         for layer in side.layers.iter().filter(|layer| !layer.is_fusion()) {
             *counts.entry((&layer.signature, layer.block.is_some())).or_default() += 1;
+            *counts_by_bias.entry((&layer.signature, layer.bias_length())).or_default() += 1;
         }
-        Self { index: RivalIndex::new(&families, side.layers), families, profiles, counts }
+        Self { index: RivalIndex::new(&families, side.layers), families, profiles, counts, counts_by_bias }
     }
 
     fn is_only_one_of_its_shape(&self, layer: &'a Layer<'a>) -> bool {
         let count = |is_in_block| self.counts.get(&(&layer.signature, is_in_block)).copied().unwrap_or(0);
-        count(false) + count(true) == 1
+        let with_bias = |length| self.counts_by_bias.get(&(&layer.signature, length)).copied().unwrap_or(0);
+        match layer.bias_length() {
+            Some(length) => with_bias(Some(length)) + with_bias(None) == 1,
+            None => count(false) + count(true) == 1,
+        }
     }
 
     fn is_only_norm_outside_blocks(&self, layer: &'a Layer<'a>) -> bool {
@@ -134,7 +141,7 @@ impl<'p, 'a> Round<'p, 'a> {
         }
         let (sources, targets) = (&self.sources.families[source].layers, &self.targets.families[target].layers);
         let is_most = |count: usize| 3 * count >= 2 * sources.len().max(targets.len());
-        if !is_most(sources.len().min(targets.len())) {
+        if !is_most(sources.len().min(targets.len())) || sources.len() == 1 {
             return Fit::None;
         }
         let mut balance: HashMap<&Signature<'_>, isize> = HashMap::new();
@@ -193,7 +200,10 @@ fn winner(contenders: &[Contender], fit: impl Fn(usize) -> Fit) -> Option<&Conte
     let is_beaten = |rival: &Contender| {
         // Of two towers with the same parts, one may be named and the other not. The roles then pair the second.
         let is_out_of_the_way = best.evidence.same_role && !rival.is_free && !rival.evidence.beats(&best.evidence);
+        // What is paired in another module says nothing against the best of a module that is paired.
+        let is_elsewhere = best.evidence.same_module && !rival.is_free && !rival.evidence.same_module;
         is_out_of_the_way
+            || (is_elsewhere && !rival.evidence.same_role && !rival.evidence.same_name)
             || best.evidence.beats_by_names(&rival.evidence)
             || match fit(rival.family) {
                 Fit::None => true,

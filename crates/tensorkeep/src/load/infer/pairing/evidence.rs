@@ -6,24 +6,26 @@ use hashbrown::{HashMap, HashSet};
 
 use super::state::Pairing;
 use crate::load::{
-    infer::meaning::{Caveat, Layer, Lexicon, Role, Timing, Words},
-    names::{stem, template},
+    infer::meaning::{Caveat, Layer, Lexicon, Role, Timing, Words, initials, is_abbreviation},
+    names::{last_two, stem, template},
 };
 
 /// The kinds of evidence are never added up, so that much of one can't outvote another.
 #[derive(Clone, Copy)]
 pub(super) struct Evidence {
     pub(super) same_role: bool,
-    /// Their own names are equal, but for a number.
+    /// Their own names are equal, but for a number or a last word that is cut short.
     pub(super) same_name: bool,
     /// How many regions both lie in, such as the decoder.
     regions: usize,
     /// How many words their paths share.
     words: usize,
+    /// How many of those are in their own names and their modules'.
+    near_words: usize,
     /// How many segments of several words their paths share, letter for letter.
     phrases: usize,
     /// Other layers of their two modules are paired.
-    same_module: bool,
+    pub(super) same_module: bool,
     /// Other layers of their two lists are paired.
     same_list: bool,
     /// Both have a bias or neither has, and so on.
@@ -59,6 +61,8 @@ pub(super) struct Profile<'a> {
     layer: &'a Layer<'a>,
     length: usize,
     words: Words,
+    near_words: Words,
+    initials: Option<Symbol>,
     /// Its own name without a number, unless that is all of it.
     stem: Option<Symbol>,
     leaves: Symbol,
@@ -75,6 +79,8 @@ impl<'a> Profile<'a> {
             layer,
             length,
             words: lexicon.words(path),
+            near_words: lexicon.words(if layer.role.is_none() { last_two(path) } else { "" }),
+            initials: initials(layer.name()).map(|initials| symbols.of(&initials)),
             stem: Some(stem(layer.name())).filter(|stem| !stem.is_empty()).map(|stem| symbols.of(stem)),
             leaves: symbols.of(&leaves.join(" ")),
             module: symbols.of_module(layer),
@@ -113,9 +119,12 @@ impl Evidence {
         if is_blind_fusion || !are_compatible(a, b) {
             return None;
         }
+        let is_cut_short =
+            source.initials.is_some() && source.initials == target.initials && is_abbreviation(a.name(), b.name());
         Some(Self {
             same_role,
-            same_name: source.stem.is_some() && source.stem == target.stem,
+            same_name: is_cut_short || (source.stem.is_some() && source.stem == target.stem),
+            near_words: source.near_words.shared_with(&target.near_words),
             regions: a.tags.shared_with(b.tags)?,
             words: source.words.shared_with(&target.words),
             phrases: source.words.phrases_shared_with(&target.words),
@@ -141,7 +150,10 @@ impl Evidence {
         // A role says more than the habits of a code base, such as calling a layer `proj` or leaving its bias out.
         let with_habits = !self.same_role || other.same_role;
         let (ours, theirs) = (self.scores(with_habits), other.scores(with_habits));
-        ours != theirs && ours.iter().zip(theirs).all(|(&ours, theirs)| ours >= theirs)
+        if ours == theirs {
+            return self.near_words > other.near_words;
+        }
+        ours.iter().zip(theirs).all(|(&ours, theirs)| ours >= theirs)
     }
 
     fn scores(&self, with_habits: bool) -> [usize; 9] {
@@ -170,10 +182,14 @@ fn caveats_allow(a: &Layer<'_>, b: &Layer<'_>) -> bool {
     let is_post_norm = |layer: &Layer<'_>| matches!(layer.role, Some(Role::BlockNorm(_, Some(Timing::After))));
     match (a.caveat, b.caveat) {
         (None, None) => true,
+        // A modulation's own name is mostly a number or `linear`.
+        (Some(Caveat::Halves), Some(_)) if !matches!(a.role, Some(Role::Projection(_))) => {
+            last_two(a.path) == last_two(b.path)
+        }
         (Some(_), Some(_)) => a.name() == b.name(),
         // Burn numbers its norms in order where they follow their sublayers.
         (Some(Caveat::BurnNorm), None) => is_post_norm(b),
         (None, Some(Caveat::BurnNorm)) => is_post_norm(a),
-        (Some(Caveat::Interleaved), None) | (None, Some(Caveat::Interleaved)) => false,
+        (Some(_), None) | (None, Some(_)) => false,
     }
 }

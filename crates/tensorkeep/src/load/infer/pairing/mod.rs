@@ -1,20 +1,23 @@
 //! Deciding which of the checkpoint's layers is which of the model's.
 //!
-//! Layers that differ only in their numbers form a family, and families pair as wholes. `namesakes` pairs those that
-//! have one name, `contest` the others by the evidence, and `sequences` what only its order identifies. `order` then
-//! checks that they count their blocks alike, and `companions` gives the convolutions their norms.
+//! Layers that differ only in their numbers form a family, and families pair as wholes. `chains` pairs the lists whose
+//! ends one side names, `namesakes` the families that have one name, `contest` the others by the evidence, and
+//! `sequences` what only its order identifies. `order` then checks that they count their blocks alike, `companions`
+//! gives the convolutions their norms, and `guesses` takes back what only looks right.
 
 mod alignment;
+mod chains;
 mod companions;
 mod contest;
 mod evidence;
 mod families;
+mod guesses;
 mod namesakes;
 mod order;
 mod sequences;
 mod state;
 
-pub(super) use alignment::{Pair, align};
+pub(super) use alignment::{Alignment, Pair, align};
 pub(super) use families::{Family, Grain, RivalIndex, families};
 pub(super) use order::Dispute;
-pub(super) use state::{Pairing, Side, State, pair};
+pub(super) use state::{Earlier, Pairing, Side, State, pair};

@@ -23,7 +23,7 @@ pub(super) fn pair(pairing: &mut Pairing<'_>) {
         let Some(sources) = source_families.get(&name) else { continue };
         let Some(mut alignment) = align_namesakes(pairing, sources, &targets, &by_path) else { continue };
         for pair in alignment.pairs.clone() {
-            if mean_different_things(pairing, pair) {
+            if pairing.is_free(pair) && !pairing.is_stated(pair.source) && mean_different_things(pairing, pair) {
                 pairing.source.set(pair.source, State::Held);
                 pairing.target.set(pair.target, State::Held);
             }
@@ -69,13 +69,15 @@ fn align_namesakes(
     };
     let same_paths: Vec<Pair> = targets.iter().filter_map(namesake).collect();
     let one_has_all_of_the_other = same_paths.len() == sources.len().min(targets.len());
+    // An answer puts a layer under its very name, and the rest of the family may follow in another answer.
+    let is_stated = same_paths.iter().any(|pair| pairing.is_stated(pair.source));
     if !one_has_all_of_the_other && let Some(renumbered) = in_order(pairing, sources, targets) {
         return Some(renumbered);
     }
     // Past the first difference in the numbers, an equal name may be chance.
     let start_alike =
         same_paths.iter().enumerate().all(|(at, pair)| sources[at] == pair.source && targets[at] == pair.target);
-    (one_has_all_of_the_other || start_alike).then_some(Alignment { pairs: same_paths, way: Way::Partial })
+    (one_has_all_of_the_other || start_alike || is_stated).then_some(Alignment { pairs: same_paths, way: Way::Partial })
 }
 
 fn mean_different_things(pairing: &Pairing<'_>, pair: Pair) -> bool {

@@ -2,9 +2,11 @@
 
 use alloc::{vec, vec::Vec};
 
+use hashbrown::HashSet;
+
 use super::{
     alignment::{Alignment, Pair},
-    companions, contest, namesakes,
+    chains, companions, contest, guesses, namesakes,
     order::{self, Dispute},
     sequences,
 };
@@ -47,24 +49,48 @@ pub(crate) struct Pairing<'a> {
     pub(crate) source: Side<'a>,
     pub(crate) target: Side<'a>,
     /// One for each pair of families.
-    pub(super) alignments: Vec<Alignment>,
+    pub(crate) alignments: Vec<Alignment>,
     /// The lists whose families are paired, but not their members.
     pub(crate) disputes: Vec<Dispute>,
+    stated: HashSet<usize>,
+}
+
+/// What the rules that were applied to the checkpoint add to its names.
+#[derive(Default)]
+pub(crate) struct Earlier {
+    /// The layers that a rule has named, and that are taken at their word.
+    pub(crate) stated: HashSet<usize>,
+    /// The pairs that the other layers had before those left their blocks.
+    pub(crate) alignments: Vec<Alignment>,
 }
 
 /// Pairs all that the evidence allows.
-pub(crate) fn pair<'a>(sources: &'a [Layer<'a>], targets: &'a [Layer<'a>], lexicon: &Lexicon) -> Pairing<'a> {
+pub(crate) fn pair<'a>(
+    sources: &'a [Layer<'a>],
+    targets: &'a [Layer<'a>],
+    earlier: Earlier,
+    lexicon: &Lexicon,
+) -> Pairing<'a> {
     let mut pairing = Pairing {
         source: Side::new(sources),
         target: Side::new(targets),
         alignments: Vec::new(),
         disputes: Vec::new(),
+        stated: earlier.stated,
     };
+    chains::pair(&mut pairing);
     namesakes::pair(&mut pairing);
+    for mut alignment in earlier.alignments {
+        alignment.pairs.retain(|&pair| pairing.is_free(pair));
+        if !alignment.pairs.is_empty() {
+            pairing.accept(alignment);
+        }
+    }
     contest::pair(&mut pairing, lexicon);
     sequences::pair(&mut pairing);
     order::check(&mut pairing);
     companions::pair(&mut pairing);
+    guesses::withdraw(&mut pairing, lexicon);
     pairing
 }
 
@@ -80,6 +106,23 @@ impl<'a> Pairing<'a> {
 
     pub(super) fn is_free(&self, pair: Pair) -> bool {
         self.source.state(pair.source) == State::Free && self.target.state(pair.target) == State::Free
+    }
+
+    /// Whether a rule gave a layer of the checkpoint its name.
+    pub(super) fn is_stated(&self, source: usize) -> bool {
+        self.stated.contains(&source)
+    }
+
+    pub(super) fn withdraw(&mut self, pairs: &[Pair]) {
+        for pair in pairs {
+            self.source.set(pair.source, State::Free);
+            self.target.set(pair.target, State::Free);
+        }
+        let pairs: HashSet<&Pair> = pairs.iter().collect();
+        self.alignments.retain_mut(|alignment| {
+            alignment.pairs.retain(|pair| !pairs.contains(pair));
+            !alignment.pairs.is_empty()
+        });
     }
 
     pub(super) fn accept(&mut self, alignment: Alignment) {
