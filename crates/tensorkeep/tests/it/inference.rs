@@ -231,6 +231,117 @@ fn a_fused_tensor_that_may_be_interleaved_has_an_answer_for_each_reading() {
     assert_eq!(split.apply(&by_head.rules).unwrap().read_all().unwrap(), fused.read_all().unwrap());
 }
 
+/// The numbers that a tensor's rows had in the first tensor of a [`model`].
+fn rows(checkpoint: &Checkpoint, name: &str) -> Vec<usize> {
+    let tensor = checkpoint.tensor(name).unwrap();
+    let width = tensor.shape()[1];
+    tensor.read().unwrap().as_slice::<f32>().unwrap().chunks(width).map(|row| row[0] as usize / width).collect()
+}
+
+#[track_caller]
+fn answered(source: &Checkpoint, target: &Checkpoint, ending: &str) -> Checkpoint {
+    let doubts = source.fit(target).doubts;
+    let answer = doubts.iter().flat_map(|doubt| &doubt.answers).find(|answer| answer.meaning.ends_with(ending));
+    source.apply(&answer.unwrap_or_else(|| panic!("{doubts:?}")).rules).unwrap()
+}
+
+#[test]
+fn rows_may_be_grouped_by_key_head() {
+    let fused = model("attn.wqkv.weight 32x16");
+    let apart = model("attn.q.weight 16x16, attn.k.weight 8x16, attn.v.weight 8x16");
+    let split = answered(&fused, &apart, "in 2 groups, one for each key head");
+    assert_eq!(rows(&split, "attn.k.weight"), [8, 9, 10, 11, 24, 25, 26, 27]);
+    let back = answered(&split, &fused, "in 2 groups, one for each key head");
+    assert_eq!(back.read_all().unwrap(), fused.read_all().unwrap());
+}
+
+#[test]
+fn halves_that_code_bases_order_differently_are_a_question() {
+    for (from, to, name) in [
+        ("norm_out.linear 4x2+", "final_layer.adaLN_modulation.1 4x2+", "final_layer.adaLN_modulation.1.weight"),
+        ("ff.net.0.proj 4x3+, ff.net.2 3x2+", "mlp.fc1 4x3+, mlp.fc2 3x2+", "mlp.fc1.weight"),
+    ] {
+        let (from, to) = (model(from), model(to));
+        assert!(from.fit(&from).doubts.is_empty());
+        let swapped = answered(&from, &to, "halves swapped");
+        assert_eq!(rows(&swapped, name), [2, 3, 0, 1]);
+        assert!(swapped.fit(&to).unmatched.is_empty());
+    }
+}
+
+#[test]
+fn a_head_for_another_task_is_a_question() {
+    for (from, to) in [
+        ("h.#.fc 4x3+, sop_classifier.classifier 2x3+", "blocks.#.fc 4x3+, classifier 2x3+"),
+        ("h.#.fc 4x3+, cls.seq_relationship 2x3+", "blocks.#.fc 4x3+, qa_outputs 2x3+"),
+        ("h.#.fc 4x3+, score 2x3+", "h.#.fc 4x3+, classifier 2x3+"),
+    ] {
+        let proposal = model(from).fit(&model(to));
+        assert_eq!((proposal.doubts.len(), proposal.unmatched.len()), (1, 2), "{from}");
+        assert!(proposal.doubts[0].answers[1].meaning.starts_with("these are different layers"));
+    }
+    assert!(model("h.#.fc 4x3+, head 2x3+").fit(&model("blocks.#.fc 4x3+, classifier 2x3+")).unmatched.is_empty());
+}
+
+#[test]
+fn no_answer_drops_what_the_model_needs() {
+    for (from, to) in [
+        ("attn.query_key_value 24x8+", "attn.q 8x8+, attn.k 8x8+, attn.v 8x8+"),
+        ("h.#.one 2+, h.#.two 2+, h.#.three 2+", "h.#.a 2+, h.#.b 2+, h.#.c 2+"),
+        ("h.#.mix.weight 4x2, h.#.tau 4", "h.#.mix.weight 4x2, h.#.mix.temperature 4"),
+    ] {
+        let proposal = model(from).fit(&model(to));
+        assert!(proposal.doubts.len() == 1 && !proposal.doubts[0].to_string().contains(".drop("), "{proposal:?}");
+    }
+}
+
+#[test]
+fn a_leftover_is_asked_about_with_the_other_questions() {
+    let proposal = model("h.#.one 2+, h.#.two 2+, h.#.fc 4x2+").fit(&model("h.#.a 2+, h.#.b 2+, h.#.fc.weight 4x2"));
+    assert_eq!(proposal.doubts.len(), 2);
+}
+
+#[test]
+fn a_bare_list_goes_by_shapes_and_then_by_order() {
+    let list = model("0 4x4, 1 4, 2 4x4, 3 4");
+    let named = list.apply(&list.fit(&model("net.2 4x4+, net.0 4x4+")).rules).unwrap();
+    assert_eq!(names(&named), ["net.0.weight", "net.0.bias", "net.2.weight", "net.2.bias"]);
+
+    let unordered = model("query 4x4+, key 4x4+");
+    assert_eq!(list.fit(&unordered).unmatched.len(), 4);
+    assert_eq!(names(&answered(&list, &unordered, "lists its parameters")), names(&unordered));
+}
+
+#[test]
+fn one_answer_settles_a_model_that_turns_its_own_weights() {
+    let mut file = model(
+        "neox.layers.#.attention.query_key_value 48x16+, neox.layers.#.attention.dense 16x16+, \
+         neox.layers.#.mlp.dense_h_to_4h 64x16+, neox.layers.#.mlp.dense_4h_to_h 16x64+, \
+         neox.layers.#.input_layernorm 16+, neox.layers.#.post_attention_layernorm 16+, neox.final_layer_norm 16+",
+    );
+    file.set_convention(Convention::PyTorch);
+    let wanted = model(
+        "blocks.#.attn.query 16x16+, blocks.#.attn.key 16x16+, blocks.#.attn.value 16x16+, blocks.#.attn.out 16x16+, \
+         blocks.#.up 64x16+, blocks.#.down 16x64+, blocks.#.norm1 16+, blocks.#.norm2 16+, norm 16+",
+    );
+    let slot = |tensor: &tensorkeep::Tensor| {
+        let mut slot = Slot::new(tensor.name(), DType::F32, tensor.shape().iter().rev().copied().collect::<Vec<_>>());
+        if slot.shape.len() == 2 {
+            (slot.layer, slot.orientation) = (LayerKind::Linear, Some(Orientation::InOut));
+        }
+        slot
+    };
+    let slots: Vec<Slot> = wanted.tensors().iter().map(slot).collect();
+    let plan = |file: &Checkpoint| Plan::new(&ModuleRecord::from(file).infer_rules(true), &slots, Habits::default());
+
+    let doubts = plan(&file).unwrap().report().proposal.doubts.clone();
+    assert_eq!(doubts.len(), 1, "{doubts:?}");
+    let by_head = doubts[0].answers.iter().find(|answer| answer.meaning.ends_with("in 2 heads")).unwrap();
+    let mut plan = plan(&file.apply(&by_head.rules).unwrap()).unwrap().accepted().unwrap();
+    let key = plan.read(2..3).unwrap().remove(0).unwrap();
+    assert_eq!(key.as_slice::<f32>().unwrap()[..2], [8.0 * 16.0, 9.0 * 16.0]);
+}
+
 #[test]
 fn a_normalized_weight_is_folded_unless_the_model_normalizes_too() {
     let old = "conv.weight_g 4x1x1, conv.weight_v 4x2x3, conv.bias 4";

@@ -4,9 +4,6 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use tensorkeep::{Checkpoint, Convention, Proposal, Rules, TensorData};
 
-/// More questions than this about one model are a failure to infer.
-const MOST_QUESTIONS: usize = 16;
-
 /// One model under two namings, with the same values.
 struct Pair {
     title: String,
@@ -81,25 +78,27 @@ fn sound_proposal(source: &Checkpoint, target: &Checkpoint) -> Result<Proposal, 
     Ok(proposal)
 }
 
-/// Answers questions until the model fits, as someone would who knows both code bases. Returns how many it took.
+/// Answers the first proposal's questions, as someone would who knows both code bases. Returns how many it took.
+///
+/// No answer may lead to a further question.
 fn questions_to_fit(source: &Checkpoint, target: &Checkpoint) -> Result<usize, String> {
     let mut source = source.clone();
     let mut proposal = sound_proposal(&source, target)?;
-    for asked in 0..MOST_QUESTIONS {
-        if proposal.doubts.is_empty() && proposal.unmatched.is_empty() {
-            return Ok(asked);
-        }
+    let questions = proposal.doubts.clone();
+    for doubt in &questions {
         let helps = |rules: &Rules| {
-            let answered = source.apply(rules).unwrap();
+            let answered = source.apply(rules).ok()?;
             let next = sound_proposal(&answered, target).ok()?;
             (next.unmatched.len() < proposal.unmatched.len()).then_some((answered, next))
         };
-        let mut answers = proposal.doubts.iter().flat_map(|doubt| &doubt.answers);
-        let Some(better) = answers.find_map(|answer| helps(&answer.rules)) else { break };
-        (source, proposal) = better;
+        let better = doubt.answers.iter().find_map(|answer| helps(&answer.rules));
+        (source, proposal) = better.ok_or_else(|| format!("no answer is right: {doubt}"))?;
+    }
+    if proposal.doubts.is_empty() && proposal.unmatched.is_empty() {
+        return Ok(questions.len());
     }
     let doubts: Vec<String> = proposal.doubts.iter().map(ToString::to_string).collect();
-    Err(format!("no answer is right for {:?}:\n{}", proposal.unmatched, doubts.join("\n")))
+    Err(format!("the answers leave {:?}:\n{}", proposal.unmatched, doubts.join("\n")))
 }
 
 #[test]

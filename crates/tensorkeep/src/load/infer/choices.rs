@@ -58,6 +58,12 @@ impl<'a> Asker<'a> {
         let mut candidacies = Vec::new();
         let mut crowds: IndexMap<_, Vec<&Family<'_>>> = IndexMap::default();
         for (number, target) in targets.iter().enumerate() {
+            // The question about gate and up has an answer that swaps them.
+            if target.first.is_fusion()
+                && target.first.role == Some(Role::Fused(vec![Projection::Up, Projection::Gate]))
+            {
+                continue;
+            }
             let rivals = index.all_for(target);
             if rivals.len() > MOST_CANDIDATES {
                 crowds.entry(&target.first.signature).or_default().push(target);
@@ -137,10 +143,8 @@ impl<'a> Asker<'a> {
             // Some code fuses the gate into the layer that it still calls `up`.
             let may_hide_gate = matches!(
                 roles,
-                Some(
-                    (Role::Fused(_), Role::Projection(Projection::Up))
-                        | (Role::Projection(Projection::Up), Role::Fused(_))
-                )
+                Some((Role::Fused(parts), Role::Projection(Projection::Up)) | (Role::Projection(Projection::Up), Role::Fused(parts)))
+                    if parts.contains(&Projection::Gate)
             );
             may_hide_gate
                 || source.path == target.first.path
@@ -225,13 +229,16 @@ impl<'a> Asker<'a> {
     /// The other orders that the rows of these pairs may have, each with its words.
     fn other_rows(&self, pairs: &[Pair]) -> Vec<(String, Rows)> {
         let Some((source, target)) = pairs.first().map(|&pair| self.pairing.layers(pair)) else { return Vec::new() };
-        let is_whole = !source.is_fusion() && !target.is_fusion();
         let has_halves = |layer: &Layer<'_>| {
             layer.caveat == Some(Caveat::Halves) || matches!(&layer.role, Some(Role::Fused(parts)) if parts.len() == 2)
         };
         let has_outputs_first =
             source.bias_length().map_or(source.shape() == target.shape(), |rows| rows == source.shape()[0]);
-        if is_whole && (has_halves(source) || has_halves(target)) && has_outputs_first && source.shape()[0] % 2 == 0 {
+        if !source.is_fusion()
+            && (has_halves(source) || has_halves(target))
+            && has_outputs_first
+            && source.shape()[0] % 2 == 0
+        {
             return vec![("with its two halves swapped".into(), Rows::Swapped)];
         }
 

@@ -128,11 +128,15 @@ fn usage(source: &Layer<'_>, target: &Layer<'_>) -> Usage {
 pub(super) fn all(pairing: &Pairing<'_>, choices: &Choices, sides: &Sides<'_>) -> Vec<Link> {
     let mut links: Vec<Link> = pairing.pairs().flat_map(|pair| of_pair(pairing, pair, sides)).collect();
     let (mut used, mut provided) = ends(&links);
-    // What a layer has beyond its partner is not for another layer to take.
+    // What a layer has beyond its partner is not for another layer to take, unless a rule has named one for it.
+    let stated = pairing.source.layers.iter().enumerate().filter(|&(number, _)| pairing.is_stated(number));
+    let stated: HashSet<&str> =
+        stated.flat_map(|(_, layer)| &layer.members).map(|member| sides.sources[member.tensor].name()).collect();
     for (source, target) in pairing.pairs().map(|pair| pairing.layers(pair)) {
         if source.path != target.path {
             used.extend(source.members.iter().map(|member| member.tensor));
-            provided.extend(target.members.iter().map(|member| member.tensor));
+            let members = target.members.iter().map(|member| member.tensor);
+            provided.extend(members.filter(|&wanted| !stated.contains(sides.wanted[wanted].name)));
         }
     }
     let is_open = |source: &usize| !used.contains(source) && !choices.sources.contains(source);

@@ -88,7 +88,7 @@ impl<'a> Findings<'a> {
         for tied in ties.known.iter().map(|(tied, _)| tied).chain(&ties.doubtful) {
             absent.remove(tied);
         }
-        strays::ask(&mut choices, &absent, &left, pairing.target.layers, sides);
+        strays::ask(&mut choices, &absent, &left, pairing, sides);
         left.retain(|source| !choices.sources.contains(source));
         let is_absent = |layer: &Layer<'_>| layer.members.iter().all(|member| absent.contains(&member.tensor));
         let mut leftovers = Leftovers::default();

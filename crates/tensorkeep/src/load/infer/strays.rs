@@ -1,4 +1,4 @@
-//! Questions about single tensors: one that a paired layer lacks, where the checkpoint has one of its shape left over.
+//! Questions about single tensors, which one side keeps in a layer that is paired and the other keeps elsewhere.
 
 use alloc::{format, string::String, vec, vec::Vec};
 
@@ -8,7 +8,7 @@ use tensorkeep_core::base::{IndexMap, Quoted};
 use super::{
     choices::{Choices, MOST_CANDIDATES},
     links::{Link, Usage},
-    meaning::Layer,
+    pairing::Pairing,
     proposal::{Answer, Doubt},
     sides::Sides,
     writing::{self, Rows},
@@ -18,19 +18,24 @@ use crate::{
     model::training_state::is_optimizer_state,
 };
 
-/// Asks about the parameters that are `missing`, and that tensors which are `left` could be. `layers` are the model's.
+/// Asks about the parameters that are `missing`, and that tensors which are `left` could be.
 pub(super) fn ask(
     choices: &mut Choices,
     missing: &HashSet<usize>,
     left: &[usize],
-    layers: &[Layer<'_>],
+    pairing: &Pairing<'_>,
     sides: &Sides<'_>,
 ) {
-    let is_missing = |tensor: &usize| missing.contains(tensor);
-    let incomplete = layers.iter().filter(|layer| !layer.is_fusion());
-    let incomplete = incomplete.filter(|layer| !layer.members.iter().all(|member| is_missing(&member.tensor)));
-    let lacking = incomplete.flat_map(|layer| &layer.members).map(|member| member.tensor).filter(is_missing);
-    let wanted = families(lacking, |wanted| sides.wanted[wanted].name);
+    let (mut paired_sources, mut paired_wanted) = (HashSet::new(), HashSet::new());
+    for (source, target) in pairing.pairs().map(|pair| pairing.layers(pair)) {
+        paired_sources.extend(source.members.iter().map(|member| member.tensor));
+        paired_wanted.extend(target.members.iter().map(|member| member.tensor));
+    }
+    let lone = pairing.target.layers.iter().filter(|layer| layer.members.len() == 1 && !layer.is_fusion());
+    let lone: HashSet<usize> = lone.map(|layer| layer.members[0].tensor).collect();
+    let is_stray =
+        |wanted: &usize| missing.contains(wanted) && (paired_wanted.contains(wanted) || lone.contains(wanted));
+    let wanted = families((0..sides.wanted.len()).filter(is_stray), |wanted| sides.wanted[wanted].name);
     if wanted.is_empty() {
         return;
     }
@@ -43,8 +48,12 @@ pub(super) fn ask(
     }
     for family in wanted {
         let shapes: Vec<&[usize]> = family.iter().map(|&wanted| &sides.wanted[wanted].shape[..]).collect();
-        if let Some(candidates) = by_shapes.get(&shapes).filter(|candidates| candidates.len() <= MOST_CANDIDATES) {
-            choices.doubts.push(doubt(&family, candidates, sides));
+        let Some(alike) = by_shapes.get(&shapes).filter(|alike| alike.len() <= MOST_CANDIDATES) else { continue };
+        // Two whole layers have had their question already.
+        let is_new = |sources: &&Vec<usize>| paired_wanted.contains(&family[0]) || paired_sources.contains(&sources[0]);
+        let candidates: Vec<Vec<usize>> = alike.iter().filter(is_new).cloned().collect();
+        if !candidates.is_empty() {
+            choices.doubts.push(doubt(&family, &candidates, sides));
             choices.sources.extend(candidates.iter().flatten());
             choices.wanted.extend(family);
         }

@@ -233,6 +233,13 @@ fn settle(claims: &mut [Claim], sublayers: &[Sublayer]) -> bool {
     {
         *plain = Claim::At(Sublayer::Attention, None);
     }
+    // `LayerNorm` beside `attention.LayerNorm`.
+    if let [plain @ Claim::Plain, Claim::At(Sublayer::Attention, None)]
+    | [Claim::At(Sublayer::Attention, None), plain @ Claim::Plain] = claims
+        && sublayers.len() == 2
+    {
+        *plain = Claim::At(Sublayer::FeedForward, None);
+    }
     claims.iter().all(|claim| matches!(claim, Claim::At(..) | Claim::Foreign)) && settle_timings(claims, sublayers)
 }
 

@@ -41,6 +41,7 @@ pub(super) fn assign(layers: &mut [Layer<'_>], lexicon: &Lexicon, is_in_out: boo
         for (number, projection) in feed_forward(layers, siblings, is_in_out) {
             layers[number].role = Some(Role::Projection(projection));
         }
+        find_further_inputs(layers, siblings);
         find_router(layers, siblings);
         find_parallel_block(layers, siblings);
     }
@@ -62,7 +63,7 @@ fn spelled_by(name: &str, lexicon: &Lexicon) -> Vec<Projection> {
 fn by_own_name(layer: &mut Layer<'_>, spelled: &[Projection]) {
     let ends_with = |end: &str| layer.path.strip_suffix(end).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
     let listed = FUSED.iter().find(|(end, _)| ends_with(end)).map(|&(_, parts)| parts);
-    let spelled = if layer.own().has(Concept::Unknown) { &[] } else { spelled };
+    let spelled = if layer.own().has_any(&[Concept::Unknown, Concept::Embedding]) { &[] } else { spelled };
     if let Some(&(_, projection)) = PROJECTIONS.iter().find(|(end, _)| ends_with(end))
         && is_in_feed_forward(layer)
     {
@@ -189,6 +190,21 @@ fn find_parallel_block(layers: &mut [Layer<'_>], siblings: &[usize]) {
         && layers[first].role.is_none()
     {
         layers[first].role = Some(Role::Fused(vec![Query, Key, Value, Up]));
+    }
+}
+
+/// Beside a plain key or value, one whose name says more, as `k_img` and `add_k_proj` do, is for a further input.
+fn find_further_inputs(layers: &mut [Layer<'_>], siblings: &[usize]) {
+    for (concept, projection) in [(Concept::Key, Projection::Key), (Concept::Value, Projection::Value)] {
+        let named: Vec<usize> = siblings.iter().copied().filter(|&number| layers[number].own().has(concept)).collect();
+        let &[a, b] = &named[..] else { continue };
+        for (plain, further) in [(a, b), (b, a)] {
+            let more = layers[further].own().without(&[concept]);
+            let says_more = !more.is_empty() && more.is_within(&[Concept::Unknown, Concept::Vision, Concept::Audio]);
+            if says_more && layers[plain].is(projection) && layers[plain].own().is_within(&[concept]) {
+                layers[further].role = Some(Role::Further(projection));
+            }
+        }
     }
 }
 

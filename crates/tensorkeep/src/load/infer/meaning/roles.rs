@@ -21,6 +21,8 @@ use crate::load::{
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
     Projection(Projection),
+    /// A second projection of this kind in one attention, for another input.
+    Further(Projection),
     /// Several projections in one tensor, in this order.
     Fused(Vec<Projection>),
     Router,

@@ -116,6 +116,9 @@ pub(super) const SYNONYMS: &[&str] = &[
     "relative rel relpos",
 ];
 
+/// Words in the name of a head that don't say what it is for.
+pub(super) const HEAD_PARTS: &str = "transform projector prediction predictor pred label labels";
+
 /// Other frameworks' names for the tensors of a layer, each with PyTorch's.
 pub(super) const LEAVES: &[(&str, &str)] = &[
     ("weight", "weight gamma alpha kernel scale embedding w W g a_2"),

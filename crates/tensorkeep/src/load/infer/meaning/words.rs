@@ -5,7 +5,7 @@ use core::ops::BitOr;
 
 use hashbrown::HashMap;
 
-use super::vocabulary::{Concept, FILLERS, SPELLINGS, SYNONYMS, lists};
+use super::vocabulary::{Concept, FILLERS, HEAD_PARTS, SPELLINGS, SYNONYMS, lists};
 
 const SHORTEST_ABBREVIATION: usize = 3;
 
@@ -103,7 +103,10 @@ impl Lexicon {
         let start = segments.iter().position(is_of_head).unwrap_or(segments.len() - 1);
         let words = segments[start..].iter().flat_map(|segment| self.read(segment));
         let telling = words.filter(|(_, meaning)| meaning.has_any(&[Concept::Unknown, Concept::Task]));
-        Words { others: telling.map(|(word, _)| word).collect(), ..Words::default() }
+        Words {
+            others: telling.map(|(word, _)| word).filter(|word| !lists(HEAD_PARTS, word)).collect(),
+            ..Words::default()
+        }
     }
 
     /// The words of a path that can tell one layer from another.

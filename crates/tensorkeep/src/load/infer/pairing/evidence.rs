@@ -1,12 +1,12 @@
 //! What speaks for two families being the same part of a network.
 
-use alloc::{string::String, vec::Vec};
+use alloc::{format, string::String, vec::Vec};
 
 use hashbrown::{HashMap, HashSet};
 
 use super::state::Pairing;
 use crate::load::{
-    infer::meaning::{Caveat, Layer, Lexicon, Role, Timing, Words, initials, is_abbreviation},
+    infer::meaning::{Caveat, Layer, Lexicon, Role, Timing, Words, initials, is_abbreviation, vocabulary::Concept},
     names::{last_two, stem, template},
 };
 
@@ -65,6 +65,7 @@ pub(super) struct Profile<'a> {
     initials: Option<Symbol>,
     /// Its own name without a number, unless that is all of it.
     stem: Option<Symbol>,
+    owner: Option<Symbol>,
     leaves: Symbol,
     module: Symbol,
     list: Option<Symbol>,
@@ -82,11 +83,24 @@ impl<'a> Profile<'a> {
             near_words: lexicon.words(if layer.role.is_none() { last_two(path) } else { "" }),
             initials: initials(layer.name()).map(|initials| symbols.of(&initials)),
             stem: Some(stem(layer.name())).filter(|stem| !stem.is_empty()).map(|stem| symbols.of(stem)),
+            owner: owner(layer).map(|owner| symbols.of(&owner)),
             leaves: symbols.of(&leaves.join(" ")),
             module: symbols.of_module(layer),
             list: symbols.of_list(layer),
         }
     }
+}
+
+/// What a norm without a place belongs to, if its name says so outright: `ffn2_layer_norm` and `norm_feed_forward2` agree.
+fn owner(layer: &Layer<'_>) -> Option<String> {
+    let own = layer.own().without(&[Concept::Norm]);
+    if layer.role != Some(Role::UnplacedNorm) || own.is_empty() {
+        return None;
+    }
+    let owners: [&[Concept]; 3] = [&[Concept::Attention], &[Concept::FeedForward], &[Concept::Out, Concept::Final]];
+    let owner = owners.iter().position(|concepts| own.is_within(concepts))?;
+    let number: String = layer.name().chars().filter(char::is_ascii_digit).collect();
+    Some(format!("{owner} {number}"))
 }
 
 /// The modules and the lists that have a pair between them, as the checkpoint's and the model's.
@@ -121,12 +135,13 @@ impl Evidence {
         }
         let is_cut_short =
             source.initials.is_some() && source.initials == target.initials && is_abbreviation(a.name(), b.name());
+        let have_one_owner = source.owner.is_some() && source.owner == target.owner;
         Some(Self {
             same_role,
-            same_name: is_cut_short || (source.stem.is_some() && source.stem == target.stem),
+            same_name: have_one_owner || is_cut_short || (source.stem.is_some() && source.stem == target.stem),
             near_words: source.near_words.shared_with(&target.near_words),
             regions: a.tags.shared_with(b.tags)?,
-            words: source.words.shared_with(&target.words),
+            words: source.words.shared_with(&target.words) + usize::from(have_one_owner),
             phrases: source.words.phrases_shared_with(&target.words),
             same_module: neighbours.modules.contains(&(source.module, target.module)),
             same_list: source.list.zip(target.list).is_some_and(|lists| neighbours.lists.contains(&lists)),

@@ -109,7 +109,7 @@ impl<'a> Pairing<'a> {
     }
 
     /// Whether a rule gave a layer of the checkpoint its name.
-    pub(super) fn is_stated(&self, source: usize) -> bool {
+    pub(crate) fn is_stated(&self, source: usize) -> bool {
         self.stated.contains(&source)
     }
 
