@@ -3,7 +3,11 @@
 use std::fs;
 
 use tempfile::TempDir;
-use tensorkeep::{Checkpoint, DType, Format, Result, Rules, Tensor, TensorData, bf16};
+use tensorkeep::{
+    Checkpoint, DType, Format, ModuleRecord, Result, Rules, Tensor, TensorData,
+    adapter::{Habits, Route, Slot},
+    bf16,
+};
 
 use crate::support::{
     assert_says,
@@ -134,6 +138,38 @@ fn normalized_weights_fold_to_what_pytorch_computes_with() {
     let folded = fixture("normalized.safetensors").apply(&Rules::new().weight_norm()).unwrap();
     assert_close(&folded, &fixture("folded.safetensors"), |_| 2e-6);
     assert_slices_agree(&folded);
+}
+
+/// `tuned`, exported for the code that saved `original`.
+fn exported(original: &Checkpoint, tuned: &Checkpoint) -> Result<Checkpoint> {
+    let source = ModuleRecord::from(original).apply(&Rules::new().weight_norm()).unwrap();
+    let slots: Vec<_> =
+        tuned.tensors().iter().map(|tensor| Slot::new(tensor.name(), tensor.dtype(), tensor.shape())).collect();
+    Route::new(&source, &slots, Habits::default()).unwrap().restore(tuned)
+}
+
+#[test]
+fn an_export_normalizes_weights_again() {
+    let original = fixture("normalized.safetensors");
+    let folded = original.apply(&Rules::new().weight_norm()).unwrap();
+    assert!(exported(&original, &folded).unwrap().read_all().unwrap() == original.read_all().unwrap());
+
+    for (tensor, change) in folded.tensors().iter().zip(&folded.changes().tensors) {
+        // The first row is zeros, which have no direction.
+        let row_len = tensor.shape()[1..].iter().product();
+        let value = |place: usize| if place < row_len { 0.0 } else { (place % 7) as f32 / 8.0 - 0.25 };
+        let new = TensorData::from_vec((0..row_len * tensor.shape()[0]).map(value).collect(), tensor.shape());
+        let mut tuned = folded.clone();
+        tuned.retain(|other| other.name() != tensor.name());
+        tuned.insert(tensor.name(), new.unwrap()).unwrap();
+
+        let result = exported(&original, &tuned);
+        if change.sources.len() == 3 {
+            assert_says(result, "spectral normalization would scale it again");
+        } else {
+            assert_close(&result.unwrap().apply(&Rules::new().weight_norm()).unwrap(), &tuned, |_| 2e-6);
+        }
+    }
 }
 
 #[test]

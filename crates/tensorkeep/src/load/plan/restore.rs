@@ -15,6 +15,7 @@ use super::{
 use crate::{
     checkpoint::Checkpoint,
     load::{LayerKind, Slot},
+    rules::{Rule, Rules},
 };
 
 impl Route<'_> {
@@ -25,7 +26,7 @@ impl Route<'_> {
     pub fn restore(&self, record: &Checkpoint) -> Result<Checkpoint> {
         let updated = self.updated(record)?;
         self.check_ties(&updated)?;
-        let restored = updated.apply(&self.rules.inverse(&self.original)?)?;
+        let restored = undo(&self.rules.0, &self.original, &updated)?;
 
         let tables = self.embedding_tables()?;
         let mut result = self.original.emptied();
@@ -111,6 +112,19 @@ impl Route<'_> {
         added.retain(|tensor| self.missing.contains(tensor.name()));
         Ok(added)
     }
+}
+
+/// `updated`, which is laid out as `rules` leave `original`, as it would have been before them.
+fn undo(rules: &[Rule], original: &Checkpoint, updated: &Checkpoint) -> Result<Checkpoint> {
+    // No rule undoes `weight_norm`, since that takes the values on both sides of it.
+    #[cfg(feature = "std")]
+    if let Some(place) = rules.iter().position(|rule| matches!(rule, Rule::WeightNorm {})) {
+        let (earlier, later) = (&rules[..place], &rules[place + 1..]);
+        let normalized = original.apply(&Rules(earlier.to_vec()))?.restarted();
+        let folded = normalized.apply(&Rules::new().weight_norm())?.restarted();
+        return undo(earlier, original, &normalized.unfold_norms(&undo(later, &folded, updated)?)?);
+    }
+    updated.apply(&Rules(rules.to_vec()).inverse(original)?)
 }
 
 /// A fused tensor of `parts`. One that the model has no parameter for stays as it is `stored`.
