@@ -7,7 +7,7 @@ use std::{error::Error, fs};
 use candle_core::{DType, Device, Module, Tensor};
 use serde::Deserialize;
 use tensorkeep::{Checkpoint, Rules};
-use tensorkeep_candle::Weights;
+use tensorkeep_candle::Loader;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples");
 
@@ -24,14 +24,16 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let checkpoint = Checkpoint::open(&path)?;
     let widths: Vec<usize> = checkpoint.value("config.widths")?.deserialize()?;
-    let weights = Weights::from(checkpoint.apply(&Rules::new().subtree("state_dict"))?);
-    let builder = weights.var_builder(DType::F32, &Device::Cpu).pp("layers");
-    let mut model = candle_nn::seq();
-    for (depth, &[inputs, outputs]) in widths.array_windows().enumerate() {
-        model = if depth == 0 { model } else { model.add_fn(Tensor::relu) };
-        model = model.add(candle_nn::linear(inputs, outputs, builder.pp(depth))?);
-    }
-    assert!(weights.unused().is_empty());
+    let loader = Loader::new(checkpoint.apply(&Rules::new().subtree("state_dict"))?);
+    let (model, report) = loader.build(DType::F32, &Device::Cpu, |builder| {
+        let mut model = candle_nn::seq();
+        for (depth, &[inputs, outputs]) in widths.array_windows().enumerate() {
+            model = if depth == 0 { model } else { model.add_fn(Tensor::relu) };
+            model = model.add(candle_nn::linear(inputs, outputs, builder.pp("layers").pp(depth))?);
+        }
+        Ok(model)
+    })?;
+    println!("{report}");
 
     let predictions = fs::read_to_string(format!("{SAMPLES}/spirals.predictions.json"))?;
     for Prediction { input, logits } in serde_json::from_str::<Vec<_>>(&predictions)? {

@@ -19,6 +19,8 @@ use crate::{
 };
 
 /// A checkpoint that a candle model takes its tensors from. To use rules, apply them to the checkpoint first.
+///
+/// It gives tensors by name and checks no more than their shapes. Prefer a [`Loader`](crate::Loader) where one will do.
 #[derive(Clone, Debug)]
 pub struct Weights {
     checkpoint: Arc<Checkpoint>,
@@ -107,8 +109,15 @@ fn misfit(name: &str, problem: &str) -> Error {
 }
 
 /// candle's layers don't say what they are, so a square weight would load the wrong way round.
-pub(crate) const BURN_LAYOUT: &str = "is laid out for Burn; save the model with `export_weights`, or transpose its linear \
+const BURN_LAYOUT: &str = "is laid out for Burn; save the model with `export_weights`, or transpose its linear \
                                       weights with rules and end them with `convention(\"*\", Convention::PyTorch)`";
+
+pub(crate) fn refuse_burn_layout(checkpoint: &Checkpoint) -> tensorkeep::Result<()> {
+    if checkpoint.convention() == Some(Convention::Burn) {
+        return Err(Error::custom(format!("the checkpoint {BURN_LAYOUT}")));
+    }
+    Ok(())
+}
 
 impl From<Checkpoint> for Weights {
     fn from(checkpoint: Checkpoint) -> Self {

@@ -1,20 +1,23 @@
-//! A [candle](https://github.com/huggingface/candle) `VarBuilder` over any checkpoint, and loading and saving a `VarMap`.
+//! Builds a [candle](https://github.com/huggingface/candle) model from any checkpoint, and loads and saves a `VarMap`.
 //!
 //! ```no_run
 //! use candle_core::{DType, Device};
-//! use tensorkeep_candle::Weights;
+//! use tensorkeep_candle::Loader;
 //!
-//! let weights = Weights::open("model.pt")?;
-//! let linear = candle_nn::linear(3, 2, weights.var_builder(DType::F32, &Device::Cpu).pp("fc"))?;
-//! assert_eq!(weights.unused(), [""; 0]);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! let loader = Loader::open("model.pt")?;
+//! let (linear, report) = loader.build(DType::F32, &Device::Cpu, |builder| candle_nn::linear(3, 2, builder.pp("fc")))?;
+//! println!("{report}");
+//! # Ok::<(), tensorkeep::RecordError>(())
 //! ```
 
 mod builder;
+mod loader;
 mod quantized;
+mod requests;
 mod tensors;
 mod var_map;
 
 pub use builder::Weights;
+pub use loader::Loader;
 pub use quantized::GgufData;
 pub use var_map::VarMapWeights;

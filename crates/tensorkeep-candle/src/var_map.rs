@@ -9,7 +9,7 @@ use tensorkeep::{
     adapter::{Habits, Plan, Slot},
 };
 
-use crate::{builder::BURN_LAYOUT, tensors};
+use crate::{builder::refuse_burn_layout, tensors};
 
 /// Loading and saving a [`VarMap`] in any format.
 pub trait VarMapWeights {
@@ -34,9 +34,7 @@ pub trait VarMapWeights {
 impl VarMapWeights for VarMap {
     fn load_weights_from(&self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError> {
         let (record, variables) = (source.into().cast_to_module_dtype(), sorted(self));
-        if record.checkpoint()?.convention() == Some(Convention::Burn) {
-            return Err(Error::custom(format!("the checkpoint {BURN_LAYOUT}")).into());
-        }
+        refuse_burn_layout(record.checkpoint()?)?;
         let slot = |(name, variable): &(String, Var)| {
             Ok(Slot::new(name, tensors::from_candle(variable.dtype())?, variable.dims()))
         };
