@@ -54,7 +54,14 @@ impl Loader {
     ///
     /// `candle_nn::rotary_emb::rope` takes halves, and `rope_i` pairs.
     pub fn rotary(self, order: RotaryOrder) -> Self {
-        Self { habits: self.habits.rotating(order), ..self }
+        Self { record: self.record.rotary(order), ..self }
+    }
+
+    /// Says that the norms which candle-nn builds for the model multiply by their weight as it is.
+    ///
+    /// The weights of Gemma, whose own norms multiply by 1 + weight, then get the 1 added.
+    pub fn plain_norms(self) -> Self {
+        Self { habits: self.habits.with_plain_norms(), ..self }
     }
 
     /// The model that `model` builds, with the report of its load.

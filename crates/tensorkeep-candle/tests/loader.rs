@@ -178,3 +178,15 @@ fn a_quantized_layer_is_dequantized_unless_the_model_takes_its_parts() {
     let parts = |builder: VarBuilder| builder.get(1, "fc.weight_scale").and(builder.get((1, 2), "fc.weight"));
     assert_eq!(loader.build(DType::F32, &Cpu, parts).unwrap().0.to_vec2::<f32>().unwrap(), [[2.0, -4.0]]);
 }
+
+#[test]
+fn gemmas_norms_get_their_one_only_for_a_model_that_says_its_own_are_plain() {
+    let gemma = concat!(env!("CARGO_MANIFEST_DIR"), "/../tensorkeep-burn/tests/fixtures/ports/gemma3");
+    let loader = Loader::new(Checkpoint::open(gemma).unwrap().apply(&Rules::new().keep("model.norm.*")).unwrap());
+    let own = |builder: VarBuilder| builder.get(16, "model.norm.weight");
+    let (stored, _) = loader.build(DType::F32, &Cpu, own).unwrap();
+
+    let plain = |builder: VarBuilder| candle_nn::rms_norm(16, 1e-6, builder.pp("model.norm"));
+    let (norm, _) = loader.plain_norms().build(DType::F32, &Cpu, plain).unwrap();
+    assert_eq!(norm.into_inner().weight().to_vec1::<f32>().unwrap(), (stored + 1.0).unwrap().to_vec1::<f32>().unwrap());
+}
