@@ -14,7 +14,10 @@ use super::{
     state::{Pairing, Side, State},
 };
 use crate::load::{
-    infer::meaning::{Layer, Signature, vocabulary::ORDINALS},
+    infer::meaning::{
+        Concepts, Layer, Signature,
+        vocabulary::{Concept, ORDINALS},
+    },
     names::{join, numbered, stem, template},
 };
 
@@ -102,10 +105,13 @@ fn as_sequence(layers: &[usize], side: &Side<'_>) -> Option<Vec<usize>> {
     let mut paths: Vec<(Vec<Step>, usize)> = Vec::new();
     for &layer in layers {
         let segments = side.layers[layer].path.split('.');
-        paths.push((
-            segments.map(|segment| steps.entry(segment).or_insert_with(|| step(segment)).clone()).collect(),
-            layer,
-        ));
+        let mut path: Vec<Step> =
+            segments.map(|segment| steps.entry(segment).or_insert_with(|| step(segment)).clone()).collect();
+        if let Some(order) = scaled_sublayer(&side.layers[layer]) {
+            path.pop();
+            path.push(("(sublayer)_scale".into(), Some(order)));
+        }
+        paths.push((path, layer));
     }
     paths.sort_unstable();
     let is_ordered = |two: &[(Vec<Step>, usize)]| {
@@ -113,6 +119,19 @@ fn as_sequence(layers: &[usize], side: &Side<'_>) -> Option<Vec<usize>> {
         parting.is_some_and(|((a, _), (b, _))| a == b)
     };
     paths.windows(2).all(is_ordered).then(|| paths.iter().map(|&(_, layer)| layer).collect())
+}
+
+/// The place of a lone vector such as `attention_scale` or `ffn_gamma` in its block, where the attention runs first.
+fn scaled_sublayer(layer: &Layer<'_>) -> Option<u64> {
+    let own = layer.own();
+    let is_scale = own.has(Concept::LayerScale) || layer.name().ends_with("_scale");
+    if !is_scale || !layer.is_bare || layer.shape().len() != 1 || layer.block.is_none() {
+        return None;
+    }
+    let sublayer = own.without(&[Concept::LayerScale, Concept::Unknown]);
+    let place =
+        [Concept::Attention, Concept::FeedForward].into_iter().position(|only| sublayer == Concepts::of(&[only]));
+    place.map(|place| place as u64)
 }
 
 /// `ffn2_norm` is `ffn*_norm` and 2, and `out_layers` is `(in)_layers` and 1.
