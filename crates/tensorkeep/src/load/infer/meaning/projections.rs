@@ -276,8 +276,13 @@ pub(super) fn is_in_feed_forward(layer: &Layer<'_>) -> bool {
     layer.concepts.iter().rev().take(4).any(|concepts| concepts.has_any(&[Concept::FeedForward, Concept::Expert]))
 }
 
+/// Whether one matrix undoes the shape of the other, or each in a stack of experts does.
 fn is_reverse(a: &[usize], b: &[usize]) -> bool {
-    a.len() == 2 && a.iter().rev().eq(b)
+    match *a {
+        [rows, columns] => b == [columns, rows],
+        [count, rows, columns] => b == [count, columns, rows],
+        _ => false,
+    }
 }
 
 impl Layer<'_> {
