@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from burn_references import adam, hub, layers, lora
+from burn_references import adam, hub, layers, lora, ports
 
 ROOT = Path(__file__).parents[2] / "crates/tensorkeep-burn"
 
@@ -13,4 +13,5 @@ torch.save(adam.runs(), ROOT / "tests/fixtures/adam.pt")
 with torch.no_grad():
     save_file(layers.tensors(), ROOT / "tests/fixtures/layers.safetensors", {"format": "pt"})
     lora.write(ROOT / "tests/fixtures/lora")
+    ports.write(ROOT / "tests/fixtures/ports")
     save_file(hub.outputs(), ROOT / "examples/support/outputs.safetensors")

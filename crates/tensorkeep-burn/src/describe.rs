@@ -6,7 +6,7 @@ use burn_core::{
 };
 use tensorkeep::{
     Error, LayerKind, Result, RotaryOrder,
-    adapter::{Habits, Orientation, Slot},
+    adapter::{Habits, NormScale, Orientation, Slot},
 };
 
 use crate::{
@@ -101,6 +101,10 @@ impl Describe<'_> {
         if slot.layer == LayerKind::Linear && D == 2 {
             // The only mappers that `Linear` sets are those of its column layout.
             slot.orientation = Some(if is_mapped { Orientation::OutIn } else { Orientation::InOut });
+        }
+        // A struct of the user's own may be called `RmsNorm`, and add 1 as Gemma's does. Burn's have the field too.
+        if slot.layer == LayerKind::Norm && path.last().is_some_and(|field| field.name == "gamma") {
+            slot.norm = Some(NormScale::Weight);
         }
         let norm_first = if aliases::depends_on_norm_first(path) { self.setting(&text, "norm_first") } else { None };
         slot.aliases = aliases::aliases(path, norm_first);

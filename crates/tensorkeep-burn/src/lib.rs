@@ -85,7 +85,8 @@ pub trait Weights: Module {
 
     /// Saves in the format of the path's extension, whole or not at all, as that format's readers expect it.
     ///
-    /// A `.bpk` gets Burn's names and layouts. Any other file gets PyTorch's. Either loads into this module again.
+    /// A `.bpk` gets Burn's names and layouts. Any other file gets PyTorch's. Either loads into this module again,
+    /// the second with [`keep_rotary_rows`](ModuleRecord::keep_rotary_rows) if the module has a rotary encoding.
     fn save_weights(&self, path: impl AsRef<Path>) -> Result<Saved, RecordError> {
         Ok(self.to_checkpoint(save::convention_for(path.as_ref()))?.save(path)?)
     }

@@ -5,6 +5,7 @@ mod layers;
 mod layouts;
 mod loading;
 mod lora;
+mod ports;
 mod returning;
 mod saving;
 mod store;
