@@ -338,7 +338,7 @@ fn one_answer_settles_a_model_that_turns_its_own_weights() {
     assert_eq!(doubts.len(), 1, "{doubts:?}");
     let by_head = doubts[0].answers.iter().find(|answer| answer.meaning.ends_with("in 2 heads")).unwrap();
     let mut plan = plan(&file.apply(&by_head.rules).unwrap()).unwrap().accepted().unwrap();
-    let key = plan.read(2..3).unwrap().remove(0).unwrap();
+    let key = plan.read(6..7).unwrap().remove(0).unwrap();
     assert_eq!(key.as_slice::<f32>().unwrap()[..2], [8.0 * 16.0, 9.0 * 16.0]);
 }
 
