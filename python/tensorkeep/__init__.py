@@ -19,8 +19,9 @@ from tensorkeep._errors import (
 )
 from tensorkeep._inert import Inert
 from tensorkeep._loading import load
-from tensorkeep._modules import MismatchError, Report, load_into
+from tensorkeep._modules import load_into
 from tensorkeep._native import VERSION
+from tensorkeep._planning import MismatchError, Report
 from tensorkeep._rules import Rules
 from tensorkeep._saving import Saved, save
 from tensorkeep._training import Checkpointer, Step

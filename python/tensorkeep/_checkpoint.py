@@ -131,8 +131,15 @@ def _narrow(pick: range, key: Any) -> range | int:
 class Checkpoint(Mapping[str, Tensor]):
     """Dotted names and their lazy tensors, in the file's order. `tensorkeep.open` makes one."""
 
-    def __init__(self, native: _native.Checkpoint, title: str) -> None:
-        self._native, self._title = native, title
+    def __init__(self, native: _native.Checkpoint, title: str, location: Location | None = None) -> None:
+        self._native, self._title, self._location = native, title, location
+        # What it was opened as, and the rules since.
+        self._opened, self._rules = native, Rules()
+
+    def _derived(self, native: _native.Checkpoint, rules: Rules) -> "Checkpoint":
+        result = Checkpoint(native, self._title, self._location)
+        result._opened, result._rules = self._opened, self._rules + rules
+        return result
 
     def __getitem__(self, name: str) -> Tensor:
         if not isinstance(name, str):
@@ -176,7 +183,7 @@ class Checkpoint(Mapping[str, Tensor]):
         """The checkpoint that the rules make of this one. Nothing is read."""
         result, known = self._native.apply(rules._native), self._native.warnings()
         warn(warning for warning in result.warnings() if warning not in known)
-        return Checkpoint(result, self._title)
+        return self._derived(result, rules)
 
     def _heading(self) -> str:
         size = sum(tensor.nbytes for tensor in self._native.tensors())
@@ -231,7 +238,7 @@ def open(
     whether a file from the Hub is downloaded to its cache, which by default a load does.
     """
     if isinstance(source, Checkpoint):
-        allowed = Checkpoint(allowing(source._native, allow), source._title) if allow else source
+        allowed = source._derived(allowing(source._native, allow), Rules()) if allow else source
         return allowed.apply(rules) if rules else allowed
     options = _Options(checksums, dict(limits or {}), all_tensors, hub_cache)
     if isinstance(source, str | os.PathLike):
@@ -241,4 +248,5 @@ def open(
         content = source.read() if hasattr(source, "read") else bytes(memoryview(source))
         native, title = _native.Checkpoint.from_bytes(content, options), "in memory"
     warn(native.warnings())
-    return open(Checkpoint(native, title), rules=rules, allow=allow)
+    location = source if isinstance(source, str | os.PathLike) else None
+    return open(Checkpoint(native, title, location), rules=rules, allow=allow)

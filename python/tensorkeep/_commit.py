@@ -1,12 +1,17 @@
 """Giving a module the values that were read for it: all of them, or none."""
 
+import contextlib
+import copy
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tensorkeep import _arrays
 from tensorkeep._errors import CheckpointError
-from tensorkeep._slots import Slot
+from tensorkeep._slots import Slot, modules_of, overrides
+
+UNDERSTOOD = ("torch.nn.modules.", "torch.distributed.", "transformers.")
+"""Where the loading code is whose work a load does itself, or that `from_pretrained` doesn't run either."""
 
 
 @dataclasses.dataclass
@@ -21,6 +26,8 @@ class Change:
         import torch
 
         old = self.registry[self.key]
+        if torch.nn.parameter.is_lazy(old) and not old.is_meta:
+            old.materialize(self.value.shape)
         if old.is_meta or self.value.is_meta or old is self.value:
             self.registry[self.key] = self.value
         elif old.dtype != self.value.dtype:
@@ -38,6 +45,8 @@ def check_writable(root: Any, filled: Iterable[tuple[Slot, str]]) -> None:
         try:
             if slot.path.startswith(sharded):
                 raise TypeError("`fully_shard` would throw away this gathered copy; load, then shard")
+            if slot.is_lazy:
+                continue
             if not slot.tensor.is_meta:
                 _check_copy(slot.tensor, is_retyped=dtype != slot.dtype)
             elif slot.path.startswith(offloaded):
@@ -48,8 +57,7 @@ def check_writable(root: Any, filled: Iterable[tuple[Slot, str]]) -> None:
 
 def _prefixes(root: Any, is_wanted: Callable[[Any], bool]) -> tuple[str, ...]:
     """How the paths inside the wanted modules start."""
-    modules = root.named_modules(remove_duplicate=False)
-    return tuple(f"{name}." if name else "" for name, module in modules if is_wanted(module))
+    return tuple(prefix for prefix, module in modules_of(root) if is_wanted(module))
 
 
 def _is_fully_sharded(module: Any) -> bool:
@@ -100,32 +108,74 @@ def changes_for(slots: list[Slot], values: dict[int, Any]) -> list[Change]:
     return changes
 
 
-def commit(root: Any, filled: list[Slot], changes: list[Change]) -> None:
-    """If the module has loading code of its own, that then runs on the `filled` slots, and may fail."""
-    import torch
-
-    if not any(_has_loading_code(module) for module in root.modules()):
+def commit(root: Any, changes: list[Change], then: Callable[[], None] | None) -> None:
+    """`then` runs the module's own loading code. If that fails, all is undone."""
+    if then is None:
         _apply_all(changes)
         return
-    undo = [Change(change.registry, change.key, _backup(change.registry[change.key])) for change in changes]
+    backups = [_Backup(module) for module in root.modules()]
     try:
         _apply_all(changes)
-        state = {slot.path: slot.tensor.detach().clone() for slot in filled}
-        torch.nn.Module.load_state_dict(root, state, strict=False)
+        then()
     except BaseException:
-        _apply_all(undo)
+        for backup in backups:
+            backup.restore()
         raise
 
 
-def _backup(tensor: Any) -> Any:
-    return tensor if tensor.is_meta else tensor.detach().clone()
+class _Backup:
+    """One module's attributes, tensors and extra state, without its children."""
+
+    def __init__(self, module: Any) -> None:
+        import torch
+
+        self.module, self.attributes = module, dict(vars(module))
+        self.registries = [(held, dict(held)) for held in (module._parameters, module._buffers, module._modules)]
+        tensors = [*module._parameters.values(), *module._buffers.values()]
+        tensors = [tensor for tensor in tensors if tensor is not None and not tensor.is_meta]
+        self.lazy = [(tensor, type(tensor), tensor.data) for tensor in tensors if torch.nn.parameter.is_lazy(tensor)]
+        self.values = [
+            (tensor, tensor.detach().clone()) for tensor in tensors if not torch.nn.parameter.is_lazy(tensor)
+        ]
+        self.extra_state = []
+        if overrides(module, "set_extra_state"):
+            # Before its first load, a module may have none to give.
+            with contextlib.suppress(Exception):
+                self.extra_state.append(copy.deepcopy(module.get_extra_state()))
+
+    def restore(self) -> None:
+        import torch
+
+        vars(self.module).clear()
+        vars(self.module).update(self.attributes)
+        for registry, content in self.registries:
+            registry.clear()
+            registry.update(content)
+        for tensor, kind, data in self.lazy:
+            tensor.data, tensor.__class__ = data, kind
+        for tensor, value in self.values:
+            with torch.inference_mode(tensor.is_inference()):
+                if (tensor.shape, tensor.dtype) == (value.shape, value.dtype):
+                    tensor.detach().copy_(value)
+                else:
+                    tensor.data = value
+        for state in self.extra_state:
+            # The failure to tell of is the first.
+            with contextlib.suppress(Exception):
+                self.module.set_extra_state(state)
 
 
-def _has_loading_code(module: Any) -> bool:
-    """PyTorch's own hooks only rename, or bring old versions up to date."""
-    hooks = [*module._load_state_dict_pre_hooks.values(), *module._load_state_dict_post_hooks.values()]
-    functions = [module._load_from_state_dict, *(getattr(hook, "hook", hook) for hook in hooks)]
-    return any(not str(getattr(function, "__module__", "")).startswith("torch.") for function in functions)
+def loading_code(root: Any) -> Iterator[tuple[str, str]]:
+    """For each function that has a say in `load_state_dict`: how the keys that it sees start, and its Python module."""
+    for prefix, module in modules_of(root):
+        hooks = [*module._load_state_dict_pre_hooks.values(), *module._load_state_dict_post_hooks.values()]
+        functions = [module._load_from_state_dict, *(getattr(hook, "hook", hook) for hook in hooks)]
+        if module is root:
+            functions.append(root.load_state_dict)
+        for function in functions:
+            source = str(getattr(function, "__module__", ""))
+            if not source.startswith(UNDERSTOOD):
+                yield prefix, source
 
 
 def _apply_all(changes: list[Change]) -> None:

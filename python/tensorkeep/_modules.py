@@ -1,60 +1,20 @@
 """Loading into a `torch.nn.Module`."""
 
-import dataclasses
-from collections.abc import Iterator
+import collections
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from tensorkeep import _arrays, _checkpoint, _commit, _native
-from tensorkeep._checks import Fit
+from tensorkeep import _arrays, _checkpoint, _commit, _initial, _native, _slots, _state
 from tensorkeep._errors import CheckpointError, warn
+from tensorkeep._planning import Options, Plan, Planner, Report
 from tensorkeep._reading import Reading
 from tensorkeep._rules import Rules
-from tensorkeep._slots import Slot, slots_of
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class Report:
-    """How a checkpoint fits a module, by name. It prints on one screen."""
-
-    ok: bool
-    text: str
-    applied: list[str]
-    missing: list[str]
-    unused: list[str]
-    wrong_shapes: list[str]
-    wrong_dtypes: list[str]
-    wrong_rotary_rows: list[str]
-    cast: list[str]
-    warnings: list[str]
-    inferred: Rules
-    """The rules that were worked out and applied, on request."""
-    proposal: Fit
-    """For a load that fails, the rules that would help."""
-
-    def __repr__(self) -> str:
-        return self.text
-
-
-class MismatchError(CheckpointError):
-    """The checkpoint doesn't fit the module, which is as it was. `report` has every reason."""
-
-    report: Report
-
-
-@dataclasses.dataclass
-class _Options:
-    infer_rules: bool
-    allow_partial: bool
-    allow_unused: bool
-    skip_wrong_shapes: bool
-    rotary: str | None
-    keep_rotary_rows: bool
-    cast: bool
+from tensorkeep._slots import Slot
 
 
 def load_into(
     module: Any,
-    source: _checkpoint.Source,
+    source: _checkpoint.Source | Mapping[str, Any],
     *,
     rules: Rules | None = None,
     infer_rules: bool = False,
@@ -70,121 +30,126 @@ def load_into(
 ) -> Report:
     """Loads a checkpoint of any format into a `torch.nn.Module`, all or nothing. Raises `MismatchError` if it can't.
 
+    `source` may also be a state dict. A transformers model takes what `from_pretrained` takes.
+
     Values are copied into the parameters' memory, as `load_state_dict` does. Those on the meta device are replaced by
     ones on `device`, which is the CPU by default. Tensors are cast to their parameters' types unless `cast` is false.
 
     `infer_rules` works out renames, transpositions and splits, and applies them if there is no doubt. `in_place` reads
     into the memory that the parameters have, and so needs no more; but a read that fails then leaves some changed.
     """
-    checkpoint = _checkpoint.open(source, rules=rules, allow=allow)
-    slots = list(slots_of(module))
-    # A checkpoint needs only one of the names of a tie.
-    present = {slot.id for slot in slots if slot.path in checkpoint}
-    planned = [slot for slot in slots if slot.path in checkpoint or slot.id not in present]
-    options = _Options(infer_rules, allow_partial, allow_unused, skip_wrong_shapes, rotary, keep_rotary_rows, cast)
-    plan = _plan(module, checkpoint._native, planned, options)
-    fields = plan.report()
-    report = Report(inferred=Rules._of(fields.pop("inferred")), proposal=Fit._of(fields.pop("proposal")), **fields)
-    if not report.ok:
-        error = MismatchError(report.text)
-        error.report = report
-        raise error
+    slots, other_keys = _slots.describe(module)
+    state = _state.of(source, rules, allow, other_keys, any(_commit.loading_code(module)))
+    options = Options(infer_rules, allow_partial, allow_unused, skip_wrong_shapes, rotary, keep_rotary_rows, cast)
+    plan = Planner(module, slots, state, options, device).plan()
 
-    chosen = _one_for_each_tie(planned, plan.tensors())
+    chosen = _one_for_each_tie(plan)
     new_types = {slot.id: tensor.dtype for slot, tensor in chosen}
-    filled = [slot for slot in slots if slot.id in new_types]
+    filled = [slot for slot in plan.slots if slot.id in new_types]
     _commit.check_writable(module, ((slot, new_types[slot.id]) for slot in filled))
-    buffers = _remade_meta_buffers(module, device)
-    undone = list(_left_undone(module, [*filled, *buffers]))
+    computed = plan.computed + _initial.compute(module, _initial.meta_buffers(module), device)
+    undone = list(_left_undone(module, [*filled, *computed], state))
     if undone and not (allow_partial or skip_wrong_shapes):
         raise CheckpointError(f"nothing was loaded: {undone[0]}, or pass `allow_partial=True`")
 
-    checkpoint._native.prepare_load()
-    changes = _commit.changes_for(slots, _read(chosen, device, in_place)) + buffers
+    state.checkpoint.prepare_load()
+    entries = {key: read() for key, read in state.entries.items()} | _state.read(state.checkpoint, plan.for_hooks)
+    # A state dict may view the very memory that would be read into.
+    in_place_ids = _single_tensors(filled) if in_place and not state.is_borrowed else set()
+    values = _read(plan, chosen, device, in_place_ids)
+    changes = _commit.changes_for(plan.slots, values) + computed
     # A program may have made warnings errors, and those too must leave the module as it was.
-    told = checkpoint._native.warnings()
-    warn([*(warning for warning in report.warnings if warning not in told), *undone])
-    _commit.commit(module, filled, changes)
-    return report
+    told = state.checkpoint.warnings()
+    warn([*(warning for warning in plan.report.warnings if warning not in told), *undone])
+
+    def run_own_code() -> None:
+        loaded = [slot for slot in plan.slots if slot.id in new_types or slot.path in plan.report.initialized]
+        given: Any = collections.OrderedDict((slot.path, slot.tensor.detach().clone()) for slot in loaded)
+        given.update(entries)
+        given._metadata = state.versions()
+        if plan.refusal is None and (undone or len(loaded) < len(plan.slots)):
+            module.load_state_dict(given, strict=False)
+            return
+        try:
+            module.load_state_dict(given)
+        except Exception as error:
+            if plan.refusal is None:
+                raise
+            raise plan.refusal from error
+
+    # PyTorch's own code changes no value that fits as it is.
+    has_own_code = any(not source.startswith("torch.") for _, source in _commit.loading_code(module))
+    _commit.commit(module, changes, run_own_code if has_own_code or entries or plan.refusal else None)
+    return plan.report
 
 
-def _plan(module: Any, checkpoint: _native.Checkpoint, slots: list[Slot], options: _Options) -> _native.Plan:
-    """Most of the models in transformers have their rotary rows in halves, so only other rows are worth a warning."""
-    if options.rotary is None and hasattr(getattr(module, "config", None), "model_type"):
-        usual = _native.Plan(checkpoint, slots, dataclasses.replace(options, rotary="halves", infer_rules=False))
-        if (report := usual.report())["ok"] and not (options.infer_rules and report["missing"]):
-            return usual
-    return _native.Plan(checkpoint, slots, options)
-
-
-def _one_for_each_tie(slots: list[Slot], tensors: list[_native.Tensor | None]) -> list[tuple[Slot, _native.Tensor]]:
+def _one_for_each_tie(plan: Plan) -> list[tuple[Slot, _native.Tensor]]:
+    """A conversion's result has no values yet, and is compared once it has."""
     chosen: dict[int, tuple[Slot, _native.Tensor]] = {}
-    for slot, tensor in zip(slots, tensors, strict=True):
-        if tensor is None:
-            continue
+    for slot, tensor in sorted(plan.tensors, key=lambda pair: pair[0].path in plan.made):
         first_slot, first = chosen.setdefault(slot.id, (slot, tensor))
-        if first is not tensor and first.name != tensor.name and not first.equals(tensor):
-            names = f"`{first_slot.path}` and `{slot.path}`"
-            raise CheckpointError(f"the module ties {names}, but their values differ; untie them, or drop one")
+        if slot.path not in plan.made and first.name != tensor.name and not first.equals(tensor):
+            raise _untied(first_slot, slot)
     return list(chosen.values())
 
 
-def _read(chosen: list[tuple[Slot, _native.Tensor]], device: object, in_place: bool) -> dict[int, Any]:
+def _untied(first: Slot, second: Slot) -> CheckpointError:
+    names = f"`{first.path}` and `{second.path}`"
+    return CheckpointError(f"the module ties {names}, but their values differ; untie them, or drop one")
+
+
+def _single_tensors(slots: list[Slot]) -> set[int]:
+    """The ids whose slots all have one memory, which a tie that is only declared has not."""
+    memories = collections.defaultdict(set)
+    for slot in slots:
+        if not slot.is_lazy:
+            memories[slot.id].add(_arrays.identity(slot.tensor))
+    return {tie for tie, found in memories.items() if len(found) == 1}
+
+
+def _read(plan: Plan, chosen: list[tuple[Slot, _native.Tensor]], device: object, in_place: set[int]) -> dict[int, Any]:
     """The new values by id, bar those that were read in place."""
     reading, values = Reading(), {}
     for slot, tensor in chosen:
-        old = slot.tensor.detach()
-        if old.is_meta:
-            values[slot.id] = reading.into_torch(tensor, device)
-        elif not _arrays.address(old):
-            values[slot.id] = reading.into_torch(tensor)
-        elif in_place and old.is_contiguous() and slot.dtype == tensor.dtype:
-            reading.fill_torch(tensor, old)
+        if slot.path in plan.made:
+            continue
+        old = slot.tensor
+        if slot.id in in_place and _arrays.address(old) and old.is_contiguous() and slot.dtype == tensor.dtype:
+            reading.fill_torch(tensor, old.detach())
         else:
-            values[slot.id] = reading.into_torch(tensor, old.device)
-    reading.finish(in_place=in_place)
+            values[slot.id] = reading.into_torch(tensor, _device_for(slot, device))
+    reading.finish(in_place=bool(in_place))
+
+    firsts = {slot.id: slot for slot, _ in chosen}
+    names = collections.Counter(slot.id for slot, _ in plan.tensors)
+    later = []
+    for slot, value in plan.convert():
+        if firsts[slot.id] is not slot:
+            later.append((slot, value))
+        elif slot.id in in_place and names[slot.id] == 1 and _arrays.address(slot.tensor):
+            _commit.Change(slot.registry, slot.key, value).apply()
+        else:
+            values[slot.id] = value.to(_device_for(slot, device) or "cpu")
+    for slot, value in later:
+        if not value.equal(values.get(slot.id, firsts[slot.id].tensor).to(value)):
+            raise _untied(firsts[slot.id], slot)
     return values
 
 
-def _remade_meta_buffers(root: Any, device: object) -> list[_commit.Change]:
-    """No checkpoint has a buffer that isn't persistent, but a transformers model knows how to compute its own."""
-    import torch
-
-    changes: list[_commit.Change] = []
-    if not (initialize := getattr(root, "_init_weights", None)):
-        return changes
-    for module in root.modules():
-        transient = {key: module._buffers.get(key) for key in module._non_persistent_buffers_set}
-        meta = {key: buffer for key, buffer in transient.items() if buffer is not None and buffer.is_meta}
-        # It would also initialize any parameter that has values.
-        if not meta or not all(parameter.is_meta for parameter in module.parameters()):
-            continue
-        # Whatever it computes is the same from both starts.
-        runs, before = [], dict(module._buffers)
-        try:
-            for start in (0, 1):
-                for key, old in meta.items():
-                    module._buffers[key] = torch.full_like(old, start, device=device or "cpu")
-                with torch.no_grad():
-                    initialize(module)
-                runs.append({key: module._buffers[key] for key in meta})
-        finally:
-            module._buffers.update(before)
-        changes += [
-            _commit.Change(module._buffers, key, new) for key, new in runs[0].items() if new.equal(runs[1][key])
-        ]
-    return changes
+def _device_for(slot: Slot, device: object) -> object:
+    """Where a slot's new value waits. That of a lazy device waits on the CPU."""
+    if slot.tensor.is_meta:
+        return device
+    return slot.tensor.device if not slot.is_lazy and _arrays.address(slot.tensor) else None
 
 
-def _left_undone(root: Any, filled: list[Slot | _commit.Change]) -> Iterator[str]:
+def _left_undone(root: Any, filled: list[Slot | _commit.Change], state: _state.State) -> Iterator[str]:
     """What the module will still lack once these have their values."""
-    import torch
-
     done = {id(place.registry[place.key]) for place in filled}
     tensors = (*root.named_parameters(), *root.named_buffers())
     if meta := [name for name, tensor in tensors if tensor.is_meta and id(tensor) not in done]:
         cure = "give them values first"
         yield f"{len(meta)} of the module's tensors stay on the meta device, starting with `{meta[0]}`; {cure}"
-    for name, module in root.named_modules():
-        if type(module).set_extra_state is not torch.nn.Module.set_extra_state:
-            yield f"the extra state of `{name}` can't be loaded; for that, use `load_state_dict(tensorkeep.load(...))`"
+    for key in _slots.extra_state_keys(root):
+        if key not in state.entries:
+            yield f"the checkpoint lacks the extra state `{key}`; use a .pt or a state dict that has it"

@@ -8,7 +8,7 @@ import contextlib
 from typing import Any, NamedTuple
 
 from tensorkeep import _makers, _native
-from tensorkeep._errors import DamagedError, LimitError
+from tensorkeep._errors import CheckpointError, DamagedError, LimitError
 from tensorkeep._inert import Inert, InertDict, InertList
 from tensorkeep._reading import Destination, Reading
 
@@ -34,7 +34,20 @@ class Call(NamedTuple):
 
 
 def rebuild(root: int, described: list[Any], destination: Destination) -> Any:
-    builder = _Builder(described, destination)
+    return _rebuild(root, _Builder(described, destination))
+
+
+def rebuild_plain(root: int, described: list[Any], name: str) -> Any:
+    """For what a module will compute with, and so must have no inert part."""
+    builder = _Builder(described, Destination("torch"))
+    result = _rebuild(root, builder)
+    if inert := [made.__python_class__ for made in builder.made.values() if isinstance(made, Inert)]:
+        cure = "if you trust the file, pass what `torch.load` gives"
+        raise CheckpointError(f"`{name}` holds a {inert[0]!r}, whose class is not run; {cure}")
+    return result
+
+
+def _rebuild(root: int, builder: "_Builder") -> Any:
     builder.read_tensors(root)
     try:
         if not builder.with_torch:

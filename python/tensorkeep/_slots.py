@@ -7,6 +7,8 @@ from typing import Any
 from tensorkeep import _arrays, _dtypes
 from tensorkeep._errors import CheckpointError
 
+CHECKPOINT_WRAPPER = "_checkpoint_wrapped_module."
+
 
 @dataclasses.dataclass
 class Slot:
@@ -19,21 +21,76 @@ class Slot:
     layer: str
     registry: dict[str, Any]
     key: str
+    is_lazy: bool = False
+    """It takes its shape from what is loaded."""
 
     @property
     def tensor(self) -> Any:
         return self.registry[self.key]
 
 
-def slots_of(root: Any) -> Iterator[Slot]:
-    """What `state_dict()` names."""
+def describe(root: Any) -> tuple[list[Slot], list[str]]:
+    """What `state_dict()` names: the slots, and the keys of all else, such as extra state."""
+    slots = list(_registered(root))
+    state = _customized_state(root)
+    # A hook may have given a tensor another name than its path.
+    own = {slot.path for slot in slots if state.get(slot.path) is slot.tensor}
+    other_names: dict[int, list[str]] = {}
+    for name, value in state.items():
+        if name not in own:
+            other_names.setdefault(id(value), []).append(name)
+    for slot in slots:
+        if slot.path not in own and (names := other_names.get(id(slot.tensor))):
+            slot.path = names.pop(0)
+    paths = {slot.path for slot in slots}
+    return slots, [key for key in dict.fromkeys([*state, *extra_state_keys(root)]) if key not in paths]
+
+
+def modules_of(root: Any) -> Iterator[tuple[str, Any]]:
+    """Each module, with how its keys start."""
+    for path, module in root.named_modules(remove_duplicate=False):
+        yield f"{path}.".replace(CHECKPOINT_WRAPPER, "") if path else "", module
+
+
+def overrides(module: Any, method: str) -> bool:
+    import torch
+
+    return getattr(type(module), method) is not getattr(torch.nn.Module, method)
+
+
+def extra_state_keys(root: Any) -> list[str]:
+    return [f"{prefix}_extra_state" for prefix, module in modules_of(root) if overrides(module, "set_extra_state")]
+
+
+def _customized_state(root: Any) -> dict[str, Any]:
+    """`state_dict()`, if code of the module's own has a say in it."""
+    modules = list(root.modules())
+    # FSDP's would gather the weights from every rank.
+    if any(type(module).__module__.startswith("torch.distributed.fsdp") for module in modules):
+        return {}
+    methods = ("state_dict", "_save_to_state_dict")
+    if not any(module._state_dict_hooks or any(overrides(module, name) for name in methods) for module in modules):
+        return {}
+    try:
+        return dict(root.state_dict(keep_vars=True))
+    except Exception:  # A module that is yet to be loaded may be unable to save.
+        return {}
+
+
+def _registered(root: Any) -> Iterator[Slot]:
+    import torch
+
     ids: dict[Hashable, int] = {}
-    for prefix, module in root.named_modules(remove_duplicate=False):
+    for prefix, module in modules_of(root):
         for registry in (module._parameters, module._buffers):
             for key, tensor in registry.items():
                 if tensor is None or key in module._non_persistent_buffers_set:
                     continue
-                path = f"{prefix}.{key}" if prefix else key
+                path = prefix + key
+                if torch.nn.parameter.is_lazy(tensor):
+                    tie = ids.setdefault(id(tensor), len(ids))
+                    yield Slot(path, _dtypes.code(tensor.dtype), [], tie, _layer(module), registry, key, is_lazy=True)
+                    continue
                 try:
                     _arrays.check_torch(tensor)
                     code, identity = _dtypes.code(tensor.dtype), _arrays.identity(tensor)
