@@ -54,8 +54,9 @@ def load_into(
 
     state.checkpoint.prepare_load()
     entries = {key: read() for key, read in state.entries.items()} | _state.read(state.checkpoint, plan.for_hooks)
-    # A state dict may view the very memory that would be read into.
-    in_place_ids = _single_tensors(filled) if in_place and not state.is_borrowed else set()
+    # A state dict may view the very memory that would be read into, and hooks may yet refuse the checkpoint.
+    in_place = in_place and not state.is_borrowed and plan.refusal is None
+    in_place_ids = _single_tensors(filled) if in_place else set()
     values = _read(plan, chosen, device, in_place_ids)
     changes = _commit.changes_for(plan.slots, values) + computed
     # A program may have made warnings errors, and those too must leave the module as it was.

@@ -122,8 +122,10 @@ class Planner:
         if not plan.report.ok or (options.infer_rules and not is_whole):
             # In another code base's names, the few that the model recognizes are chance.
             if 2 * len(translation.unknown) > checkpoint.count() - len(translation.ignored):
-                translation = Translation()
-                plan = self._match(translation, options)
+                as_named = self._match(Translation(), options)
+                # Leaving those few out is no way round what is wrong with them.
+                if as_named.report.inferred or not as_named.report.ok:
+                    translation, plan = Translation(), as_named
             elif options.infer_rules:
                 plan = self._match(translation, options)
         if not plan.report.ok:
@@ -217,7 +219,8 @@ class Planner:
     def _inputs(self, plan: Plan) -> dict[str, _native.Tensor]:
         """The conversions' sources go through a plan of their own, which casts them, and refuses what they are not."""
         by_path = {slot.path: (slot, tensor) for slot, tensor in plan.tensors}
-        checkpoint, stand_ins = self.state.checkpoint, []
+        checkpoint = self.state.checkpoint
+        stand_ins: list[Slot] = []
         for conversion in plan.conversions:
             targets = [by_path[name] for name in conversion.targets if name in by_path]
             types = {tensor.dtype for _, tensor in targets if tensor.is_float}

@@ -49,7 +49,8 @@ def _turn(rotation: Callable[..., Any], angle_count: int, cos: float, sin: float
     with torch.device("cpu"):
         angles = {"cos": cos, "sin": sin, "freqs_cis": complex(cos, sin)}
         arguments = {}
-        for name, parameter in inspect.signature(rotation).parameters.items():
+        # The package `kernels` makes a module of the function.
+        for name, parameter in inspect.signature(getattr(rotation, "forward", rotation)).parameters.items():
             if name in angles:
                 arguments[name] = torch.full((1, 1, angle_count), angles[name])
             elif parameter.default is parameter.empty:

@@ -100,7 +100,7 @@ class _Translator:
 
     def translate(self, writer: Writer | None) -> Translation:
         plain, conversions = self.ask()
-        if self.is_state_dict(plain, conversions, writer):
+        if self.is_state_dict(plain, writer):
             plain, conversions = {name: name for name in self.names if name in self.own}, []
         consumed = {name for conversion in conversions for name in conversion.sources}
         made = {name for conversion in conversions for name in conversion.targets}
@@ -112,18 +112,24 @@ class _Translator:
                 sources.setdefault(plain[name], name)
         used = consumed | set(sources.values())
         left = [name for name in self.names if name not in used]
-        if clash := next((name for name in left if name in made or name in sources), None):
-            raise CheckpointError(f"`{clash}` is in the checkpoint both by that name and by an older one; drop either")
+        for name in left:
+            if name in made or name in sources:
+                raise CheckpointError(f"`{name}` is in the checkpoint by that name and by an older one; drop either")
+            if self.fits_as_is(name):
+                raise CheckpointError(f"the model converts `{name}` as it loads, and can't do so with this checkpoint")
 
         result = Translation({old: new for new, old in sources.items() if old != new}, conversions)
         spare = {name for tie in self.checkpoint.ties() if used.intersection(tie) for name in tie}
         filled = {self.own[name].id for name in (*sources, *made) if name in self.own}
         is_full = all(slot.id in filled for slot in self.own.values())
+        # A tensor like a head that is filled only through a tie may be that head, untied and under another name.
+        tied_shapes = [slot.shape for path, slot in self.own.items() if path not in sources and path not in made]
         ignorable = self.ignorable()
         for name in left:
             meaning = self.meanings.get(name, name).removeprefix(self.prefix)
             is_declared = any(pattern.search(meaning) for pattern in ignorable)
-            if is_declared or name in spare or (is_full and self.is_of_other_task(name)):
+            is_unneeded = is_full and self.checkpoint.tensor(name).shape not in tied_shapes
+            if is_declared or name in spare or (is_unneeded and self.is_of_other_task(name)):
                 result.ignored.append(name)
             else:
                 result.unknown.append(name)
@@ -172,20 +178,18 @@ class _Translator:
         if len(inputs) == len(results) == 1 and inputs[first] is next(iter(results.values())):
             plain[first] = next(iter(results))
             return False
-        if not results:
-            plain |= {name: name for name in inputs if name in self.own}
         for name, value in results.items():
             code = _dtypes.code(value.dtype)
             conversion.targets[name] = _native.Tensor.placeholder(code, _dtypes.own_shape(code, list(value.shape)))
         return bool(results)
 
-    def is_state_dict(self, plain: dict[str, str], conversions: list[Conversion], writer: Writer | None) -> bool:
+    def fits_as_is(self, name: str) -> bool:
+        return name in self.own and self.own[name].shape == self.checkpoint.tensor(name).shape
+
+    def is_state_dict(self, plain: dict[str, str], writer: Writer | None) -> bool:
         """Whether the tensors are as `state_dict()` gives them. Some conversions keep a name, and would spoil those."""
-        changed = [old for old, new in plain.items() if old != new]
-        changed += [name for conversion in conversions for name in conversion.sources]
-        if not changed:
-            return False
-        if not all(name in self.own and self.own[name].shape == self.checkpoint.tensor(name).shape for name in changed):
+        changed = [name for name, meaning in self.meanings.items() if meaning in self.own and plain.get(name) != name]
+        if not changed or not all(map(self.fits_as_is, changed)):
             return False
         from transformers.core_model_loading import revert_weight_conversion
 

@@ -95,11 +95,13 @@ def test_the_result_is_that_of_load_state_dict(kind, from_file):
     assert report.ok and not report.missing and not report.unused
 
 
-def test_what_the_hooks_do_not_know_either_is_undone():
+@pytest.mark.parametrize("in_place", [False, True])
+def test_what_the_hooks_do_not_know_either_is_undone(in_place):
     model = Versioned(2, 2)
     before = fingerprints(model)
+    torch.save({"weight": torch.ones(2, 2), "offset": torch.ones(2), "stray": torch.ones(1)}, "in.pt")
     with pytest.raises(tensorkeep.MismatchError, match="stray"):
-        tensorkeep.load_into(model, {"weight": torch.ones(2, 2), "offset": torch.ones(2), "stray": torch.ones(1)})
+        tensorkeep.load_into(model, "in.pt", in_place=in_place)
     assert fingerprints(model) == before
 
 

@@ -121,12 +121,19 @@ def test_the_base_model_is_found_with_or_without_a_head():
 @pytest.mark.parametrize("device", ["meta", "cpu"])
 def test_a_tie_that_is_only_declared_is_filled(device):
     original = built("llama", **TEXT, tie_word_embeddings=True)
-    state = {name: value for name, value in original.model.state_dict().items()}
+    state = original.model.state_dict()
     with no_init_weights():
         model = blank(original, device)
     save_file(state, "in.safetensors")
     tensorkeep.load_into(model, "in.safetensors", in_place=True)
     assert fingerprints(model) == fingerprints(original)
+
+
+def test_an_untied_head_of_another_name_is_not_ignored():
+    model = built("llama", **TEXT, tie_word_embeddings=True)
+    state = model.model.state_dict(prefix="model.") | {"output.weight": torch.ones(20, 16)}
+    with pytest.raises(tensorkeep.MismatchError, match="output"):
+        tensorkeep.load_into(model, state)
 
 
 def test_old_names_and_spare_tensors_pass_without_a_warning():
