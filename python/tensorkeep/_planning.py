@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from tensorkeep import _commit, _dtypes, _initial, _native, _rotary, _transformers
 from tensorkeep._checks import Fit
@@ -15,8 +15,7 @@ from tensorkeep._state import State
 from tensorkeep._transformers import Conversion, Translation
 
 BATCH_COUNTER = "num_batches_tracked"
-KEEPING_LAYER_NAMES = (".subtree(", ".strip_prefix(", ".add_prefix(", ".keep(", ".drop(", ".cast(", ".tie(")
-KEEPING_ROWS = (".dequantize(", ".lora(", ".weight_norm(")
+QUERY_WORDS = {"q_proj", "qkv_proj", "query_key_value"}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -26,11 +25,15 @@ class Report:
     ok: bool
     text: str
     applied: list[str]
+    grounds: dict[str, Literal["same", "known", "inferred"]]
+    """For each of those, why its tensor is right: by its name, by what is declared, or by inference."""
     missing: list[str]
     unused: list[str]
     wrong_shapes: list[str]
     wrong_dtypes: list[str]
     wrong_rotary_rows: list[str]
+    offset_norms: list[str]
+    unknown_meanings: list[str]
     cast: list[str]
     warnings: list[str]
     converted: list[str]
@@ -63,6 +66,8 @@ class Options:
     rotary: str | None
     keep_rotary_rows: bool
     cast: bool
+    own_rotary: str | None = None
+    """The order that the model was found to have, where `rotary` is what the caller said."""
 
 
 @dataclasses.dataclass
@@ -135,7 +140,7 @@ class Planner:
 
     @functools.cached_property
     def _rotary_order(self) -> str | None:
-        return self.options.rotary or _rotary.order_of(self.root)
+        return _rotary.order_of(self.root)
 
     def _match(self, translation: Translation, options: Options) -> Plan:
         checkpoint = translation.apply(self.state.checkpoint)
@@ -158,19 +163,12 @@ class Planner:
         return Plan(report, slots, tensors, list(initial.values()), translation.conversions)
 
     def _native_plan(self, checkpoint: _native.Checkpoint, slots: list[Slot], options: Options) -> _native.Plan:
-        """Rows that have the model's own names are in its order, unless they are known not to be."""
-        plan = _native.Plan(checkpoint, slots, dataclasses.replace(options, rotary=self._rotary_order))
-        report = plan.report()
-        calls = [*self.state.rules._native.calls(), *report["inferred"].calls()]
-        if report["wrong_rotary_rows"] or not all(
-            call.startswith(KEEPING_LAYER_NAMES + KEEPING_ROWS) for call in calls
-        ):
-            return plan
-        if report["ok"] and not report["warnings"]:
-            return plan
-        quiet = _native.Plan(checkpoint, slots, dataclasses.replace(options, keep_rotary_rows=True))
-        # Inference that went on to rename the layers is no longer about the model's own names.
-        return quiet if quiet.report()["inferred"].calls() == report["inferred"].calls() else plan
+        """Rows that the caller's rules made into the model's queries are another code base's, as if declared so."""
+        is_foreign = not QUERY_WORDS.isdisjoint(self.state.checkpoint.new_layer_words())
+        declared = options.rotary or (self._rotary_order if is_foreign else None)
+        return _native.Plan(
+            checkpoint, slots, dataclasses.replace(options, rotary=declared, own_rotary=self._rotary_order)
+        )
 
     def _initial_values(self, checkpoint: _native.Checkpoint, absent: list[Slot]) -> dict[str, _commit.Change]:
         """For those of the absent slots that can do without a tensor, by path."""
@@ -204,7 +202,9 @@ class Planner:
         plan = self._match(translation, dataclasses.replace(self.options, **lenient))  # type: ignore[arg-type]
         found = plan.report
         plan.for_hooks, plan.refusal = [*found.unused, *found.wrong_shapes], refusal
-        is_refused = not found.ok and (found.applied or found.wrong_dtypes or found.wrong_rotary_rows)
+        is_refused = not found.ok and (
+            found.applied or found.wrong_dtypes or found.wrong_rotary_rows or found.unknown_meanings
+        )
         if is_refused or not all(map(self.state.checkpoint.contains, plan.for_hooks)):
             raise refusal
         by_hooks = [*found.missing, *found.wrong_shapes]
@@ -231,7 +231,7 @@ class Planner:
                 stand_ins.append(Slot(name, dtype, source.shape, len(stand_ins), layer, {}, name))
         if not stand_ins:
             return {}
-        options = Options(False, False, True, False, None, self.options.keep_rotary_rows, True)
+        options = Options(False, False, True, False, self.options.rotary, self.options.keep_rotary_rows, True)
         native = self._native_plan(checkpoint, stand_ins, options)
         if not (report := _report(native, [], [], [])).ok:
             raise _refusal(report)
@@ -259,6 +259,7 @@ def _fit_shapes(checkpoint: _native.Checkpoint, slots: list[Slot]) -> _native.Ch
 def _report(plan: _native.Plan, converted: list[str], ignored: list[str], initialized: list[str]) -> Report:
     fields = plan.report()
     fields |= {"inferred": Rules._of(fields["inferred"]), "proposal": Fit._of(fields["proposal"])}
+    fields["grounds"] |= dict.fromkeys(converted, "known")
     sections = {
         "under the names and shapes that the model's own conversions give": converted,
         "ignored, as the model doesn't need them": ignored,

@@ -1,5 +1,6 @@
 """The parameters and buffers of a `torch.nn.Module`, as the planner sees them."""
 
+import copy
 import dataclasses
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -23,6 +24,7 @@ class Slot:
     key: str
     is_lazy: bool = False
     """It takes its shape from what is loaded."""
+    norm_adds_one: bool | None = None
 
     @property
     def tensor(self) -> Any:
@@ -97,7 +99,9 @@ def _registered(root: Any) -> Iterator[Slot]:
                 except (TypeError, ValueError, RuntimeError) as error:
                     raise CheckpointError(f"`{path}` can't be loaded into: {error}") from error
                 shape, tie = _dtypes.own_shape(code, list(tensor.shape)), ids.setdefault(identity, len(ids))
-                yield Slot(path, code, shape, tie, _layer(module), registry, key)
+                layer = _layer(module)
+                adds_one = _adds_one(module) if layer == "norm" and key == "weight" else None
+                yield Slot(path, code, shape, tie, layer, registry, key, norm_adds_one=adds_one)
 
 
 def _layer(module: Any) -> str:
@@ -106,3 +110,22 @@ def _layer(module: Any) -> str:
     kinds = {"linear": nn.Linear, "embedding": nn.Embedding, "conv": nn.modules.conv._ConvNd}
     default = "norm" if "Norm" in type(module).__name__ else "other"
     return next((name for name, kind in kinds.items() if isinstance(module, kind)), default)
+
+
+def _adds_one(norm: Any) -> bool | None:
+    """Whether a norm multiplies by 1 + its weight, as Gemma's does: a copy with zero weights then passes something."""
+    import torch
+
+    if type(norm).__module__.startswith("torch."):
+        return False
+    if norm._buffers or norm._modules or norm.weight.ndim != 1:
+        return None
+    blank = copy.copy(norm)
+    try:
+        with torch.device("cpu"), torch.no_grad():
+            blank._parameters = {
+                key: old if old is None else torch.zeros(old.shape) for key, old in norm._parameters.items()
+            }
+            return bool(type(norm).forward(blank, torch.arange(float(len(norm.weight)))[None, None]).any())
+    except Exception:  # It takes other arguments, or other shapes.
+        return None

@@ -23,8 +23,6 @@ Entries = dict[str, Callable[[], Any]]
 class State:
     checkpoint: _native.Checkpoint
     """Without the tensors that are in the entries."""
-    rules: Rules
-    """All that were applied to it."""
     entries: Entries
     versions: Callable[[], Any]
     writer: Writer | None
@@ -43,7 +41,7 @@ def of(source: Any, rules: Rules | None, allow: _checkpoint.Allow, keys: list[st
     checkpoint = _checkpoint.open(source, rules=rules, allow=allow)
     native = checkpoint._native
     if not keys and not wants_versions:
-        return State(native, checkpoint._rules, {}, lambda: None, writer, is_borrowed)
+        return State(native, {}, lambda: None, writer, is_borrowed)
 
     if not is_borrowed and (objects := checkpoint._opened.objects()):
         found = dict(_entries_in_file(*objects, leaves))
@@ -54,7 +52,7 @@ def of(source: Any, rules: Rules | None, allow: _checkpoint.Allow, keys: list[st
     insides = tuple(f"{key}." for key in entries)
     if taken := [name for name in native.names() if name in entries or name.startswith(insides)]:
         native = native.apply(_renaming.rules_for(native.names(), dict.fromkeys(taken))._native)
-    return State(native, checkpoint._rules, entries, found.get(VERSIONS, lambda: None), writer, is_borrowed)
+    return State(native, entries, found.get(VERSIONS, lambda: None), writer, is_borrowed)
 
 
 def read(checkpoint: _native.Checkpoint, names: list[str]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ pub(crate) struct Description {
     hidden_settings: Vec<(usize, &'static str)>,
     /// For each slot, whether its parameter is quantized.
     pub(crate) is_quantized: Vec<bool>,
-    has_rotary_encoding: bool,
+    pub(crate) has_rotary_encoding: bool,
 }
 
 impl Description {

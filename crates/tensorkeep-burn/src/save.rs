@@ -7,8 +7,8 @@ use burn_core::{
     tensor::{DType, Tensor},
 };
 use tensorkeep::{
-    Checkpoint, Convention, Error, ModuleRecord, RecordError, Result,
-    adapter::{Recorder, Route, to_burn, to_pytorch},
+    Checkpoint, Convention, Error, ModuleRecord, RecordError, Result, RotaryOrder,
+    adapter::{Recorder, Route, note_rotary_order, to_burn, to_pytorch},
 };
 
 use crate::{
@@ -31,7 +31,11 @@ pub(crate) fn checkpoint(module: &impl Module, convention: Convention) -> Result
     }
     model.check_like_pytorch(|_| true).map_err(RecordError::Parameter)?;
     model.check_settings_show(|_| true).map_err(RecordError::Parameter)?;
-    Ok(to_pytorch(&record, &model.slots)?)
+    let mut export = to_pytorch(&record, &model.slots)?;
+    if model.has_rotary_encoding {
+        note_rotary_order(&mut export, RotaryOrder::Pairs);
+    }
+    Ok(export)
 }
 
 pub(crate) fn checkpoint_like(module: &impl Module, source: &ModuleRecord) -> Result<Checkpoint, RecordError> {

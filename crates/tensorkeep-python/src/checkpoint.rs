@@ -1,9 +1,13 @@
 //! Opening, and what an open checkpoint holds.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use pyo3::{exceptions::PyValueError, prelude::*, types::PyList};
-use tensorkeep::{Convention, Error, Limits, OpenOptions, text};
+use tensorkeep::{Convention, Error, Format, Limits, OpenOptions, text};
 
 use crate::{errors::Raise, objects, rules::Rules, tensor::Tensor, waiting, wording};
 
@@ -120,6 +124,16 @@ impl Checkpoint {
         self.0.tensors().len()
     }
 
+    /// The words that rules have given to layers which had others.
+    fn new_layer_words(&self) -> HashSet<&str> {
+        fn word(name: &str) -> Option<&str> {
+            name.rsplit('.').nth(1)
+        }
+        let changes = self.0.changes().tensors.iter();
+        let renamed = changes.filter(|change| change.sources.iter().any(|source| word(source) != word(&change.name)));
+        renamed.filter_map(|change| word(&change.name)).collect()
+    }
+
     fn ties(&self) -> Vec<Vec<&str>> {
         self.0.ties()
     }
@@ -159,10 +173,12 @@ impl Checkpoint {
 }
 
 impl Checkpoint {
-    /// A checkpoint that names no convention is taken, as PyTorch takes it, to follow PyTorch's.
+    /// One that names no convention is taken to follow PyTorch's, unless its format is at home in other frameworks.
     pub(crate) fn for_pytorch(&self) -> tensorkeep::Checkpoint {
         let mut checkpoint = (*self.0).clone();
-        checkpoint.set_convention(self.0.convention().unwrap_or(Convention::PyTorch));
+        if self.0.convention().is_none() && !matches!(self.0.format(), Some(Format::Hdf5 | Format::Flax)) {
+            checkpoint.set_convention(Convention::PyTorch);
+        }
         checkpoint
     }
 }

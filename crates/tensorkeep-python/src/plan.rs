@@ -1,9 +1,11 @@
 //! The planner, for a model that Python describes.
 
+use std::collections::BTreeMap;
+
 use pyo3::{exceptions::PyValueError, prelude::*};
 use tensorkeep::{
     DTypePolicy, LayerKind, ModuleRecord, RotaryOrder,
-    adapter::{self, Habits, Orientation},
+    adapter::{self, Habits, NormScale, Orientation},
 };
 
 use crate::{
@@ -22,6 +24,7 @@ struct Slot {
     shape: Vec<usize>,
     id: u64,
     layer: String,
+    norm_adds_one: Option<bool>,
 }
 
 impl Slot {
@@ -37,6 +40,7 @@ impl Slot {
             _ => LayerKind::Other,
         };
         slot.orientation = (slot.layer == LayerKind::Linear && is_matrix).then_some(Orientation::OutIn);
+        slot.norm = self.norm_adds_one.map(|adds| if adds { NormScale::OnePlusWeight } else { NormScale::Weight });
         Ok(slot)
     }
 }
@@ -49,6 +53,7 @@ struct Options {
     allow_unused: bool,
     skip_wrong_shapes: bool,
     rotary: Option<String>,
+    own_rotary: Option<String>,
     keep_rotary_rows: bool,
     cast: bool,
 }
@@ -59,15 +64,27 @@ struct Report {
     ok: bool,
     text: String,
     applied: Vec<String>,
+    grounds: BTreeMap<String, String>,
     missing: Vec<String>,
     unused: Vec<String>,
     wrong_shapes: Vec<String>,
     wrong_dtypes: Vec<String>,
     wrong_rotary_rows: Vec<String>,
+    offset_norms: Vec<String>,
+    unknown_meanings: Vec<String>,
     cast: Vec<String>,
     warnings: Vec<String>,
     inferred: Rules,
     proposal: Fit,
+}
+
+fn rotary_order(name: Option<String>) -> PyResult<Option<RotaryOrder>> {
+    match name.as_deref() {
+        None => Ok(None),
+        Some("pairs") => Ok(Some(RotaryOrder::Pairs)),
+        Some("halves") => Ok(Some(RotaryOrder::Halves)),
+        Some(_) => Err(PyValueError::new_err("`rotary` is neither \"pairs\" nor \"halves\"")),
+    }
 }
 
 #[pyclass(frozen, module = "tensorkeep._native")]
@@ -85,13 +102,9 @@ impl Plan {
             .allow_unused(options.allow_unused)
             .keep_rotary_rows(options.keep_rotary_rows)
             .validate(!options.skip_wrong_shapes);
+        let record = rotary_order(options.rotary)?.into_iter().fold(record, ModuleRecord::rotary);
         let habits = Habits::default().dropping_bookkeeping();
-        let habits = match options.rotary.as_deref() {
-            None => habits,
-            Some("pairs") => habits.rotating(RotaryOrder::Pairs),
-            Some("halves") => habits.rotating(RotaryOrder::Halves),
-            Some(_) => return Err(PyValueError::new_err("`rotary` is neither \"pairs\" nor \"halves\"")),
-        };
+        let habits = rotary_order(options.own_rotary)?.into_iter().fold(habits, Habits::rotating);
         waiting::abandonable(py, move || adapter::Plan::new(&record, &slots, habits))?.map(Self).or_raise()
     }
 
@@ -103,9 +116,11 @@ impl Plan {
     fn report(&self) -> Report {
         let report = self.0.report().clone();
         let text = report.worded(&wording::PYTHON).to_string();
+        let grounds = report.grounds.iter().map(|ground| format!("{ground:?}").to_lowercase());
         Report {
             ok: report.is_ok(),
             text,
+            grounds: report.applied.iter().cloned().zip(grounds).collect(),
             applied: report.applied,
             missing: report.missing,
             unused: report.unused,
@@ -113,6 +128,8 @@ impl Plan {
             wrong_dtypes: report.wrong_dtypes.into_iter().map(|mismatch| mismatch.name).collect(),
             cast: report.cast.into_iter().map(|mismatch| mismatch.name).collect(),
             wrong_rotary_rows: report.wrong_rotary_rows,
+            offset_norms: report.offset_norms,
+            unknown_meanings: report.unknown_meanings,
             warnings: wording::warnings(&report.warnings),
             inferred: Rules(report.inferred),
             proposal: report.proposal.into(),

@@ -104,7 +104,7 @@ pub mod adapter {
     pub use crate::load::{
         Alias, NormScale, Orientation, Slot,
         module::Recorder,
-        plan::{Habits, Plan, Route, to_burn, to_pytorch},
+        plan::{Habits, Plan, Route, note_rotary_order, to_burn, to_pytorch},
     };
     #[cfg(all(feature = "pytorch", feature = "save"))]
     #[doc(inline)]

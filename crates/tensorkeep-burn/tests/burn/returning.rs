@@ -80,8 +80,10 @@ fn a_rotary_encoding_gets_its_rows_in_pairs_and_gives_them_back_in_halves() {
     assert_eq!(values(&loaded, "q_proj.weight"), values(&pairs, "q_proj.weight"));
     assert_eq!(contents(&model.to_checkpoint_like(&source).unwrap()), contents(&halves));
 
-    // Under PyTorch's layouts, nothing shows who wrote the rows.
-    assert_eq!(refusal(model.load_weights_from(&loaded)).unknown_meanings, ["q_proj.weight"]);
-    assert!(model.check_weights(ModuleRecord::from(loaded).keep_rotary_rows(true)).unwrap().is_ok());
+    // An export under PyTorch's layouts remembers that its rows are in pairs.
+    let exported = Checkpoint::from_bytes(loaded.to_bytes(tensorkeep::Format::Safetensors).unwrap()).unwrap();
+    assert!(model.check_weights(&exported).unwrap().is_ok());
+    let for_halves = ModuleRecord::from(exported).rotary(tensorkeep::RotaryOrder::Halves);
+    assert_eq!(refusal(model.load_weights_from(for_halves)).unknown_meanings, ["q_proj.weight"]);
     assert!(model.check_weights(model.to_checkpoint(Convention::Burn).unwrap()).unwrap().is_ok());
 }

@@ -147,6 +147,8 @@ pub enum RotaryRows {
     Known(Rotary),
     /// It has each head's query, key and value rows together, and would lie so once those were gathered.
     Interleaved(Rotary),
+    /// They are in this order, and the size of its heads is unknown.
+    Ordered(RotaryOrder),
     /// Its architecture is not a known one, or rules have moved its rows in some way of their own.
     Unknown,
 }
@@ -160,6 +162,7 @@ impl RotaryRows {
             {
                 self
             }
+            Self::Ordered(_) => self,
             _ => Self::Unknown,
         }
     }

@@ -126,7 +126,7 @@ impl Layout {
     pub fn known_rotary(&self) -> Option<Rotary> {
         match self.rotary()? {
             RotaryRows::Known(rotary) => Some(rotary),
-            RotaryRows::Interleaved(_) | RotaryRows::Unknown => None,
+            RotaryRows::Interleaved(_) | RotaryRows::Ordered(_) | RotaryRows::Unknown => None,
         }
     }
 

@@ -117,7 +117,8 @@ impl Layouts {
 
     /// Whether a reader of version 1 would misread these, or fail to parse them.
     pub(super) fn need_version_2(&self) -> bool {
-        !self.orders.is_empty() || self.rotary.iter().any(|group| matches!(group.rows, RotaryRows::Interleaved(_)))
+        !self.orders.is_empty()
+            || self.rotary.iter().any(|group| matches!(group.rows, RotaryRows::Interleaved(_) | RotaryRows::Ordered(_)))
     }
 
     /// Gives the tensors of `checkpoint` their layouts. What doesn't fit a tensor is not believed.

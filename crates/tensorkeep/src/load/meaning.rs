@@ -78,7 +78,7 @@ impl Findings {
         };
         let is_at_risk = |&(tensor, expected): &(&Tensor, Expected)| {
             let is_declared = expected.rotary.is_some();
-            // Interleaved rows in the other order have no cure.
+            // Rows in the other order have no cure unless it is known how their heads lie.
             let is_incurable = is_declared && order_of(tensor).is_some();
             let is_strange = is_declared && (is_foreign || was_renamed(checkpoint, tensor));
             tensor.shape.len() == 2
@@ -140,9 +140,18 @@ impl Findings {
     }
 }
 
+/// By the usual words for a query projection, and for one that is fused with the keys'.
+pub(super) fn may_make_queries(name: &str) -> bool {
+    let is_query = |word: &str| ["q", "wq", "query", "queries", "qkv", "wqkv"].contains(&word);
+    name.rsplit('.').take(2).any(|segment| {
+        segment == "c_attn" || segment.starts_with("in_proj_") || segment.to_lowercase().split('_').any(is_query)
+    })
+}
+
 fn order_of(tensor: &Tensor) -> Option<RotaryOrder> {
     match tensor.layout.rotary()? {
         RotaryRows::Known(rotary) | RotaryRows::Interleaved(rotary) => Some(rotary.order),
+        RotaryRows::Ordered(order) => Some(order),
         RotaryRows::Unknown => None,
     }
 }

@@ -3,13 +3,13 @@
 use alloc::{vec, vec::Vec};
 
 use tensorkeep_core::{
-    base::{Convention, Error, ErrorKind, IndexMap, Result, unsupported},
+    base::{Convention, Error, ErrorKind, IndexMap, Result, RotaryOrder, RotaryRows, unsupported},
     tensor::{AxisOrder, Tensor},
 };
 
 use crate::{
     checkpoint::Checkpoint,
-    load::{Orientation, Slot},
+    load::{Orientation, Slot, meaning::may_make_queries},
 };
 
 /// A model's `record`, which has a tensor under each slot's path, as a checkpoint of Burn's convention.
@@ -59,4 +59,11 @@ pub fn to_pytorch(record: &Checkpoint, slots: &[Slot]) -> Result<Checkpoint> {
         }
     }
     Ok(checkpoint)
+}
+
+/// Records on a model's `export` in which order its rotary encoding has the rows of queries, so that a load can tell.
+pub fn note_rotary_order(export: &mut Checkpoint, order: RotaryOrder) {
+    for tensor in export.contents.tensors_mut().iter_mut().filter(|tensor| may_make_queries(tensor.name())) {
+        tensor.layout.set_rotary(RotaryRows::Ordered(order));
+    }
 }

@@ -21,7 +21,7 @@ use crate::{
     checkpoint::Checkpoint,
     load::{
         LayerKind, NormScale, Slot, is_bookkeeping,
-        meaning::{Expected, Findings},
+        meaning::{Expected, Findings, may_make_queries},
     },
 };
 
@@ -130,14 +130,6 @@ fn compare_meanings<'a>(
     let is_foreign = !is_own && (habits.casts_foreign || options.rotary.is_some());
     let findings = Findings::of(checkpoint, &found.filter_map(expect).collect::<Vec<_>>(), is_foreign);
     if options.keep_rotary_rows { findings.without_rows() } else { findings }
-}
-
-/// By the usual words for a query projection, and for one that is fused with the keys'.
-fn may_make_queries(name: &str) -> bool {
-    let is_query = |word: &str| ["q", "wq", "query", "queries", "qkv", "wqkv"].contains(&word);
-    name.rsplit('.').take(2).any(|segment| {
-        segment == "c_attn" || segment.starts_with("in_proj_") || segment.to_lowercase().split('_').any(is_query)
-    })
 }
 
 /// The policy that was asked for, or else the framework's habit.

@@ -13,7 +13,7 @@ mod report;
 mod restore;
 mod route;
 
-pub use export::{to_burn, to_pytorch};
+pub use export::{note_rotary_order, to_burn, to_pytorch};
 #[cfg(feature = "std")]
 pub use low_rank::LowRank;
 pub(crate) use options::LoadOptions;
