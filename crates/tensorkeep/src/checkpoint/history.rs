@@ -2,6 +2,7 @@
 
 use alloc::{string::String, sync::Arc, vec::Vec};
 
+use hashbrown::HashMap;
 use tensorkeep_core::base::Convention;
 
 use super::{Change, Changes, Checkpoint};
@@ -17,6 +18,15 @@ pub(crate) struct History {
     pub(crate) changes: Arc<Changes>,
     /// The paths of the containers that `unset` removed with the tensors in them, from what is now the root.
     pub(crate) removed: Vec<String>,
+    /// What rules did before the last restart. Inference reads it, to know what it knew before an answer.
+    pub(crate) lineage: Option<Lineage>,
+}
+
+/// The checkpoint before any rule, whatever restarts came between, and how each tensor came from it.
+#[derive(Clone)]
+pub(crate) struct Lineage {
+    pub(crate) opened: Arc<Checkpoint>,
+    pub(crate) changes: Arc<Changes>,
 }
 
 impl History {
@@ -70,7 +80,32 @@ impl Checkpoint {
         if !self.history.rules.is_empty() || !self.history.removed.is_empty() {
             contents.origin.pickle = None;
         }
-        self.with_contents(contents)
+        let mut restarted = self.with_contents(contents);
+        restarted.history.lineage = self.lineage();
+        restarted
+    }
+
+    /// It is `None` if no rule was ever applied.
+    pub(crate) fn lineage(&self) -> Option<Lineage> {
+        let Some(original) = &self.history.original else { return self.history.lineage.clone() };
+        let Some(Lineage { opened, changes }) = original.history.lineage.clone() else {
+            return Some(Lineage { opened: original.clone(), changes: self.history.changes.clone() });
+        };
+        let earlier: HashMap<&str, &Change> =
+            changes.tensors.iter().map(|change| (change.name.as_str(), change)).collect();
+        let follow = |change: &Change| {
+            let steps = || change.sources.iter().filter_map(|source| earlier.get(source.as_str()));
+            Change {
+                sources: steps().flat_map(|step| step.sources.clone()).collect(),
+                cast: change.cast || steps().any(|step| step.cast),
+                reshaped: change.reshaped || steps().any(|step| step.reshaped),
+                computed: change.computed || steps().any(|step| step.computed),
+                ..change.clone()
+            }
+        };
+        let tensors: Vec<Change> = self.changes().tensors.iter().map(follow).collect();
+        let changes = Changes { dropped: opened.dropped_by(&tensors), tensors, ..Changes::default() };
+        Some(Lineage { opened, changes: changes.into() })
     }
 
     /// The names of its tensors that none of `changes` was made from.

@@ -36,6 +36,8 @@ impl Checkpoint {
     /// A copy that is wholly in memory, and has no more use for the file.
     pub fn materialize(&self) -> Result<Self> {
         let mut copy = self.restarted();
+        // The copy must not keep the file open.
+        copy.history.lineage = None;
         copy.contents.origin.other_members.clear();
         copy.contents.origin.pickle = None;
         let mut tensors = copy.contents.all_tensors_mut();

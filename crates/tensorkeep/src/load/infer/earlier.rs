@@ -25,8 +25,9 @@ pub(super) fn earlier(
     [sources, targets]: [&[Layer<'_>]; 2],
     lexicon: &Lexicon,
 ) -> Earlier {
+    let Some(lineage) = answered.lineage() else { return Earlier::default() };
     let changes: HashMap<&str, &Change> =
-        answered.changes().tensors.iter().map(|change| (change.name.as_str(), change)).collect();
+        lineage.changes.tensors.iter().map(|change| (change.name.as_str(), change)).collect();
     let change_of = |tensor: usize| changes.get(sides.given_name(tensor)).copied();
     let is_stated = |&layer: &usize| change_of(sources[layer].members[0].tensor).is_some_and(names_its_layer);
     let stated: HashSet<usize> = (0..sources.len()).filter(is_stated).collect();
@@ -39,7 +40,11 @@ pub(super) fn earlier(
     };
     let now = [by_names(sources, first_name), by_names(targets, |wanted| Some(&sides.wanted[wanted].slot.path))];
     let some_have_moved = !now[0].is_empty() && now[0].len() < sources.len();
-    let alignments = if some_have_moved { recall(answered, sides.target, &now, lexicon) } else { None };
+    let alignments = if some_have_moved {
+        recall(&lineage.opened, &lineage.changes.dropped, sides.target, &now, lexicon)
+    } else {
+        None
+    };
     Earlier { stated, alignments: alignments.unwrap_or_default() }
 }
 
@@ -64,13 +69,14 @@ fn by_names<'a>(layers: &[Layer<'_>], name: impl Fn(usize) -> Option<&'a str>) -
 
 /// The pairs of the checkpoint as it was opened, without the tensors that were dropped since, for the layers of `now`.
 fn recall(
-    answered: &Checkpoint,
+    opened: &Checkpoint,
+    dropped: &[String],
     target: &Target<'_>,
     [sources_now, targets_now]: &[Directory<'_>; 2],
     lexicon: &Lexicon,
 ) -> Option<Vec<Alignment>> {
-    let dropped: HashSet<&str> = answered.changes().dropped.iter().map(String::as_str).collect();
-    let mut opened = answered.original().restarted();
+    let dropped: HashSet<&str> = dropped.iter().map(String::as_str).collect();
+    let mut opened = opened.restarted();
     opened.retain(|tensor| !dropped.contains(tensor.name()));
     let (framed, _) = framed(&opened, target.slots).ok()?;
     let sides = Sides::new(&opened, &framed, target);
