@@ -65,7 +65,13 @@ impl Step<'_> {
         let kept: Vec<&Change> = changes.filter(|change| script.checkpoint.contains(&change.name)).collect();
         let reshaped = || kept.iter().filter(|change| change.reshaped).map(|change| change.name.as_str());
         match self.rule {
-            rule if only_names(rule) => {
+            Rule::Subtree(_)
+            | Rule::Keep(_)
+            | Rule::Drop(_)
+            | Rule::StripPrefix(_)
+            | Rule::AddPrefix(_)
+            | Rule::Rename { .. }
+            | Rule::Renumber(_) => {
                 script.rename(&kept.iter().map(|change| (change.name.as_str(), change.sources[0].as_str())).collect())
             }
             Rule::Cast(_) => self.restore_types(script, &kept),
@@ -106,10 +112,15 @@ impl Step<'_> {
             Rule::Tie { name, to } => script.rename(&[(name.as_str(), to.as_str())].into_iter().collect()),
             Rule::Convention { .. } | Rule::AsIs(_) => Ok(()),
             _ if !self.after.changes().idle_rules.is_empty() => Ok(()),
-            rule if rule.computes() => {
+            #[cfg(feature = "std")]
+            Rule::Dequantize(_) | Rule::Lora(_) | Rule::WeightNorm {} => {
                 Err(self.cannot("it computes new values; apply it first, and undo the other rules from its result"))
             }
-            _ => Err(self.cannot("it keeps too little of the tensors that it was given")),
+            #[cfg(feature = "std")]
+            Rule::Scale { .. } => Err(self.cannot("it makes every value 0")),
+            Rule::Slice { .. } | Rule::Rank { .. } => {
+                Err(self.cannot("it keeps too little of the tensors that it was given"))
+            }
         }
     }
 
