@@ -215,6 +215,14 @@ impl Layout {
     }
 }
 
+impl Tensor {
+    /// What its layer is called: `q_proj`, in `attention.q_proj.weight`.
+    #[doc(hidden)]
+    pub fn layer_word(&self) -> &str {
+        self.name().rsplit('.').nth(1).unwrap_or(self.name())
+    }
+}
+
 fn joined_order(parts: &[Tensor]) -> AxisOrder {
     let orders = || parts.iter().map(|part| part.layout.order());
     let first = orders().next().unwrap_or_default();

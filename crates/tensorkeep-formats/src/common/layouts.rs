@@ -6,7 +6,7 @@ use core::ops::Not;
 use serde::{Deserialize, Serialize};
 use tensorkeep_core::{
     base::{IndexMap, RotaryRows},
-    tensor::{Assurance, AxisOrder, Layout, NormScale, Orientation},
+    tensor::{Assurance, AxisOrder, Layout, NormScale, Orientation, Tensor},
 };
 
 use crate::Contents;
@@ -44,15 +44,19 @@ struct Meaning {
     may_be_converted: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     written_as: Option<String>,
-    #[serde(default, skip_serializing_if = "Not::not")]
-    as_is: bool,
 }
 
 impl Meaning {
-    fn of(layout: &Layout) -> Self {
-        let written_as = if let Assurance::WrittenAs(word) = layout.assurance() { Some((**word).into()) } else { None };
-        let as_is = *layout.assurance() == Assurance::Stated;
-        Self { norm: layout.norm(), may_be_converted: layout.may_be_converted(), written_as, as_is }
+    fn of(tensor: &Tensor) -> Self {
+        let (norm, may_be_converted) = (tensor.layout.norm(), tensor.layout.may_be_converted());
+        let is_declared = norm.is_some() || may_be_converted || tensor.layout.rotary().is_some();
+        let written_as = match tensor.layout.assurance() {
+            Assurance::WrittenAs(word) => Some(&**word),
+            // What a rule stated holds for the model whose names the tensor has now, and not for the next.
+            Assurance::Stated => Some(tensor.layer_word()),
+            Assurance::None => None,
+        };
+        Self { norm, may_be_converted, written_as: written_as.filter(|_| is_declared).map(String::from) }
     }
 
     fn restore(&self, layout: &mut Layout) {
@@ -60,10 +64,8 @@ impl Meaning {
         if self.may_be_converted {
             layout.set_may_be_converted();
         }
-        match &self.written_as {
-            Some(word) => layout.set_assurance(Assurance::WrittenAs(word.as_str().into())),
-            None if self.as_is => layout.set_assurance(Assurance::Stated),
-            None => {}
+        if let Some(word) = &self.written_as {
+            layout.set_assurance(Assurance::WrittenAs(word.as_str().into()));
         }
     }
 }
@@ -87,7 +89,7 @@ impl Layouts {
         let mut by_rows: IndexMap<RotaryRows, Vec<String>> = IndexMap::default();
         let mut by_meaning: IndexMap<Meaning, Vec<String>> = IndexMap::default();
         for tensor in checkpoint.tensors() {
-            let meaning = Meaning::of(&tensor.layout);
+            let meaning = Meaning::of(tensor);
             if meaning != Meaning::default() {
                 by_meaning.entry(meaning).or_default().push(tensor.name().into());
             }

@@ -48,6 +48,6 @@ pub(super) fn mark_paddle(contents: &mut Contents) {
 }
 
 fn note_word(tensor: &mut Tensor) {
-    let word = tensor.name().rsplit('.').nth(1).unwrap_or(tensor.name()).into();
+    let word = tensor.layer_word().into();
     tensor.layout.set_assurance(Assurance::WrittenAs(word));
 }

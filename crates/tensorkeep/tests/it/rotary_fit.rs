@@ -135,3 +135,11 @@ fn a_load_asks_unless_the_model_has_the_writers_names_or_says_its_order() {
         assert!(report.is_ok() && report.warnings.is_empty(), "{report}");
     }
 }
+
+#[test]
+fn an_answer_for_one_model_is_not_saved_as_one_for_the_next() {
+    let answered = under_gguf_names(&folder()).apply(&Rules::new().as_is("*")).unwrap();
+    let saved = round_trip(&answered, Format::Safetensors);
+    assert!(report(&saved, Habits::default()).is_ok());
+    assert!(!report(saved.apply(&Rules::new().rename("attn_q", "query")).unwrap(), Habits::default()).is_ok());
+}

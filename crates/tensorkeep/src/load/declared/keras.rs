@@ -40,7 +40,8 @@ struct Layer<'a> {
 }
 
 pub(super) fn as_pytorch(checkpoint: &Checkpoint, slots: &[Slot]) -> Rules {
-    if slots.iter().any(|slot| place_of(&slot.path).is_some_and(|(_, place)| place == 0)) {
+    let has_kernels = |slot: &Slot| place_of(&slot.path).is_some_and(|(_, place)| place == 0);
+    if checkpoint.convention().is_some() || slots.iter().any(has_kernels) {
         return Rules::new();
     }
     let layers = layers(checkpoint);
