@@ -104,10 +104,10 @@ def changes(command: Command, path: Path, protocol: int, is_zip: bool) -> None:
     expected["array"] = expected["array"].astype("<f2")
     for name in ("parameter", "frozen", "with_state", "subclass", "buffer"):
         expected[name].data = expected[name].data.half().contiguous()
-    for tensors in (expected["model"], *expected["by_number"].values()):
-        for name, tensor in copy.copy(tensors).items():
-            if torch.is_tensor(tensor) and tensor.is_floating_point():
-                tensors[name] = tensor.half()
+    # The counters under `by_number` stay as they are.
+    for name, tensor in copy.copy(expected["model"]).items():
+        if torch.is_tensor(tensor) and tensor.is_floating_point():
+            expected["model"][name] = tensor.half()
     check(expected, "--cast", "f16")
 
 

@@ -20,7 +20,7 @@ def run(command: Command, scratch: Path) -> None:
         compare(f"{saved.name} by tensorkeep", command.fingerprints(saved), expected)
         for extension, read in readers.BY_EXTENSION.items():
             converted = scratch / f"from-{form}{extension}"
-            command.convert(saved, converted)
+            command.convert(saved, converted, "--allow", "pytorch-layout")
             compare(f"{converted.name} by tensorkeep", command.fingerprints(converted), expected)
             compare(f"{converted.name} by Python", read(converted), expected)
             converted.unlink()

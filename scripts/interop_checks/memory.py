@@ -57,7 +57,7 @@ def run(command: Command, scratch: Path) -> None:
 
     def convert(source: Path, extension: str) -> None:
         target = scratch / f"converted{extension}"
-        peak = command.peak_mib("convert", source, target)
+        peak = command.peak_mib("convert", source, target, "--allow", "pytorch-layout")
         require(peak < CEILING_MIB, f"{source.name} to {extension}: a peak of {peak:.0f} MiB")
         compare(f"{source.name} to {extension}", readers.BY_EXTENSION[extension](target), expected)
         target.unlink()

@@ -37,7 +37,7 @@ def run(command: Command, scratch: Path) -> None:
             "quantized": torch_quantized.per_channel(),
             "large_encoded": large_encoded(),
         }.items():
-            path = converted(value, name + extension)
+            path = converted(value, name + extension, "--no-values")
             compare(path.name, readers.BY_EXTENSION[extension](path), fingerprints(value))
             if extension != ".safetensors":
                 with zipfile.ZipFile(path) as archive:
