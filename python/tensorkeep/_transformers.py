@@ -69,11 +69,20 @@ class Translation:
         changes = {**self.renamed, **dict.fromkeys([*consumed, *self.ignored])}
         if not changes:
             return checkpoint
-        renamed = checkpoint.apply(_renaming.rules_for(checkpoint.names(), changes)._native)
+        rules = _renaming.rules_for(checkpoint.names(), changes)
+        # A layer that the model itself gives another word is still the writer's, so its values are in no doubt.
+        words = {_layer_word(new) for old, new in self.renamed.items() if _layer_word(old) != _layer_word(new)}
+        for word in sorted(filter(None, words)):
+            rules = rules.as_is({"regex": rf"(^|\.){re.escape(word)}\.[^.]+$"})
+        renamed = checkpoint.apply(rules._native)
         return renamed.extended([pair for conversion in self.conversions for pair in conversion.targets.items()], {})
 
     def results(self) -> list[str]:
         return [*self.renamed.values(), *(name for conversion in self.conversions for name in conversion.targets)]
+
+
+def _layer_word(name: str) -> str:
+    return name.rpartition(".")[0].rpartition(".")[2]
 
 
 def translate(root: Any, checkpoint: _native.Checkpoint, slots: list[Slot], writer: Writer | None) -> Translation:
