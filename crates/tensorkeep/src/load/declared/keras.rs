@@ -7,7 +7,7 @@ use tensorkeep_core::{
     base::{IndexMap, Result},
     tensor::Tensor,
 };
-use tensorkeep_formats::Value;
+use tensorkeep_formats::{Format, Value};
 
 use crate::{
     checkpoint::Checkpoint,
@@ -41,7 +41,10 @@ struct Layer<'a> {
 
 pub(super) fn as_pytorch(checkpoint: &Checkpoint, slots: &[Slot]) -> Rules {
     let has_kernels = |slot: &Slot| place_of(&slot.path).is_some_and(|(_, place)| place == 0);
-    if checkpoint.convention().is_some() || slots.iter().any(has_kernels) {
+    // A PyTorch module may have a buffer called `kernel`, with its own axes.
+    let is_pytorchs = matches!(checkpoint.format(), Some(Format::PyTorchZip | Format::PyTorchLegacy))
+        && checkpoint.convention().is_some();
+    if is_pytorchs || slots.iter().any(has_kernels) {
         return Rules::new();
     }
     let layers = layers(checkpoint);
