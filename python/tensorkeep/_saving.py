@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
@@ -25,6 +26,8 @@ class Saved:
     """The quantized or sparse tensors that were written as their plain values."""
     side_files: list[str]
     """The files that were copied beside the weights of a model's folder."""
+    config_keys: list[str]
+    """The keys of `config.json` that were changed to match the tensors."""
     left_behind: list[str]
     removed: list[str]
     """The side files of a replaced model that the new one doesn't have."""
@@ -41,6 +44,7 @@ class _Options:
     max_shard_size: int | None
     part: tuple[int, int] | None
     strict: bool
+    config: list[tuple[str, str]]
 
 
 def save(
@@ -56,6 +60,7 @@ def save(
     values: bool | None = None,
     keep_structure: bool = False,
     include: str | Iterable[str] = (),
+    config: Mapping[str, Any] | None = None,
     part: tuple[int, int] | None = None,
     allow: Allow = (),
     strict: bool = False,
@@ -71,8 +76,9 @@ def save(
 
     The values of an open `Checkpoint` go into a weights file only with `values=True`, since they can hold tokens.
     `keep_structure` changes nothing in its file but what rules did. `include` has globs for more side files to copy
-    into a folder. With `part`, a rank and the number of ranks, it writes one machine's shards. `allow` names the kinds
-    of doubtful result to go ahead with, and `strict` refuses a save that has any warning.
+    into a folder, and `config` dotted keys to set in its `config.json`. With `part`, a rank and the number of ranks,
+    it writes one machine's shards. `allow` names the kinds of doubtful result to go ahead with, and `strict` refuses a
+    save that has any warning.
     """
     is_torch = _native.saves_for_pytorch(os.fspath(path), format)
     with contextlib.ExitStack() as cleanup:
@@ -90,7 +96,8 @@ def save(
         if metadata:
             checkpoint = checkpoint.extended([], dict(metadata))
         globs = [include] if isinstance(include, str) else list(include)
-        options = _Options(format, is_nested, values, globs, overwrite, dedupe, max_shard_size, part, strict)
+        keys = [(key, json.dumps(value)) for key, value in (config or {}).items()]
+        options = _Options(format, is_nested, values, globs, overwrite, dedupe, max_shard_size, part, strict, keys)
         saved = Saved(**_native.save(allowing(checkpoint, allow), os.fspath(path), options))
     warn(saved.warnings)
     if saved.decoded:

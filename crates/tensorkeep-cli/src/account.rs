@@ -40,6 +40,13 @@ pub(crate) fn tell_of(saved: &Saved, is_dry_run: bool) {
             fold(paths.iter().map(|path| (path, ""))).iter().map(|line| Escaped(&line.text).to_string()).collect();
         terminal::say(format_args!("{verb}: {}{end}", names.join(", ")));
     }
+    if !saved.config_keys.is_empty() {
+        let verb = if is_dry_run { "would change" } else { "changed" };
+        terminal::say(format_args!(
+            "{verb} {} in the configuration, to match the weights",
+            some_of(&saved.config_keys)
+        ));
+    }
     if !saved.values_left_behind.is_empty() {
         terminal::say(format_args!(
             "{left} the values {}; `--values` carries them",

@@ -50,6 +50,7 @@ fn as_flag(remedy: Remedy) -> String {
         Remedy::Values(true) => "to carry the values too, use `--values`".into(),
         Remedy::Values(false) => "to leave the values out, use `--no-values`".into(),
         Remedy::Include => "to copy it, use `--include`".into(),
+        Remedy::SetConfig => "to change a key, use `--set config.KEY=JSON`".into(),
         Remedy::KeepStructure => "to keep all else, use `tensorkeep edit`".into(),
         Remedy::Drop => "leave it out, as `--drop` does".into(),
         Remedy::Cast(from, to) => format!("cast them to {to}, as `--cast {from}={to}` does"),

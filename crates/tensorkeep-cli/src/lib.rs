@@ -14,6 +14,7 @@ mod progress;
 mod rules;
 mod saving;
 mod selection;
+mod settings;
 mod terminal;
 #[cfg(feature = "remote")]
 mod tls;

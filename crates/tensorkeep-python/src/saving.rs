@@ -19,6 +19,8 @@ pub(crate) struct Options {
     max_shard_size: Option<u64>,
     part: Option<(usize, usize)>,
     strict: bool,
+    /// Each value is JSON.
+    config: Vec<(String, String)>,
 }
 
 /// The fields of `tensorkeep.Saved`.
@@ -30,6 +32,7 @@ pub(crate) struct Saved {
     values_left_behind: Vec<String>,
     decoded: Vec<String>,
     side_files: Vec<String>,
+    config_keys: Vec<String>,
     left_behind: Vec<String>,
     removed: Vec<String>,
 }
@@ -43,12 +46,23 @@ pub(crate) fn save(py: Python<'_>, checkpoint: &Checkpoint, path: PathBuf, given
     options = given.include.into_iter().fold(options, SaveOptions::include);
     options = given.max_shard_size.into_iter().fold(options, SaveOptions::max_shard_size);
     options = given.part.into_iter().fold(options, |options, (rank, of)| options.part(rank, of));
-    let checkpoint = (*checkpoint.0).clone().strict(given.strict);
+    let mut checkpoint = (*checkpoint.0).clone().strict(given.strict);
+    given.config.iter().try_for_each(|(key, value)| checkpoint.set_config(key, value)).or_raise()?;
     let saved =
         waiting::cancellable(py, true, move |cancel| options.cancel_on(cancel).save(&checkpoint, path))?.or_raise()?;
-    let tensorkeep::Saved { bytes, values, values_left_behind, decoded, side_files, left_behind, removed, .. } = saved;
+    let tensorkeep::Saved {
+        bytes,
+        values,
+        values_left_behind,
+        decoded,
+        side_files,
+        config_keys,
+        left_behind,
+        removed,
+        ..
+    } = saved;
     let warnings = wording::warnings(&saved.warnings);
-    Ok(Saved { bytes, warnings, values, values_left_behind, decoded, side_files, left_behind, removed })
+    Ok(Saved { bytes, warnings, values, values_left_behind, decoded, side_files, config_keys, left_behind, removed })
 }
 
 /// Whether a save with these arguments writes PyTorch's format.

@@ -53,6 +53,7 @@ fn as_argument(remedy: Remedy) -> String {
         Remedy::Values(true) => "to carry the values too, pass `values=True`".into(),
         Remedy::Values(false) => "to leave the values out, pass `values=False`".into(),
         Remedy::Include => "to copy it, pass `include`".into(),
+        Remedy::SetConfig => "to change a key, pass `config={KEY: value}`".into(),
         Remedy::KeepStructure => "to keep all else, pass `keep_structure=True`".into(),
         Remedy::Drop => "leave it out, as `Rules.drop` does".into(),
         Remedy::Cast(_, to) => format!("cast them to {to}, as `Rules.cast` does"),

@@ -6,7 +6,7 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use indicatif::BinaryBytes;
 use tensorkeep::{
-    Format, ModelFolder, SaveOptions, Saved,
+    Error, Format, ModelFolder, SaveOptions, Saved,
     text::{Escaped, display_name},
 };
 
@@ -16,6 +16,7 @@ use crate::{
     input::Reading,
     rules::RuleFlags,
     saving::{self, FolderFlags, Saving},
+    settings::Settings,
     terminal,
 };
 
@@ -47,6 +48,9 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     folder: FolderFlags,
+
+    #[command(flatten)]
+    settings: Settings,
 
     /// Write only part R, from 0, of a sharded folder that N independent processes write
     #[arg(long, value_name = "R/N", value_parser = parse_part)]
@@ -110,6 +114,15 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let makes_folder = args.options().makes_folder(&args.output);
     let mut model =
         if makes_folder { args.reading.open_model(&args.input)? } else { args.reading.open(&args.input)?.into() };
+    let mut done = Vec::new();
+    for (component, weights) in model.components_mut() {
+        done.extend(args.settings.apply(component, weights)?);
+    }
+    if done.len() < args.settings.count() {
+        return Err(
+            Error::custom("in a pipeline, a path starts with its component, as in `unet.config.sample_size`").into()
+        );
+    }
     let results = job.apply_to_all(&args.input, &model.components().map(|(_, weights)| weights).collect::<Vec<_>>())?;
     for ((_, weights), result) in model.components_mut().zip(results) {
         *weights = result;
@@ -117,6 +130,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let saved = save(args, &model, makes_folder)?;
     account::tell_of(&saved, args.dry_run);
     account::tell_of_values(&saved);
+    done.iter().for_each(|line| terminal::say(Escaped(line)));
     let (verb, path) = (if args.dry_run { "would write" } else { "wrote" }, Escaped(display_name(&args.output)));
     let path = args.part.map_or(path.to_string(), |(rank, of)| format!("part {rank}/{of} of {path}"));
     terminal::say(format_args!("{verb} {path} ({}): {}", BinaryBytes(saved.bytes), summary(&model)));

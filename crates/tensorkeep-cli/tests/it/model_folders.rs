@@ -32,6 +32,18 @@ fn a_models_folder_is_written_and_its_files_are_accounted_for() {
 }
 
 #[test]
+fn a_key_of_the_configuration_is_set_by_edit_or_on_the_way() {
+    let folder = with_model();
+    let weights = fs::read(folder.path("in/model.safetensors")).unwrap();
+    folder.run("edit in --set config.a=1e-5 --unset config.torch_dtype").succeeds();
+    assert_eq!(fs::read(folder.path("in/model.safetensors")).unwrap(), weights);
+    folder.run("convert in out/ --set config.b=[2]").succeeds();
+    let config = fs::read_to_string(folder.path("out/config.json")).unwrap();
+    assert_eq!(config, r#"{"model_type": "bert","a": 1e-5,"b": [2]}"#);
+    folder.run("convert in cut/ --drop a").fails_with("`--allow config-mismatch`");
+}
+
+#[test]
 fn an_average_gets_the_side_files_of_its_first_model() {
     let folder = with_model();
     folder.run("average in in -o mean/").succeeds();

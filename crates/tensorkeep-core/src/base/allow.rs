@@ -31,6 +31,8 @@ pub enum Allow {
     LostValues,
     /// A burnpack file with square weights in PyTorch's layout.
     PyTorchLayout,
+    /// A model's folder whose weights don't match its configuration.
+    ConfigMismatch,
 }
 
 impl Allow {
@@ -46,6 +48,7 @@ impl Allow {
         Self::LeadingDot,
         Self::LostValues,
         Self::PyTorchLayout,
+        Self::ConfigMismatch,
     ];
 
     /// Its name, such as `lossy-cast`.
@@ -61,6 +64,7 @@ impl Allow {
             Self::LeadingDot => "leading-dot",
             Self::LostValues => "lost-values",
             Self::PyTorchLayout => "pytorch-layout",
+            Self::ConfigMismatch => "config-mismatch",
         }
     }
 }

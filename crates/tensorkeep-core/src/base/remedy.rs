@@ -26,6 +26,8 @@ pub enum Remedy {
     Values(bool),
     /// Name a side file that is to be copied.
     Include,
+    /// Change a key of the model's configuration.
+    SetConfig,
     /// Save in the structure that the file has.
     KeepStructure,
     /// Leave the tensor out.
@@ -52,6 +54,7 @@ impl fmt::Display for Remedy {
             Self::Values(true) => f.write_str("to carry the values too, use `SaveOptions::values(true)`"),
             Self::Values(false) => f.write_str("to leave the values out, use `SaveOptions::values(false)`"),
             Self::Include => f.write_str("to copy it, use `SaveOptions::include`"),
+            Self::SetConfig => f.write_str("to change a key, use `Checkpoint::set_config`"),
             Self::KeepStructure => f.write_str("to keep all else, use `SaveOptions::keep_structure(true)`"),
             Self::Drop => f.write_str("leave it out, as `Rules::drop` does"),
             Self::Cast(_, to) => write!(f, "cast them to {to}, as `Rules::cast` does"),

@@ -77,6 +77,10 @@ pub enum Warning {
     ValuesHiddenFromPyTorch,
     /// A model's folder was saved, but no configuration was found for it.
     NoConfig,
+    /// A folder's weights don't match its configuration, in a way that has no one cure.
+    ConfigMismatch { problem: String },
+    /// A folder's weights have names or layouts that its library doesn't load. `whose` says what they are instead.
+    ForeignNames { first: String, whose: String },
     /// One of a model's own files was left behind, since it is a link that leads out of the model's folder.
     LinkedSideFile { path: String },
     /// This other part in the folder is of another checkpoint, so the folder gets no index yet.
@@ -96,6 +100,7 @@ impl Warning {
             Overflow { .. } | CastToZero { .. } => Some(Allow::LossyCast),
             NoTensors => Some(Allow::Empty),
             PyTorchLayoutInBurnpack { .. } => Some(Allow::PyTorchLayout),
+            ConfigMismatch { .. } | ForeignNames { .. } => Some(Allow::ConfigMismatch),
             ArraysLost { .. } | LargeValue { .. } | ValuesLost => Some(Allow::LostValues),
             _ => None,
         }
@@ -116,6 +121,7 @@ impl Warning {
             Self::ArraysLost { .. } => Some(Remedy::Values(true)),
             Self::ValuesLost => Some(Remedy::Values(false)),
             Self::PyTorchLayoutInBurnpack { .. } => Some(Remedy::Fit),
+            Self::ConfigMismatch { .. } => Some(Remedy::SetConfig),
             Self::LinkedSideFile { .. } => Some(Remedy::Include),
             _ => None,
         }
@@ -240,6 +246,12 @@ impl Warning {
             ),
             Self::NoConfig => f.write_str(
                 "no configuration was found beside the weights; `from_pretrained` needs a `config.json` in the folder",
+            ),
+            Self::ConfigMismatch { problem } => write!(f, "the weights don't match `config.json`: {problem}"),
+            Self::ForeignNames { first, whose } => write!(
+                f,
+                "`from_pretrained` would not load these weights rightly, since `{first}` is {whose}; give them the \
+                 model's own names and layouts by rules, or save one file"
             ),
             Self::LinkedSideFile { path } => {
                 write!(f, "`{path}` is left behind, since it is a link that leads out of the model's folder")

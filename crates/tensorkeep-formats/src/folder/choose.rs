@@ -15,7 +15,16 @@ use crate::{Contents, ENTRIES, Opening, ReadAny, detect::read_in, unread};
 
 pub(crate) fn read(folder: &dyn Folder, opening: &Opening, read_any: ReadAny<'_>) -> Result<Contents> {
     let listing = Listing::new(folder, opening, read_any)?;
-    let candidates = find(&listing)?.candidates;
+    let mut candidates = find(&listing)?.candidates;
+    // Reading the configuration may cost a request, so it is asked only where it has a choice.
+    if (candidates.len() != 1 || !folder.subfolders()?.is_empty())
+        && let Some(name) = usual::named_in_config(&listing)
+    {
+        return match candidates.iter().position(|candidate| candidate.name == name) {
+            Some(place) => candidates.swap_remove(place).open(),
+            None => Candidate::new(&name, || listing.open(&name)).open(),
+        };
+    }
     if candidates.is_empty()
         && let Some(refusal) = elsewhere::refusal(&listing)
     {

@@ -24,6 +24,7 @@ pub use elsewhere::PIPELINE_INDEX;
 pub use names::{Family, UsualName};
 pub(super) use search::Search;
 pub use search::is_weights;
+pub use usual::WEIGHTS_KEY;
 #[cfg(feature = "archives")]
 pub(super) use {
     choose::find,

@@ -1,15 +1,31 @@
 //! Choosing among a folder's several checkpoints as `from_pretrained` does.
 
 use tensorkeep_core::{
-    base::{ErrorKind, Result},
+    base::{ErrorKind, Result, decode_text},
     tensor::{Tensor, TensorReader},
 };
 
-use super::{UsualName, search::Candidate};
+use super::{
+    UsualName,
+    search::{Candidate, Listing},
+};
 use crate::Contents;
 
 /// The values at the start of a tensor by which two copies of it are compared. Training changes every one of them.
 const SAMPLE: usize = 256;
+
+/// The key of `config.json` that names the weights, whatever else the folder holds.
+pub const WEIGHTS_KEY: &str = "transformers_weights";
+const LARGEST_CONFIG: u64 = 8 << 20;
+
+/// A configuration may have Python's `NaN` in it, so it is searched and not parsed.
+pub(super) fn named_in_config(listing: &Listing<'_>) -> Option<String> {
+    let file = listing.folder.open("config.json").ok()?.filter(|file| file.len() <= LARGEST_CONFIG)?;
+    let bytes = file.to_vec().ok()?;
+    let text = decode_text(&bytes);
+    let value = text.split_once(&format!("\"{WEIGHTS_KEY}\""))?.1.trim_start().strip_prefix(':')?;
+    serde_json::Deserializer::from_str(value).into_iter().next()?.ok()
+}
 
 /// Opens the one that `from_pretrained` would take, if that is clear. Otherwise `candidates` stay as they are.
 pub(super) fn open_preferred(candidates: &mut Vec<Candidate<'_>>) -> Result<Option<Contents>> {

@@ -6,6 +6,8 @@ mod hub_cache;
 #[cfg(all(feature = "pytorch", feature = "save"))]
 mod pickles;
 mod reading;
+#[cfg(feature = "std")]
+mod side_files;
 mod values;
 mod warnings;
 

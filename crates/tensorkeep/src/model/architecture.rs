@@ -16,6 +16,8 @@ pub(crate) struct Architecture {
     pub(crate) negative_exp: Option<String>,
     pub(crate) ties_head: bool,
     pub(crate) scales_if_tied: bool,
+    pub(crate) head: Option<String>,
+    pub(crate) layer_period: Option<core::num::NonZeroUsize>,
 }
 
 #[cfg(feature = "std")]

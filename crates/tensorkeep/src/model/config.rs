@@ -16,6 +16,8 @@ use super::attention::Attention;
 #[derive(Default)]
 pub(crate) struct Config {
     pub(crate) declared: Declared,
+    /// All of a `config.json`. It is null for any other source.
+    pub(crate) json: Json,
     /// The class that saved it, such as `LlamaForCausalLM`.
     pub(crate) class: Option<String>,
     /// The head over the vocabulary that this class has, if it has one.
@@ -66,8 +68,12 @@ pub(crate) enum HeadKind {
 
 #[cfg(feature = "std")]
 impl Config {
+    /// It names the file of weights, if that has no usual name.
+    pub(crate) const WEIGHTS_KEY: &str = tensorkeep_formats::folder::WEIGHTS_KEY;
+
     /// From a `config.json`. A model that also sees or hears keeps what concerns text in `text_config`.
-    pub(super) fn from_json(json: &Json) -> Self {
+    pub(crate) fn from_json(whole: Json) -> Self {
+        let json = &whole;
         let levels = || [json, &json["text_config"]].into_iter();
         let has = |key: &str| json.get(key).is_some();
         let declared = if has("_diffusers_version") {
@@ -80,18 +86,21 @@ impl Config {
         let class = json["architectures"][0].as_str();
         let architecture = json["model_type"].as_str().and_then(Architecture::of_transformers);
         let ties_by_default = architecture.is_some_and(|architecture| architecture.ties_head);
-        let mut type_names = levels().flat_map(|level| [&level["dtype"], &level["torch_dtype"]]);
+        let dtype =
+            levels().flat_map(|level| [&level["dtype"], &level["torch_dtype"]]).find_map(|name| float_type(name).ok());
         let settings = [&json["quantization"]].into_iter().chain(levels().map(|level| &level["quantization_config"]));
+        let quantization = settings.filter_map(Json::as_object).next().cloned().unwrap_or_default();
         Self {
             declared,
             class: class.map(String::from),
             head: class.and_then(HeadKind::of_class),
             ties_head: json["tie_word_embeddings"].as_bool().or(ties_by_default.then_some(true)),
-            dtype: type_names.find_map(|name| float_type(name).ok()),
-            quantization: settings.filter_map(Json::as_object).next().cloned().unwrap_or_default(),
+            dtype,
+            quantization,
             attention: Attention::from_config(json),
             architecture,
             interleaving: architecture.and_then(|known| Interleaving::of(known, json)),
+            json: whole,
         }
     }
 

@@ -11,6 +11,7 @@ use super::side_files::read_json;
 
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
+pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(super) const META_CONFIG: &str = "params.json";
 pub(crate) const QUANTIZERS_SETTINGS: [&str; 4] =
     ["quantize_config.json", "quant_config.json", "hf_quant_config.json", "quantization_config.json"];
@@ -18,15 +19,10 @@ pub(crate) const QUANTIZERS_SETTINGS: [&str; 4] =
 pub(crate) const ENTRY_POINTS: [&str; 4] = [CONFIG, ADAPTER_CONFIG, META_CONFIG, PIPELINE_INDEX];
 
 /// The settings that can name Python code of the model's own.
-const MAY_NAME_CODE: [&str; 5] = [
-    CONFIG,
-    "tokenizer_config.json",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "video_preprocessor_config.json",
-];
+const MAY_NAME_CODE: [&str; 5] =
+    [CONFIG, TOKENIZER_CONFIG, "preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"];
 /// Of transformers, diffusers, sentence-transformers, OpenCLIP and ModelScope.
-const OTHER_SETTINGS: [&str; 13] = [
+const OTHER_SETTINGS: [&str; 12] = [
     "audio_tokenizer_config.json",
     "config_sentence_transformers.json",
     "configuration.json",
@@ -37,9 +33,16 @@ const OTHER_SETTINGS: [&str; 13] = [
     "open_clip_config.json",
     "router_config.json",
     "scheduler_config.json",
-    "sentence_bert_config.json",
     "speaker_embeddings_path.json",
     "alphabet.json",
+];
+/// Of the modules of sentence-transformers that don't call theirs `config.json`.
+const MODULE_SETTINGS: [&str; 5] = [
+    "cnn_config.json",
+    "lstm_config.json",
+    "phrasetokenizer_config.json",
+    "whitespacetokenizer_config.json",
+    "wordembedding_config.json",
 ];
 const COMMON_TOKENIZER_FILES: [&str; 12] = [
     "added_tokens.json",
@@ -82,10 +85,27 @@ pub(crate) fn is_tokenizer_file(name: &str) -> bool {
     COMMON_TOKENIZER_FILES.contains(&name) || OTHER_TOKENIZER_FILES.is_match(name)
 }
 
+pub(crate) fn is_chat_template(path: &str) -> bool {
+    ["chat_template.jinja", "chat_template.json"].contains(&path)
+        || (path.starts_with("additional_chat_templates/") && path.ends_with(".jinja"))
+}
+
+/// Whether it is one of the files that hold a tokenizer's tokens, and not one that only adds to those.
+pub(crate) fn is_vocabulary(name: &str) -> bool {
+    let adds = [TOKENIZER_CONFIG, "added_tokens.json", "special_tokens_map.json"].contains(&name);
+    is_tokenizer_file(name) && !is_chat_template(name) && !adds
+}
+
+/// Whether it says how images or sound are prepared for the model, or how it generates.
+pub(crate) fn is_input_setting(name: &str) -> bool {
+    is_library_file(name) && (name.ends_with("processor_config.json") || name == "generation_config.json")
+}
+
 /// Whether a library reads a file of this name in a model's folder.
 pub(crate) fn is_library_file(name: &str) -> bool {
     let lists: [&[&str]; 4] = [&ENTRY_POINTS, &MAY_NAME_CODE, &OTHER_SETTINGS, &QUANTIZERS_SETTINGS];
-    lists.iter().any(|list| list.contains(&name)) || is_tokenizer_file(name)
+    let is_of_sentences = name.starts_with("sentence_") && name.ends_with("_config.json");
+    lists.iter().any(|list| list.contains(&name)) || is_tokenizer_file(name) || is_of_sentences
 }
 
 /// Whether it is a model card or a licence.
@@ -95,27 +115,35 @@ pub(crate) fn is_document(name: &str) -> bool {
 
 /// Whether transformers reads a subfolder of this name. A processor keeps a second tokenizer in `qformer_tokenizer`.
 pub(crate) fn is_library_subfolder(name: &str) -> bool {
-    ["additional_chat_templates", "custom_generate", "language_model"].contains(&name) || name.ends_with("_tokenizer")
+    ["additional_chat_templates", "custom_generate", "language_model", "speaker_embeddings"].contains(&name)
+        || name.split('_').any(|word| ["tokenizer", "processor", "extractor"].contains(&word))
 }
 
 /// Whether a library reads the file `name` in a `subfolder` that it reads. A module may have weights of its own.
 pub(crate) fn is_library_file_in(subfolder: &str, name: &str) -> bool {
-    match subfolder {
+    match subfolder.rsplit('/').next().unwrap_or_default() {
         "additional_chat_templates" => name.ends_with(".jinja"),
         "custom_generate" => ["generate.py", "requirements.txt"].contains(&name),
         "language_model" => {
             ["attrs.json", "unigrams.txt"].contains(&name)
                 || [".arpa", ".bin", ".binary"].iter().any(|end| name.ends_with(end))
         }
-        _ => is_library_file(name) || UsualName::parse(name).is_some(),
+        _ if subfolder.starts_with("speaker_embeddings") => name.ends_with("_prompt.npy"),
+        _ => is_library_file(name) || MODULE_SETTINGS.contains(&name) || UsualName::parse(name).is_some(),
     }
 }
 
-/// The subfolders of a sentence-transformers model, such as `1_Pooling`.
-pub(crate) fn module_folders(folder: &dyn Folder) -> Vec<String> {
-    let modules = json_or_null(folder, "modules.json");
+/// The paths in `folder` of the modules of sentence-transformers, such as `1_Pooling`. A router has modules of its own.
+pub(crate) fn module_folders(folder: &dyn Folder, listed: &[String]) -> Vec<String> {
+    let read = |name: &str| if listed.iter().any(|own| own == name) { json_or_null(folder, name) } else { Json::Null };
+    let modules = read("modules.json");
     let paths = modules.as_array().into_iter().flatten().filter_map(|module| module["path"].as_str());
-    paths.map(String::from).collect()
+    let mut paths: Vec<String> = paths.map(String::from).collect();
+    for router in ["router_config.json", CONFIG].map(read) {
+        let modules = router["types"].as_object().filter(|_| router["structure"].is_object());
+        paths.extend(modules.into_iter().flatten().map(|(path, _)| path.clone()));
+    }
+    paths
 }
 
 /// Those of the `listed` files that are the model's own Python code: the modules that its settings name or that are

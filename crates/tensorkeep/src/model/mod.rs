@@ -6,9 +6,13 @@ mod architecture;
 #[cfg(feature = "std")]
 mod attention;
 mod config;
+#[cfg(feature = "std")]
+mod edits;
 pub(crate) mod jury;
 #[cfg(feature = "std")]
 pub(crate) mod library_files;
+#[cfg(feature = "std")]
+pub(crate) mod names;
 #[cfg(feature = "std")]
 mod reading;
 #[cfg(feature = "std")]
@@ -28,6 +32,7 @@ pub(crate) use self::config::Config;
 pub(crate) use self::{
     architecture::Architecture,
     config::{Declared, HeadKind, float_type},
+    edits::Edit,
 };
 
 /// A file that can't be read is no reason to refuse the weights, so its error waits for a job that needs the file.
@@ -37,6 +42,12 @@ pub(crate) struct Model {
     /// The JSON of a PEFT adapter's `adapter_config.json`.
     adapter_config: Option<Result<Arc<[u8]>>>,
     pub(crate) outdated: Outdated,
+    /// What the program has set in the configuration.
+    #[cfg(feature = "std")]
+    pub(crate) edits: Vec<Edit>,
+    /// The weights as they were opened, if they are those that the configuration was saved with.
+    #[cfg(feature = "save")]
+    pub(crate) described: Option<tensorkeep_formats::Contents>,
 }
 
 /// What the configuration says that rules have made untrue.
@@ -65,6 +76,19 @@ impl Model {
     #[cfg(feature = "std")]
     pub(crate) fn adapter_config(&self) -> Result<Option<&[u8]>> {
         self.adapter_config.as_ref().map(|json| json.as_deref().map_err(Clone::clone)).transpose()
+    }
+
+    /// The `task_type` of a PEFT adapter.
+    #[cfg(feature = "save")]
+    pub(crate) fn adapter_task(&self) -> Option<String> {
+        let settings: serde_json::Value = serde_json::from_slice(self.adapter_config().ok()??).ok()?;
+        settings["task_type"].as_str().map(String::from)
+    }
+
+    /// The name of the weight of a causal language model's head, whether it is stored or not.
+    #[cfg(feature = "std")]
+    pub(crate) fn head_name(&self) -> &'static str {
+        self.config().and_then(|config| config.architecture?.head.as_deref()).unwrap_or(ties::CAUSAL_HEAD)
     }
 
     /// Whether its settings say that it is quantized, and no rule has dequantized it since.

@@ -57,6 +57,10 @@ impl Model {
                 writers::mark_norms(config, contents)?;
             }
         }
+        #[cfg(feature = "save")]
+        if model.config().is_some_and(|config| are_described(contents, config)) {
+            model.described = Some(contents.clone());
+        }
         Ok(model)
     }
 
@@ -81,6 +85,15 @@ impl Model {
     }
 }
 
+/// Whether they are the weights that `from_pretrained` loads with `config`.
+#[cfg(feature = "save")]
+fn are_described(contents: &Contents, config: &Config) -> bool {
+    let is_named = contents.origin.own_files.iter().any(|name| config.json[Config::WEIGHTS_KEY] == **name);
+    (is_named || usual_family(contents).is_some_and(|family| family != Family::Peft))
+        && !contents.origin.is_nested
+        && super::names::foreign(contents.tensors(), config).is_none()
+}
+
 fn usual_family(contents: &Contents) -> Option<Family> {
     contents.origin.own_files.iter().find_map(|name| UsualName::parse(name)).map(|usual| usual.family)
 }
@@ -90,7 +103,7 @@ fn has_part(tensors: &[Tensor], part: &str) -> bool {
 }
 
 fn read_config(folder: &dyn Folder, tensors: &[Tensor]) -> Result<Option<Arc<Config>>> {
-    let mut config = read_json::<Json>(folder, CONFIG)?.as_ref().map(Config::from_json);
+    let mut config = read_json(folder, CONFIG)?.map(Config::from_json);
 
     // Mistral publishes both files, and each describes the weights that have its own names.
     if has_part(tensors, ".attention.wq.")

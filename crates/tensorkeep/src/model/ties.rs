@@ -6,8 +6,15 @@ use tensorkeep_formats::{Contents, dedupe_by};
 
 /// The head of a causal language model.
 pub(crate) const CAUSAL_HEAD: &str = "lm_head.weight";
-const HEADS: [&str; 6] =
-    ["lm_head", "lm_head.decoder", "predictions.decoder", "vocab_projector", "proj_out", "embed_out"];
+const HEADS: [&str; 7] = [
+    "lm_head",
+    "lm_head.decoder",
+    "predictions.decoder",
+    "vocab_projector",
+    "proj_out",
+    "embed_out",
+    "output_projection",
+];
 /// The embedding of an encoder and a decoder together, and the names that each has for it.
 const SHARED_EMBEDDING: &str = "shared";
 const USERS_OF_SHARED: [&str; 2] = ["encoder.embed_tokens", "decoder.embed_tokens"];
@@ -15,6 +22,24 @@ const EMBEDDINGS: [&str; 6] = [SHARED_EMBEDDING, "embed_tokens", "wte", "word_em
 
 pub(crate) fn is_token_embedding(tensor: &Tensor) -> bool {
     tensor.shape().len() == 2 && is_weight_of(tensor.name(), &EMBEDDINGS)
+}
+
+/// Whether it is the weight of a head over the vocabulary.
+pub(crate) fn is_head(name: &str) -> bool {
+    is_weight_of(name, &HEADS)
+}
+
+/// Whether it is any tensor of such a head that has a row for each token.
+#[cfg(feature = "save")]
+pub(crate) fn is_over_vocabulary(name: &str) -> bool {
+    let layer = name.rsplit_once('.').map_or("", |(layer, _)| layer);
+    is_head(&format!("{layer}.weight")) || name.ends_with("predictions.bias") || name == "final_logits_bias"
+}
+
+/// Whether a model that ties its head fills the tensor of this name from its token embedding.
+#[cfg(feature = "save")]
+pub(crate) fn is_tied_again(name: &str) -> bool {
+    is_head(name) || is_weight_of(name, &USERS_OF_SHARED)
 }
 
 /// The weights of a model that ties its head, without the names that transformers will tie again when it loads them.
@@ -28,7 +53,7 @@ pub(crate) fn store_once(weights: &Contents) -> Result<Contents> {
             continue;
         };
         for name in &tie {
-            if is_weight_of(name, &HEADS) || (shared.is_some() && is_weight_of(name, &USERS_OF_SHARED)) {
+            if is_head(name) || (shared.is_some() && is_weight_of(name, &USERS_OF_SHARED)) {
                 embedding_of.insert(name, weights.tensor(embedding)?);
             }
         }

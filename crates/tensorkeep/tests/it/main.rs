@@ -11,6 +11,7 @@ mod by_values;
 mod carried_values;
 mod casts;
 mod checks;
+mod configurations;
 mod conformance;
 mod dequantizing;
 mod distributed;

@@ -4,9 +4,9 @@ use std::{path::Path, sync::Arc};
 
 use tensorkeep_core::{
     base::{ErrorKind, Result, Watch, invalid},
-    io::{AtomicFile, LocalFolder, NewFile, Store, location},
+    io::{AtomicFile, Folder, LocalFolder, NewFile, Store, location},
 };
-use tensorkeep_formats::Format;
+use tensorkeep_formats::{Format, folder::UsualName};
 
 use super::{
     SaveOptions, Saved,
@@ -26,6 +26,9 @@ pub(super) fn save(
 ) -> Result<Saved> {
     let target = if is_read_from(checkpoint, path) { Target::OwnFile } else { Target::NewFile };
     let place = Place::checked(path, options.overwrite)?;
+    if path.file_name().and_then(|name| UsualName::parse(name.to_str()?)).is_some() {
+        wholes::check_apart_from_adapter(checkpoint, &place.neighbours(path))?;
+    }
     let plan = Plan::new(options, checkpoint, format, target)?;
     let written = if run == Run::Dry {
         plan.write(&plan.contents, None, &|_| Ok(()))?
@@ -74,5 +77,14 @@ impl<'a> Place<'a> {
             return Err(ErrorKind::AlreadyExists.into());
         }
         Ok(Self::Bucket { store, name })
+    }
+
+    /// The files in the folder of `path`, if that can be listed.
+    fn neighbours(&self, path: &Path) -> Vec<String> {
+        let listed = match self {
+            Self::Disk => LocalFolder::new(path.parent().unwrap_or(path)).and_then(|folder| folder.list()),
+            Self::Bucket { store, .. } => store.reader().and_then(|folder| folder.list()),
+        };
+        listed.unwrap_or_default()
     }
 }

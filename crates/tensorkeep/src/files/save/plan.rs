@@ -46,6 +46,16 @@ impl<'a> Plan<'a> {
         checkpoint.check_savable()?;
         let is_file = matches!(target, Target::NewFile | Target::OwnFile);
         let is_in_place = matches!(target, Target::OwnFile | Target::OwnFolder);
+        // A rule that computes may have gone by the change.
+        #[cfg(feature = "std")]
+        if let Some(edit) = checkpoint.model.edits.first().filter(|_| is_file && format != Format::Gguf)
+            && !checkpoint.history.rules.0.iter().any(Rule::computes)
+        {
+            let key = &edit.key;
+            return Err(tensorkeep_core::base::invalid!(
+                "one file has no configuration to hold `{key}`; save a folder"
+            ));
+        }
         let stays_nested =
             is_file && format == Format::PyTorchZip && options.values != Some(false) && stays_nested(checkpoint);
         let keeps_structure = options.keep_structure || stays_nested;

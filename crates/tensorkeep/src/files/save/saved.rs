@@ -24,7 +24,9 @@ pub struct Saved {
     pub overflows: u64,
     /// The files that were copied beside the weights of a model's folder.
     pub side_files: Vec<String>,
-    /// The files that were not, such as logs, other weights and training state. A subfolder's name ends with `/`.
+    /// The keys of `config.json` that were changed to match the tensors, such as `num_hidden_layers`.
+    pub config_keys: Vec<String>,
+    /// The files that were not copied, such as logs, other weights and training state. A subfolder's name ends with `/`.
     pub left_behind: Vec<String>,
     /// The side files of the replaced model that were removed, since the new one doesn't have them.
     pub removed: Vec<String>,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tensorkeep_core::{
-    base::{ErrorKind, Result},
+    base::{ErrorKind, Result, invalid},
     io::{Folder, location},
 };
 use tensorkeep_formats::{
@@ -13,6 +13,8 @@ use tensorkeep_formats::{
         steps::{MANIFEST, Manifest},
     },
 };
+
+use crate::{checkpoint::Checkpoint, model::library_files::ADAPTER_CONFIG};
 
 /// For a save that would replace the file `name` in `folder`.
 pub(super) fn check_file(folder: &dyn Folder, name: &str) -> Result<()> {
@@ -40,6 +42,16 @@ pub(super) fn check_file(folder: &dyn Folder, name: &str) -> Result<()> {
 /// For a save that would make `folder` a model's.
 pub(super) fn check_folder(names: &[String]) -> Result<()> {
     if names.iter().any(|name| name == MANIFEST) { Err(step_refusal().into()) } else { Ok(()) }
+}
+
+/// For a save of a model's weights among the files `names`. transformers applies any adapter that lies beside them.
+pub(super) fn check_apart_from_adapter(weights: &Checkpoint, names: &[String]) -> Result<()> {
+    if weights.merged_adapters().next().is_some() && names.iter().any(|name| name == ADAPTER_CONFIG) {
+        return Err(invalid!(
+            "the merged model would lie beside an adapter, and be loaded with it; choose another folder"
+        ));
+    }
+    Ok(())
 }
 
 /// The Hub's cache names each file by its hash, and every program on the machine trusts that.

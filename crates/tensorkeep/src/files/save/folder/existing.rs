@@ -16,7 +16,7 @@ use super::{
 use crate::{
     files::save::wholes,
     model::library_files::{
-        ENTRY_POINTS, QUANTIZERS_SETTINGS, is_library_file, is_library_file_in, is_library_subfolder, is_tokenizer_file,
+        ENTRY_POINTS, is_library_file, is_library_file_in, is_library_subfolder, is_tokenizer_file,
     },
 };
 
@@ -43,6 +43,7 @@ impl Existing {
         let folder = store.reader()?;
         let root_names = list(&*folder)?;
         wholes::check_folder(&root_names)?;
+        wholes::check_apart_from_adapter(plan.components[0].plan.checkpoint, &root_names)?;
         check_links(plan, &*folder)?;
 
         let mut existing =
@@ -88,9 +89,7 @@ impl Existing {
         let mut others = library_files(plan, folder)?;
         others.retain(|path| !plan.side_files.has(path));
         if plan.is_in_place {
-            let is_dequantized =
-                plan.components.iter().any(|weights| weights.plan.checkpoint.model.outdated.quantization);
-            others.retain(|path| is_dequantized && QUANTIZERS_SETTINGS.contains(&name_of(path)));
+            others.retain(|path| plan.side_files.outdated.contains(path));
             return Ok(others);
         }
         // A tokenizer that was put in an empty folder beforehand is the new model's, unless that brings its own.

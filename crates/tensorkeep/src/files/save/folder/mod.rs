@@ -19,7 +19,6 @@ mod bucket;
 mod config;
 mod existing;
 mod fingerprint;
-mod json_text;
 mod old;
 mod parts;
 mod selection;
@@ -32,14 +31,18 @@ mod writer;
 use std::path::Path;
 
 use tensorkeep_core::{
-    base::{ErrorKind, Result, Warning, Watch},
-    io::{LocalStore, Lock, Store, location},
+    base::{ErrorKind, Result, Warning, Watch, invalid},
+    io::{AtomicFile, LocalStore, Lock, NewFile, Sink, Store, location},
 };
 use tensorkeep_formats::Format;
 
 use self::{existing::Existing, parts::Part, side_files::SideFiles, weights::Weights, writer::Writer};
 use super::{SaveOptions, Saved, path::Run, wholes};
-use crate::files::{ModelFolder, place};
+use crate::{
+    checkpoint::Checkpoint,
+    files::{ModelFolder, place},
+    model::library_files::CONFIG,
+};
 
 /// It is not a checkpointer's lock, so a run may export its model to its own folder.
 const LOCK_NAME: &str = ".tensorkeep-save.lock";
@@ -94,6 +97,33 @@ pub(super) fn save(
     Ok(saved)
 }
 
+impl Checkpoint {
+    /// Writes what was [set](Self::set_config) to the `config.json` on disk that it was opened with, and no weights.
+    ///
+    /// It is an error if rules were applied, or if the weights would no longer match it.
+    pub fn save_config(&self) -> Result<Saved> {
+        let save = || {
+            let folder = self.contents.origin.folder.as_deref();
+            let Some((folder, path)) = folder.and_then(|folder| Some((folder, folder.local_path()?))) else {
+                return Err(invalid!("it was not opened from a folder on disk"));
+            };
+            if !self.history.rules.is_empty() {
+                return Err(invalid!("rules have changed its weights, so those must be saved too"));
+            }
+            wholes::check_outside_hub_cache(path)?;
+            let _lock = lock(&LocalStore::new(path)?)?;
+            let updated = config::updated(folder.require(CONFIG)?, self, false)?;
+            self.policy.check(&updated.mismatch)?;
+            let mut file = Box::new(AtomicFile::create(&path.join(CONFIG), true)?);
+            file.append(&updated.content.to_vec()?)?;
+            file.commit()?;
+            let (bytes, warnings) = (updated.content.len(), updated.mismatch.into_iter().collect());
+            Ok(Saved { bytes, warnings, config_keys: updated.followed, ..Saved::default() })
+        };
+        save().map_err(|error| self.blame(error))
+    }
+}
+
 impl<'a> FolderPlan<'a> {
     fn new(options: &'a SaveOptions, model: &'a ModelFolder, format: Format, path: &'a Path) -> Result<Self> {
         let source = model.source();
@@ -130,6 +160,13 @@ impl<'a> FolderPlan<'a> {
         if !self.is_in_place {
             saved.left_behind.clone_from(&self.side_files.left_behind);
             saved.warnings.extend_from_slice(&self.side_files.warnings);
+        }
+        saved.config_keys.clone_from(&self.side_files.followed);
+        saved.warnings.extend_from_slice(&self.side_files.mismatches);
+        if !self.side_files.has_config()
+            && let Some(file) = store.reader()?.open(CONFIG)?
+        {
+            saved.warnings.extend(config::check_against(&file, self.components[0].plan.checkpoint).err());
         }
         let is_one_file = !self.components[0].has_index;
         if is_one_file && !self.side_files.has_config() && !existing::has_config(store)? {

@@ -14,6 +14,9 @@ use crate::{
     },
 };
 
+/// Links can make folders endless.
+const DEEPEST_MODULE: usize = 4;
+
 /// Paths in the folder that the model came from. A subfolder that is left behind ends with `/`.
 #[derive(Default)]
 pub(super) struct Selection {
@@ -37,7 +40,7 @@ impl Selection {
         let is_models_folder = opened_folder || (has_usual_name && weights.model.is_declared());
         let mut selection = Self::default();
         if is_models_folder && listed.iter().any(is_sign) {
-            selection = Self::of_folder(folder, listed, &library_files::module_folders(folder), named)?;
+            selection = Self::of_folder(folder, listed, &[], named)?;
         } else if weights.model.is_declared() {
             let is_there = |name: &&str| matches!(folder.open(name), Ok(Some(_)));
             selection.carried = library_files::well_known().filter(is_there).map(String::from).collect();
@@ -57,25 +60,41 @@ impl Selection {
         named: &[String],
     ) -> Result<Self> {
         let mut selection = Self::default();
-        let code = custom_code(folder, &listed, named)?;
-        for name in listed {
-            let is_carried = is_library_file(&name) || is_document(&name) || code.contains(&name);
-            selection.add(name, is_carried);
-        }
-        for subfolder in folder.subfolders()? {
-            if !stays_inside(&subfolder) || !(wanted.contains(&subfolder) || is_library_subfolder(&subfolder)) {
-                selection.add(subfolder + "/", false);
-                continue;
-            }
-            let inside = folder.child(&subfolder)?;
-            let listed = inside.list()?;
-            let code = custom_code(&*inside, &listed, named)?;
-            for name in listed {
-                let is_carried = is_library_file_in(&subfolder, &name) || code.contains(&name);
-                selection.add(format!("{subfolder}/{name}"), is_carried);
-            }
-        }
+        selection.add_folder("", folder, listed, wanted.into(), named)?;
         Ok(selection)
+    }
+
+    /// `prefix` is the path of `folder` with its slash, and `wanted` are paths from the top.
+    fn add_folder(
+        &mut self,
+        prefix: &str,
+        folder: &dyn Folder,
+        listed: Vec<String>,
+        mut wanted: Vec<String>,
+        named: &[String],
+    ) -> Result<()> {
+        let code = custom_code(folder, &listed, named)?;
+        wanted.extend(library_files::module_folders(folder, &listed).iter().map(|path| format!("{prefix}{path}")));
+        for name in listed {
+            let is_read = match prefix.strip_suffix('/') {
+                Some(subfolder) => is_library_file_in(subfolder, &name),
+                None => is_library_file(&name) || is_document(&name),
+            };
+            self.add(format!("{prefix}{name}"), is_read || code.contains(&name));
+        }
+        for name in folder.subfolders()? {
+            let path = format!("{prefix}{name}/");
+            let is_read = is_library_subfolder(&name)
+                || prefix.starts_with("speaker_embeddings/")
+                || wanted.iter().any(|module| format!("{module}/").starts_with(&path));
+            if is_read && stays_inside(&name) && path.matches('/').count() <= DEEPEST_MODULE {
+                let inside = folder.child(&name)?;
+                self.add_folder(&path, &*inside, inside.list()?, wanted.clone(), named)?;
+            } else {
+                self.add(path, false);
+            }
+        }
+        Ok(())
     }
 
     fn add(&mut self, path: String, is_carried: bool) {
@@ -86,8 +105,11 @@ impl Selection {
         }
     }
 
-    pub(super) fn leave(&mut self, names: &[&str]) {
-        self.left_behind.extend(self.carried.extract_if(.., |path| names.contains(&path.as_str())));
+    /// Leaves behind those that `is_left` accepts, and returns them.
+    pub(super) fn leave(&mut self, is_left: impl Fn(&str) -> bool) -> Vec<String> {
+        let left: Vec<String> = self.carried.extract_if(.., |path| is_left(path)).collect();
+        self.left_behind.extend_from_slice(&left);
+        left
     }
 }
 

@@ -31,6 +31,11 @@ pub(super) struct SideFile {
 pub(super) struct SideFiles {
     pub(super) files: Vec<SideFile>,
     pub(super) left_behind: Vec<String>,
+    /// Those of the input's that are untrue of the result, and so must not stay beside it.
+    pub(super) outdated: Vec<String>,
+    /// The keys of a configuration that were changed to match the tensors.
+    pub(super) followed: Vec<String>,
+    pub(super) mismatches: Vec<Warning>,
     pub(super) warnings: Vec<Warning>,
 }
 
@@ -38,32 +43,94 @@ impl SideFiles {
     /// Those of the folder that `model` came from, and any others there that match `include`.
     pub(super) fn of(model: &ModelFolder, components: &[Weights<'_>], include: &[String]) -> Result<Self> {
         let Some(source) = model.source() else { return Ok(Self::default()) };
-        let Selection { mut carried, left_behind } = select(model, components)?;
+        let mut side_files = Self::default();
+        let Selection { mut carried, left_behind } = side_files.select(model, components)?;
         let included = included(source, include, components)?;
-        carried.extend_from_slice(&included);
+        carried.extend(included.iter().filter(|path| !side_files.has(path)).cloned());
         carried.sort();
         carried.dedup();
 
-        let mut side_files = Self { left_behind, ..Self::default() };
-        side_files.left_behind.retain(|path| !included.contains(path));
+        side_files.left_behind.extend(left_behind.into_iter().filter(|path| !included.contains(path)));
         let bounds = Bounds::of(source);
         for path in carried {
-            if !included.contains(&path) && bounds.as_ref().is_some_and(|bounds| bounds.leads_out(&path)) {
-                side_files.leave_linked(path)?;
-                continue;
-            }
-            let described = components.iter().find(|weights| weights.path_of(CONFIG) == path);
-            match (source.open(&path)?, described) {
-                (Some(file), Some(weights)) => {
-                    side_files.files.push(SideFile { path, content: config::updated(file, weights.plan.checkpoint)? });
-                }
-                (Some(content), None) => side_files.files.push(SideFile { path, content }),
-                // A link that leads nowhere.
-                (None, _) => side_files.left_behind.push(path),
-            }
+            let bounds = bounds.as_ref().filter(|_| !included.contains(&path));
+            side_files.take(source, &path, bounds, path.clone())?;
         }
+        for weights in components {
+            side_files.update_config(weights)?;
+        }
+        side_files.files.sort_by(|first, second| first.path.cmp(&second.path));
         side_files.left_behind.sort();
         Ok(side_files)
+    }
+
+    /// Takes the file `name` of `folder` for `path`, unless it is a link that leads nowhere, or out of `bounds`.
+    fn take(&mut self, folder: &dyn Folder, name: &str, bounds: Option<&Bounds>, path: String) -> Result<()> {
+        if bounds.is_some_and(|bounds| bounds.leads_out(name)) {
+            return self.leave_linked(path);
+        }
+        match folder.open(name)? {
+            Some(content) => self.files.push(SideFile { path, content }),
+            None => self.left_behind.push(path),
+        }
+        Ok(())
+    }
+
+    fn update_config(&mut self, weights: &Weights<'_>) -> Result<()> {
+        let path = weights.path_of(CONFIG);
+        // Beside an adapter it describes the base.
+        let file = self.files.iter_mut().find(|file| file.path == path && weights.family != Family::Peft);
+        let Some(file) = file else {
+            let is_edited = !weights.plan.checkpoint.model.edits.is_empty();
+            return if is_edited {
+                Err(invalid!("the `{path}` that was changed is not one of its files"))
+            } else {
+                Ok(())
+            };
+        };
+        let updated = config::updated(file.content.clone(), weights.plan.checkpoint, true)?;
+        file.content = updated.content;
+        self.followed.extend(updated.followed.iter().map(|key| weights.path_of(key)));
+        self.mismatches.extend(updated.mismatch);
+        Ok(())
+    }
+
+    /// What the model's libraries read, over all its components. It takes the files of merged adapters at once.
+    fn select(&mut self, model: &ModelFolder, components: &[Weights<'_>]) -> Result<Selection> {
+        let mut whole = Selection::default();
+        let named = model.pipeline.as_ref().map_or(&[][..], |pipeline| &pipeline.named);
+        if let Some(pipeline) = &model.pipeline {
+            whole = Selection::of_folder(&*pipeline.root, pipeline.root.list()?, &pipeline.without_weights, named)?;
+            let is_in_component =
+                |path: &String| components.iter().any(|weights| path.starts_with(&weights.path_of("")));
+            whole.carried.retain(|path| !is_in_component(path));
+            whole.left_behind.retain(|path| !is_in_component(path));
+        }
+        for weights in components {
+            let checkpoint = weights.plan.checkpoint;
+            let Some(folder) = &checkpoint.contents.origin.folder else { continue };
+            let mut own = Selection::beside(checkpoint, &**folder, named)?;
+            // Beside a whole model, this would send `from_pretrained` looking for an adapter.
+            own.leave(|path| path == ADAPTER_CONFIG && weights.family != Family::Peft);
+            let sources = checkpoint.side_file_sources()?;
+            let outdated = own.leave(|path| {
+                let is_quantizers = checkpoint.model.outdated.quantization && QUANTIZERS_SETTINGS.contains(&path);
+                is_quantizers || sources.adapter_for(path).is_some()
+            });
+            self.outdated.extend(outdated.iter().map(|path| weights.path_of(path)));
+            for adapter in &sources.adapters {
+                let bounds = Bounds::of(adapter.folder);
+                let counts =
+                    |path: &&String| sources.adapter_for(path).is_some_and(|first| std::ptr::eq(first, adapter));
+                for path in adapter.paths.iter().filter(counts) {
+                    own.left_behind.retain(|left| left != path);
+                    self.take(adapter.folder, path, bounds.as_ref(), weights.path_of(path))?;
+                }
+            }
+            whole.carried.extend(own.carried.iter().map(|path| weights.path_of(path)));
+            whole.left_behind.extend(own.left_behind.iter().map(|path| weights.path_of(path)));
+        }
+        Ok(whole)
     }
 
     pub(super) fn has_config(&self) -> bool {
@@ -119,33 +186,6 @@ pub(super) fn name_of(path: &str) -> &str {
 fn pieces(file: &Window) -> impl Iterator<Item = Result<Vec<u8>>> {
     let starts = (0..file.len()).step_by(PIECE as usize);
     starts.map(|start| file.slice(start, PIECE.min(file.len() - start))?.to_vec())
-}
-
-/// What the model's libraries read, over all its components.
-fn select(model: &ModelFolder, components: &[Weights<'_>]) -> Result<Selection> {
-    let mut whole = Selection::default();
-    let named = model.pipeline.as_ref().map_or(&[][..], |pipeline| &pipeline.named);
-    if let Some(pipeline) = &model.pipeline {
-        whole = Selection::of_folder(&*pipeline.root, pipeline.root.list()?, &pipeline.without_weights, named)?;
-        let is_in_component = |path: &String| components.iter().any(|weights| path.starts_with(&weights.path_of("")));
-        whole.carried.retain(|path| !is_in_component(path));
-        whole.left_behind.retain(|path| !is_in_component(path));
-    }
-    for weights in components {
-        let checkpoint = weights.plan.checkpoint;
-        let Some(folder) = &checkpoint.contents.origin.folder else { continue };
-        let mut own = Selection::beside(checkpoint, &**folder, named)?;
-        // Beside a whole model, this would send `from_pretrained` looking for an adapter.
-        if weights.family != Family::Peft {
-            own.leave(&[ADAPTER_CONFIG]);
-        }
-        if checkpoint.model.outdated.quantization {
-            own.leave(&QUANTIZERS_SETTINGS);
-        }
-        whole.carried.extend(own.carried.iter().map(|path| weights.path_of(path)));
-        whole.left_behind.extend(own.left_behind.iter().map(|path| weights.path_of(path)));
-    }
-    Ok(whole)
 }
 
 /// The files of `source` that match one of `globs`, bar those whose names the weights take.

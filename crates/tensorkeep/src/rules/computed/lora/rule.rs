@@ -64,7 +64,7 @@ impl Lora {
         self.opened = Some(Checkpoint::open(place).map(Arc::new));
     }
 
-    fn opened(&self) -> Option<&Checkpoint> {
+    pub(crate) fn opened(&self) -> Option<&Checkpoint> {
         self.opened.as_ref()?.as_deref().ok()
     }
 

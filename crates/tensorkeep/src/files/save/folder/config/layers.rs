@@ -1,0 +1,244 @@
+//! Following layers that were dropped, repeated or moved: their count, and the settings that have an entry for each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value as Json;
+use tensorkeep_core::base::Warning;
+use tensorkeep_formats::Contents;
+
+use super::{
+    Verdict,
+    comparison::Comparison,
+    mismatch,
+    settings::{Settings, as_number},
+};
+
+const COUNTS: [&str; 12] = [
+    "num_hidden_layers",
+    "n_layer",
+    "n_layers",
+    "num_layers",
+    "depth",
+    "encoder_layers",
+    "decoder_layers",
+    "num_encoder_layers",
+    "num_decoder_layers",
+    "num_single_layers",
+    "num_transformer_layers",
+    "num_blocks",
+];
+const LISTS: [&str; 5] = ["layers", "layer", "h", "blocks", "block"];
+/// The parts of a model other than its main one, each with the words that a tensor's name or a key has for it.
+const TOWERS: [&[&str]; 5] = [&["decoder"], &["vision", "visual", "image"], &["audio"], &["single"], &["qformer"]];
+/// DeepSeek and its like store these after the layers that they count.
+const PREDICTING: &str = "num_nextn_predict_layers";
+
+/// Settings that list some layers by their numbers.
+const PLACES: [&str; 7] =
+    ["mlp_only_layers", "moe_layers", "cross_attention_layers", "_indices", "_indexes", "_idxs", "_layer_ids"];
+/// Settings by which every so many layers differ, each with the list that overrules it.
+const PERIODS: [(&str, &str); 9] = [
+    ("sliding_window_pattern", "layer_types"),
+    ("full_attention_interval", "layer_types"),
+    ("global_attn_every_n_layers", "layer_types"),
+    ("no_rope_layer_interval", "no_rope_layers"),
+    ("interleave_moe_layer_step", "moe_layers"),
+    ("decoder_sparse_step", "mlp_layer_types"),
+    ("moe_layer_freq", "mlp_layer_types"),
+    ("attn_layer_period", "layer_types"),
+    ("expert_layer_period", "mlp_layer_types"),
+];
+/// Settings that count the first layers, which differ from the rest.
+const LEADING: [&str; 2] = ["first_k_dense_replace", "num_dense_layers"];
+/// Settings that hold only for the very layers that the model has.
+const RIGID: [&str; 4] =
+    ["attention_types", "hybrid_override_pattern", "num_kv_shared_layers", "scale_attn_by_inverse_layer_idx"];
+
+/// For each layer of a list, by its number, the number that it had.
+type Origins = BTreeMap<usize, usize>;
+
+/// Returns the start of the names of each layer that is gone.
+pub(super) fn follow(comparison: &Comparison<'_>, settings: &mut Settings<'_>) -> Result<Vec<String>, Warning> {
+    let mut lists: BTreeMap<&str, Origins> = BTreeMap::new();
+    for entry in &comparison.entries {
+        let old = entry.sources.first().map_or(entry.now.name(), |old| old.name());
+        if let Some(((list, was), is)) = first_number(old).zip(numbers(entry.now.name()).next()) {
+            lists.entry(list).or_default().insert(is, was);
+        }
+    }
+    let towers_of_layers: Vec<_> = lists.keys().filter(|list| is_of_layers(list)).map(|list| towers(list)).collect();
+
+    let (mut removed, mut bound) = (Vec::new(), BTreeMap::new());
+    for (&list, origins) in &lists {
+        let before = comparison.described.map(|described| count_under(described, list));
+        let is_alone = towers_of_layers.iter().filter(|other| **other == towers(list)).count() == 1;
+        let is_changed =
+            before.is_some_and(|before| before != origins.len()) || origins.iter().any(|(is, was)| is != was);
+        let is_measured = settings.is_known() && is_alone && !list.contains("mtp.");
+        let keys = match before {
+            _ if !is_of_layers(list) => Vec::new(),
+            Some(before) if is_changed || !is_measured => counts_of(list, settings, Some(before)),
+            _ if is_measured => counts_of(list, settings, None),
+            _ => Vec::new(),
+        };
+        let is_stated = keys.iter().any(|key| settings.is_stated(key));
+        if is_changed || is_measured || (is_stated && is_alone) {
+            follow_list(list, origins, before.filter(|_| is_changed), &keys, settings)?;
+        }
+        for key in keys {
+            match bound.insert(key.clone(), (list, origins.len())) {
+                Some((other, count)) if count != origins.len() && settings.number_before(&key) == before => {
+                    mismatch(format!("`{other}` and `{list}` now have different lengths, but `{key}` gives both"))?;
+                }
+                _ => {}
+            }
+        }
+        let kept: BTreeSet<usize> = origins.values().copied().collect();
+        removed.extend((0..before.unwrap_or(0)).filter(|was| !kept.contains(was)).map(|was| format!("{list}{was}.")));
+    }
+    Ok(removed)
+}
+
+/// `before` is the list's length in the described weights, if rules have changed it.
+fn follow_list(
+    list: &str,
+    origins: &Origins,
+    before: Option<usize>,
+    keys: &[String],
+    settings: &mut Settings<'_>,
+) -> Verdict {
+    let count = origins.len();
+    if let Some(gap) =
+        (0..count).find(|number| !origins.contains_key(number)).filter(|_| before.is_some() || !keys.is_empty())
+    {
+        return mismatch(format!("`{list}{gap}` is missing between others; close the gap with the rule `renumber`"));
+    }
+    if let Some(before) = before.filter(|&before| keys.is_empty() && before != count)
+        && !settings.stated_numbers().contains(&(before, count))
+    {
+        return mismatch(format!("`{list}` has {count} entries, but {} says {before}", settings.holders_of(before)));
+    }
+    for key in keys {
+        let section = key.rsplit_once('.').map_or(String::new(), |(section, _)| format!("{section}."));
+        let counted = settings.number_before(key).unwrap_or(count);
+        let predicting = format!("{section}{PREDICTING}");
+        if settings.number(&predicting).is_some_and(|more| more > 0) {
+            if count > counted && before.is_none() {
+                continue;
+            }
+            if before.is_some_and(|before| before > counted) {
+                if count > counted {
+                    return mismatch(format!("`{list}` has {count} layers, some of which `{predicting}` counts"));
+                }
+                settings.follow(&predicting, 0)?;
+            }
+        }
+        // The input's own model runs only the layers that it counts.
+        if before.is_none() && count > counted && !settings.is_stated(key) {
+            return mismatch(format!("`{list}` has {count} layers, but `{key}` is {counted}"));
+        }
+        settings.follow(key, count)?;
+        if before.is_some() || count != counted {
+            follow_each_layer(&section, counted, origins, settings)?;
+        }
+    }
+    Ok(())
+}
+
+/// Follows the settings in `section` that depend on which of its `counted` layers is where.
+fn follow_each_layer(section: &str, counted: usize, origins: &Origins, settings: &mut Settings<'_>) -> Verdict {
+    let moves_by = |kind: &dyn Fn(usize) -> usize| origins.iter().any(|(&is, &was)| kind(is) != kind(was));
+    let has = |settings: &Settings<'_>, name: &str| settings.get(&format!("{section}{name}")).is_array();
+    let refusal = |key: &str| mismatch(format!("layers were dropped or moved, and `{key}` depends on their places"));
+
+    for key in settings.keys() {
+        let Some(name) = key.strip_prefix(section).filter(|name| !name.contains('.') && !settings.is_stated(&key))
+        else {
+            continue;
+        };
+        let value = settings.get(&key);
+        let is_broken = match (value.as_array(), as_number(value)) {
+            _ if RIGID.contains(&name) => match value {
+                Json::Bool(is_on) => *is_on && moves_by(&|number| number),
+                other => !other.is_null() && *other != 0,
+            },
+            (Some(places), _) if PLACES.iter().any(|end| name.ends_with(end)) => {
+                let places: Option<Vec<usize>> = places.iter().map(as_number).collect();
+                let Some(places) = places else { return refusal(&key) };
+                let moved = origins.iter().filter(|(_, was)| places.contains(was)).map(|(&is, _)| is);
+                settings.follow(&key, moved.collect::<Vec<_>>())?;
+                false
+            }
+            (Some(each), _)
+                if each.len() == counted && ["layer", "_types", "pattern"].iter().any(|word| name.contains(word)) =>
+            {
+                let picked: Option<Vec<Json>> = origins.values().map(|&was| each.get(was).cloned()).collect();
+                let Some(picked) = picked else { return refusal(&key) };
+                settings.follow(&key, picked)?;
+                false
+            }
+            // A shorter list may be an image's size or the like.
+            (Some(each), _) => each.len() == counted && counted > 4,
+            (_, Some(leading)) if LEADING.contains(&name) => moves_by(&|number| usize::from(number < leading)),
+            (_, Some(period @ 1..)) => {
+                PERIODS.iter().any(|&(known, list)| name.ends_with(known) && !has(settings, list))
+                    && moves_by(&|number| number % period)
+            }
+            _ => false,
+        };
+        if is_broken {
+            return refusal(&key);
+        }
+    }
+    match settings.config.architecture.and_then(|known| known.layer_period) {
+        Some(period) if !has(settings, "layer_types") && moves_by(&|number| number % period.get()) => {
+            refusal("layer_types")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The keys that count the layers of `list`: those of its part of the model that had the value `before`, if that is given.
+fn counts_of(list: &str, settings: &Settings<'_>, before: Option<usize>) -> Vec<String> {
+    let mut keys = settings.keys();
+    keys.retain(|key| {
+        let (section, name) =
+            key.rsplit_once('.').map_or(("", &key[..]), |(section, name)| (&key[..=section.len()], name));
+        let Some(counted) = settings.number_before(key).filter(|_| COUNTS.contains(&name)) else { return false };
+        let more = settings.number(&format!("{section}{PREDICTING}")).unwrap_or(0);
+        before.is_none_or(|before| before == counted || before == counted.saturating_add(more))
+    });
+    // A model that is only a decoder, or only sees, has the plain keys. So has T5's decoder, if it has none of its own.
+    let own = towers(list);
+    let has_own = settings.keys().iter().any(|key| {
+        towers(key) == own && COUNTS.iter().any(|name| key.ends_with(name)) && settings.number_before(key).is_some()
+    });
+    keys.retain(|key| if has_own { towers(key) == own } else { towers(key) == 0 && (before.is_some() || own == 1) });
+    keys
+}
+
+/// A bit for each of `TOWERS` that the path names.
+pub(super) fn towers(path: &str) -> u32 {
+    let names = |words: &[&str]| path.split(['.', '_']).any(|word| words.contains(&word));
+    TOWERS.iter().zip(0..).map(|(words, bit)| u32::from(names(words)) << bit).sum()
+}
+
+fn is_of_layers(list: &str) -> bool {
+    list.rsplit(['.', '_']).nth(1).is_some_and(|word| LISTS.contains(&word))
+}
+
+/// What comes before the first number in `name`, with its dot, and that number.
+fn first_number(name: &str) -> Option<(&str, usize)> {
+    let starts = [0].into_iter().chain(name.match_indices('.').map(|(dot, _)| dot + 1));
+    starts.into_iter().find_map(|start| Some((&name[..start], name[start..].split('.').next()?.parse().ok()?)))
+}
+
+pub(super) fn numbers(name: &str) -> impl Iterator<Item = usize> {
+    name.split('.').filter_map(|part| part.parse().ok())
+}
+
+/// How many different numbers follow `list` in the names.
+pub(super) fn count_under(contents: &Contents, list: &str) -> usize {
+    let rests = contents.tensors().iter().filter_map(|tensor| tensor.name().strip_prefix(list));
+    rests.filter_map(|rest| rest.split('.').next()?.parse().ok()).collect::<BTreeSet<usize>>().len()
+}
