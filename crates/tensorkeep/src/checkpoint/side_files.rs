@@ -6,7 +6,7 @@ use tensorkeep_core::{base::Result, io::Folder};
 use super::Checkpoint;
 use crate::{
     model::{
-        library_files::{TOKENIZER_CONFIG, is_chat_template, is_input_setting, is_tokenizer_file, is_vocabulary},
+        library_files::{self, TOKENIZER_CONFIG, is_chat_template, is_input_setting, is_tokenizer_file, is_vocabulary},
         side_files::read_json,
     },
     rules::Rule,
@@ -84,10 +84,10 @@ impl<'a> AdapterFiles<'a> {
     fn of(folder: &'a dyn Folder) -> Result<Self> {
         const TEMPLATES: &str = "additional_chat_templates";
         let mut paths = folder.list().unwrap_or_else(|_| {
-            let well_known = crate::model::library_files::well_known();
+            let well_known = library_files::well_known();
             well_known.filter(|name| matches!(folder.open(name), Ok(Some(_)))).map(String::from).collect()
         });
-        let code = crate::model::library_files::custom_code(folder, &paths, &[])?;
+        let code = library_files::custom_code(folder, &paths, &[])?;
         paths.retain(|name| is_tokenizer_file(name) || is_input_setting(name) || code.contains(name));
         if folder.subfolders().unwrap_or_default().iter().any(|name| name == TEMPLATES) {
             let inside = folder.child(TEMPLATES)?.list()?.into_iter().map(|name| format!("{TEMPLATES}/{name}"));

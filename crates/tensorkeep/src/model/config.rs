@@ -104,6 +104,11 @@ impl Config {
         }
     }
 
+    /// Whether the table vouches for what its usual names and keys mean. A model with code of its own may mean anything.
+    pub(crate) fn is_known(&self) -> bool {
+        self.architecture.is_some() && self.json.get("auto_map").is_none()
+    }
+
     /// From a GGUF's metadata.
     pub(super) fn from_gguf(values: &Value) -> Self {
         // llama.cpp falls back on the embedding in every architecture that may leave the output out, and stores the

@@ -17,14 +17,14 @@ pub(crate) fn wrapper_in(name: &str) -> Option<&str> {
 /// A tensor whose name shows that they are another framework's, and whose.
 pub(crate) fn foreign<'a>(tensors: &'a [Tensor], config: &Config) -> Option<(&'a Tensor, &'static str)> {
     let has_weights = tensors.iter().any(|tensor| tensor.name().ends_with(".weight"));
-    let has_own_code = config.json.get("auto_map").is_some();
     let whose = |name: &str| match name.rsplit(['.', '/']).next().unwrap_or_default() {
         "kernel" if !has_weights => Some("Flax's"),
         "kernel:0" => Some("TensorFlow's"),
         _ if !has_weights && name.contains("vars.") => Some("Keras's"),
         _ if name.starts_with("onnx::") => Some("ONNX's"),
         _ if name == "token_embd.weight" => Some("llama.cpp's"),
-        _ if name == "layers.0.attention.wq.weight" && !has_own_code => Some("from Meta's or Mistral's code"),
+        // transformers itself reads these for some of Mistral's later models.
+        _ if name == "layers.0.attention.wq.weight" && config.is_known() => Some("from Meta's or Mistral's code"),
         _ if name.starts_with("optimizer") => Some("an optimizer's"),
         _ if name.starts_with("state_dict.") || name.starts_with("model_state_dict.") => {
             Some("a training checkpoint's")

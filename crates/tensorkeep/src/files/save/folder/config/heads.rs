@@ -45,7 +45,8 @@ pub(super) fn follow(comparison: &Comparison<'_>, settings: &mut Settings<'_>) -
     let trained_for = adapters().find_map(|adapter| adapter.model.adapter_task());
     let trained_for = TASKS.iter().find(|(name, _)| Some(*name) == trained_for.as_deref()).map(|(_, task)| *task);
     let classifies = class.ends_with("Classification") || class.ends_with(ANSWERS);
-    let is_new = comparison.is_new(entry) || (comparison.described.is_none() && settings.is_known() && !classifies);
+    let is_new =
+        comparison.is_new(entry) || (comparison.described.is_none() && settings.config.is_known() && !classifies);
     let has_other_task = trained_for.is_some_and(|task| !class.ends_with(task));
     if (is_new || has_other_task) && !settings.is_stated("architectures") {
         let Some(task) = trained_for.or(task) else {
@@ -58,7 +59,7 @@ pub(super) fn follow(comparison: &Comparison<'_>, settings: &mut Settings<'_>) -
 
     let is_changed = is_new || entry.is_computed || entry.before().is_some_and(|old| old.shape() != entry.now.shape());
     let is_stated = ["id2label", "num_labels"].into_iter().any(|key| settings.is_stated(key));
-    if is_changed || is_stated || (settings.is_known() && classifies) {
+    if is_changed || is_stated || (settings.config.is_known() && classifies) {
         let trained = adapters().find_map(|adapter| adapter.model.config()?.json["id2label"].as_object());
         follow_labels(entry, trained, settings)?;
     }
@@ -103,7 +104,7 @@ fn check_language_head(comparison: &Comparison<'_>, settings: &Settings<'_>) -> 
     let is_head = |name: &str| ties::is_over_vocabulary(name) || is_classifier_part(name);
     let lacks_head = settings.config.head == Some(HeadKind::Causal)
         && *settings.get(KEY) == false
-        && (settings.is_known() || settings.is_stated(KEY))
+        && (settings.config.is_known() || settings.is_stated(KEY))
         && tensors.iter().any(ties::is_token_embedding)
         && !tensors.iter().any(|tensor| is_head(tensor.name()));
     if lacks_head { mismatch(format!("they have no head, but `{KEY}` is false")) } else { Ok(()) }

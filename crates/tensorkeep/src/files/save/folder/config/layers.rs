@@ -51,8 +51,18 @@ const PERIODS: [(&str, &str); 9] = [
 /// Settings that count the first layers, which differ from the rest.
 const LEADING: [&str; 2] = ["first_k_dense_replace", "num_dense_layers"];
 /// Settings that hold only for the very layers that the model has.
-const RIGID: [&str; 4] =
-    ["attention_types", "hybrid_override_pattern", "num_kv_shared_layers", "scale_attn_by_inverse_layer_idx"];
+const RIGID: [&str; 5] = [
+    "attention_types",
+    "hybrid_override_pattern",
+    "num_kv_shared_layers",
+    "scale_attn_by_inverse_layer_idx",
+    "stage_names",
+];
+/// Pieces of the names of lists that have no entry for each layer, whatever their length.
+const OTHER_LISTS: [&str; 8] =
+    ["architectures", "token", "image_", "patch_size", "time_step", "_section", "_ignore_", "conv_"];
+/// It holds the settings in which single layers differ, under their numbers.
+const EXCEPTIONS: &str = "per_layer_config";
 
 /// For each layer of a list, by its number, the number that it had.
 type Origins = BTreeMap<usize, usize>;
@@ -74,7 +84,7 @@ pub(super) fn follow(comparison: &Comparison<'_>, settings: &mut Settings<'_>) -
         let is_alone = towers_of_layers.iter().filter(|other| **other == towers(list)).count() == 1;
         let is_changed =
             before.is_some_and(|before| before != origins.len()) || origins.iter().any(|(is, was)| is != was);
-        let is_measured = settings.is_known() && is_alone && !list.contains("mtp.");
+        let is_measured = settings.config.is_known() && is_alone && !list.contains("mtp.");
         let keys = match before {
             _ if !is_of_layers(list) => Vec::new(),
             Some(before) if is_changed || !is_measured => counts_of(list, settings, Some(before)),
@@ -169,16 +179,15 @@ fn follow_each_layer(section: &str, counted: usize, origins: &Origins, settings:
                 settings.follow(&key, moved.collect::<Vec<_>>())?;
                 false
             }
-            (Some(each), _)
-                if each.len() == counted && ["layer", "_types", "pattern"].iter().any(|word| name.contains(word)) =>
-            {
+            (Some(each), _) if each.len() != counted || OTHER_LISTS.iter().any(|word| name.contains(word)) => false,
+            // A short list may have that length by chance.
+            (Some(each), _) if counted > 4 || ["layer", "_types", "pattern"].iter().any(|word| name.contains(word)) => {
                 let picked: Option<Vec<Json>> = origins.values().map(|&was| each.get(was).cloned()).collect();
                 let Some(picked) = picked else { return refusal(&key) };
                 settings.follow(&key, picked)?;
                 false
             }
-            // A shorter list may be an image's size or the like.
-            (Some(each), _) => each.len() == counted && counted > 4,
+            (Some(_), _) => true,
             (_, Some(leading)) if LEADING.contains(&name) => moves_by(&|number| usize::from(number < leading)),
             (_, Some(period @ 1..)) => {
                 PERIODS.iter().any(|&(known, list)| name.ends_with(known) && !has(settings, list))
@@ -189,6 +198,12 @@ fn follow_each_layer(section: &str, counted: usize, origins: &Origins, settings:
         if is_broken {
             return refusal(&key);
         }
+    }
+    let key = format!("{section}{EXCEPTIONS}");
+    if let Some(exceptions) = settings.get(&key).as_object().filter(|_| !settings.is_stated(&key)) {
+        let of = |was| exceptions.iter().find(|(number, _)| number.parse() == Ok(was)).map(|(_, own)| own.clone());
+        let moved = origins.iter().filter_map(|(is, &was)| Some((is.to_string(), of(was)?)));
+        settings.follow(&key, moved.collect::<serde_json::Map<_, _>>())?;
     }
     match settings.config.architecture.and_then(|known| known.layer_period) {
         Some(period) if !has(settings, "layer_types") && moves_by(&|number| number % period.get()) => {

@@ -17,11 +17,6 @@ impl<'a> Settings<'a> {
         Self { config, stated, followed: Vec::new() }
     }
 
-    /// Whether the table vouches for what its usual keys mean. A model with code of its own may mean anything.
-    pub(super) fn is_known(&self) -> bool {
-        self.config.architecture.is_some() && self.config.json.get("auto_map").is_none()
-    }
-
     pub(super) fn changes_class(&self) -> bool {
         ["model_type", "architectures", "_class_name"].into_iter().any(|key| self.is_stated(key))
     }

@@ -1,5 +1,7 @@
 //! The shapes of the weights: a vocabulary is followed, and any other size must be as the configuration says.
 
+use tensorkeep_core::tensor::Tensor;
+
 use super::{
     Verdict,
     comparison::{Comparison, Entry},
@@ -37,7 +39,7 @@ pub(super) fn follow_vocabulary(comparison: &Comparison<'_>, settings: &mut Sett
         (Some((old, _)), _, Some(stated)) if stated != old => return Ok(()),
         (Some(sizes), ..) => sizes,
         (None, Some(table), Some(stated)) if tables.iter().all(|other| rows(other) == rows(table)) => {
-            if !settings.is_known() && rows_before(table) != Some(stated) {
+            if !settings.config.is_known() && rows_before(table) != Some(stated) {
                 return Ok(());
             }
             (stated, rows(table))
@@ -94,15 +96,13 @@ pub(super) fn check(comparison: &Comparison<'_>, settings: &Settings<'_>, has_ne
             return mismatch(format!("`{name}` is now {shape:?}, but {keys} makes it {old:?}"));
         }
     }
-    if settings.is_known() { measure(comparison, settings) } else { Ok(()) }
+    if settings.config.is_known() { measure(comparison, settings) } else { Ok(()) }
 }
 
 fn measure(comparison: &Comparison<'_>, settings: &Settings<'_>) -> Verdict {
     // Codes are packed, and another part of the model has keys of its own.
     let tensors = comparison.entries.iter().map(|entry| entry.now);
-    let is_plain = |tensor: &&_| {
-        !comparison.weights.model.is_quantized() || tensorkeep_core::tensor::Tensor::shape(tensor).len() == 1
-    };
+    let is_plain = |tensor: &&Tensor| !comparison.weights.model.is_quantized() || tensor.shape().len() == 1;
     for tensor in tensors.filter(is_plain).filter(|tensor| layers::towers(tensor.name()) == 0) {
         let Some(&(_, axis, keys)) = MEASURES.iter().find(|(end, ..)| tensor.name().ends_with(end)) else { continue };
         let keys: Vec<String> = keys.iter().map(|key| settings.of_text(key)).collect();
