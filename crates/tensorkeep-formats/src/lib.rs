@@ -51,6 +51,8 @@ mod value;
 
 #[cfg(feature = "std")]
 use self::folder::Search;
+#[cfg(feature = "gguf")]
+pub use self::gguf::apply_companions;
 #[cfg(feature = "std")]
 #[doc(hidden)]
 pub use self::open::{open_file, open_folder};

@@ -14,6 +14,7 @@ pub(crate) struct Architecture {
     pub(crate) interleaved: Option<String>,
     pub(crate) offset_norms: Vec<String>,
     pub(crate) negative_exp: Option<String>,
+    pub(crate) conv1d: bool,
     pub(crate) ties_head: bool,
     pub(crate) scales_if_tied: bool,
     pub(crate) head: Option<String>,

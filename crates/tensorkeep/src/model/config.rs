@@ -28,6 +28,8 @@ pub(crate) struct Config {
     pub(crate) dtype: Option<DType>,
     /// What `quantization_config` and a quantizer's own files hold. It is empty for a plain model.
     pub(crate) quantization: Map<String, Json>,
+    /// Whether it has GPT-2's `Conv1D` layers, if the file says what model it is.
+    pub(crate) conv1d: Option<bool>,
     /// Set if its attention is known to be rotary.
     #[cfg(feature = "std")]
     pub(super) attention: Option<Attention>,
@@ -89,7 +91,9 @@ impl Config {
         let dtype =
             levels().flat_map(|level| [&level["dtype"], &level["torch_dtype"]]).find_map(|name| float_type(name).ok());
         let settings = [&json["quantization"]].into_iter().chain(levels().map(|level| &level["quantization_config"]));
+        let settings = settings.chain([&json["compression_config"]]);
         let quantization = settings.filter_map(Json::as_object).next().cloned().unwrap_or_default();
+        let decoder = json["decoder"]["model_type"].as_str().and_then(Architecture::of_transformers);
         Self {
             declared,
             class: class.map(String::from),
@@ -97,6 +101,7 @@ impl Config {
             ties_head: json["tie_word_embeddings"].as_bool().or(ties_by_default.then_some(true)),
             dtype,
             quantization,
+            conv1d: has("model_type").then(|| architecture.into_iter().chain(decoder).any(|known| known.conv1d)),
             attention: Attention::from_config(json),
             architecture,
             interleaving: architecture.and_then(|known| Interleaving::of(known, json)),

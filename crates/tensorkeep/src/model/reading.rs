@@ -28,6 +28,8 @@ impl Model {
     pub(crate) fn read(contents: &mut Contents) -> Result<Self> {
         let mut model = Self::default();
         if contents.format() == Some(Format::Gguf) {
+            #[cfg(feature = "gguf")]
+            tensorkeep_formats::apply_companions(contents)?;
             model.config = Some(Ok(Config::from_gguf(&contents.values).into()));
         } else if let Some(folder) = &contents.origin.folder {
             model.config = read_config(&**folder, contents.tensors()).transpose();

@@ -103,11 +103,20 @@ impl Layer {
     }
 
     fn gptq(&self, zero_offset: u32) -> Checkpoint {
+        self.gptq_with(pack(self.zeros.iter().map(|zero| zero.wrapping_sub(zero_offset)), self.bits))
+    }
+
+    /// With `subtrahends` taken from the packed words in turn, as GPTQModel does.
+    fn gptq_model(&self, subtrahends: &[u32]) -> Checkpoint {
+        let words = pack(self.zeros.iter().copied(), self.bits).into_iter().zip(subtrahends.iter().cycle());
+        self.gptq_with(words.map(|(word, taken)| word.wrapping_sub(taken.cast_signed())).collect())
+    }
+
+    fn gptq_with(&self, zeros: Vec<i32>) -> Checkpoint {
         let column = |output| pack(self.codes.iter().skip(output).step_by(self.outputs).copied(), self.bits);
         let columns: Vec<_> = (0..self.outputs).map(column).collect();
         let rows = columns[0].len();
         let codes = (0..rows).flat_map(|row| columns.iter().map(move |column| column[row])).collect();
-        let zeros = pack(self.zeros.iter().map(|zero| zero.wrapping_sub(zero_offset)), self.bits);
         let order: Vec<i32> = self.group_of_input.iter().map(|&group| group as i32).collect();
         checkpoint_of([
             ("fc.qweight", self.words(codes, rows)),
@@ -141,6 +150,23 @@ fn gptq_of_every_width_order_and_version() {
             assert_slices_agree(&weights);
         }
     }
+}
+
+#[test]
+fn gptq_models_zero_points_depend_on_its_release() {
+    let by = |layer: &Checkpoint, release: &str| {
+        let meta = format!(r#"{{"rotation": null, "meta": {{"quantizer": ["optimum:2", "gptqmodel:{release}"]}}}}"#);
+        with_settings(layer, &meta).map(|weights| values(&weights.tensors()[0]))
+    };
+    let old_three_bits =
+        [0b00100100100100100100100100100100, 0b10010010010010010010010010010010, 0b01001001001001001001001001001001];
+    for (bits, taken) in [(2, &[0x55555555][..]), (3, &old_three_bits), (4, &[0x11111111]), (8, &[0x01010101])] {
+        let layer = Layer::new(96, 64, bits, true);
+        assert!(by(&layer.gptq_model(taken), "6.0.3").unwrap() == layer.weight(), "{bits} bits");
+    }
+    let layer = Layer::new(96, 64, 3, false);
+    assert!(by(&layer.gptq(1), "7.0.0").unwrap() == layer.weight());
+    assert_says(by(&layer.gptq(1), "6.1.0-dev"), "GPTQModel 6.1.0-dev");
 }
 
 #[test]
@@ -206,6 +232,11 @@ fn an_unknown_scheme_is_refused_by_name() {
         (r#"{"quant_method": "gptq", "checkpoint_format": "marlin"}"#, "`marlin`"),
         (r#"{"config_groups": {"a": {"format": "lut-b"}}}"#, "`lut-b`"),
         (r#"{"transform_config": {"config_groups": {}}}"#, "transform_config"),
+        (r#"{"quant_method": "gptq", "rotation": "hadamard"}"#, "`rotation`"),
+        (r#"{"quant_method": "gptq", "interleaved": false}"#, "`interleaved`"),
+        (r#"{"quant_method": "gptq", "dynamic": {"fc": {"format": "gptq_v2"}}}"#, "`format`"),
+        (r#"{"config_groups": {"a": {"weights": {"sub_block_structure": [1, 32]}}}}"#, "`sub_block_structure`"),
+        (r#"{"bits": 4, "layers.0": {"bits": 8, "mode": "mxfp8"}}"#, "`mxfp8`"),
     ] {
         assert_says(with_settings(&layer.gptq(1), settings), name);
     }

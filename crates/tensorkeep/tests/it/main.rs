@@ -43,6 +43,7 @@ mod numpy;
 #[cfg(feature = "onnx")]
 mod onnx;
 mod other_files;
+mod quantized_variants;
 mod ranks;
 mod records;
 mod replacing_folders;

@@ -9,6 +9,7 @@ mod rows;
 mod scale;
 mod sum;
 mod unpack;
+mod words;
 
 pub use each::of_each;
 pub use low_rank::add_product;
@@ -16,3 +17,4 @@ pub use normalize::{divide_by_singular_value, with_lengths};
 pub use scale::Scaling;
 pub use sum::weighted_sum;
 pub use unpack::{Packing, unpack};
+pub use words::add_to_words;

@@ -20,9 +20,11 @@ pub(in crate::rules) struct Computing<'a> {
 
 impl Computing<'_> {
     pub(in crate::rules) fn dequantize(&mut self, stated: &Stated) -> Result<bool> {
-        let made = quantized::dequantize(&self.tensors(), stated)?;
-        self.result.model.outdated.quantization |= !made.is_empty();
-        Ok(self.replace(made))
+        let Some(dequantized) = quantized::dequantize(&self.tensors(), stated)? else { return Ok(false) };
+        quantized::forget_quantization(self.result);
+        self.items.retain(|item| !dequantized.needless.contains(item.tensor.name()));
+        self.replace(dequantized.weights);
+        Ok(true)
     }
 
     pub(in crate::rules) fn lora(&mut self, rule: &Lora) -> Result<bool> {

@@ -81,7 +81,11 @@ fn shares(weights: &[f64], count: usize) -> Result<Vec<f64>> {
 fn check_alike(first: &Checkpoint, other: &Checkpoint) -> Result<()> {
     if let Some(layer) = other.quantized_layers().first() {
         let refusal = invalid!("it is quantized ({}), and a mean of codes means nothing", layer.scheme);
-        return Err(refusal.with_remedy(Remedy::Dequantize).at_tensor(&layer.weight));
+        let refusal = if layer.is_known { refusal.with_remedy(Remedy::Dequantize) } else { refusal };
+        return Err(refusal.at_tensor(&layer.weight));
+    }
+    if let Some(scale) = other.stray_scales().first() {
+        return Err(invalid!("it is quantized, and a mean of scales means nothing").at_tensor(scale));
     }
     if let (Some(wanted), Some(found)) = (first.convention(), other.convention())
         && wanted != found

@@ -27,7 +27,8 @@ impl Rules {
 
     /// Like [`dequantize`](Self::dequantize), with settings of your own. Fails unless they are a JSON object.
     ///
-    /// The keys are those of a `quantization_config`, which they replace, and `dtype` for the type of the weights.
+    /// The keys are those of a `quantization_config`, which they replace; `dtype` for the type of the weights; and
+    /// `conv1d` for whether the model has GPT-2's layers.
     pub fn dequantize_with(self, settings: &str) -> Result<Self> {
         Ok(self.with(Rule::Dequantize(Stated::from_json(settings)?)))
     }

@@ -6,7 +6,7 @@ use tensorkeep_core::{
     base::{Result, invalid, unsupported},
     tensor::{
         Input, Tensor,
-        formulas::{Packing, Scaling, unpack},
+        formulas::{Packing, Scaling, add_to_words, unpack},
     },
 };
 
@@ -36,21 +36,53 @@ pub(super) fn gptq(layer: &Layer<'_>, settings: &Settings) -> Result<Tensor> {
         return Err(invalid!("it has {} outputs, and its `scales` {}", parts.codes.shape()[0], parts.outputs()));
     }
 
-    // The first version stores one less than the zero, so that all ones stand for 0.
-    let is_second_version = settings.is("checkpoint_format", "gptq_v2") || settings.is("format", "gptq_v2");
-    let zero_of = |code: u8| ((u16::from(code) + u16::from(!is_second_version)) % (1 << bits)).into();
-    let zeros = parts.zeros(Packing::DownColumns, table(bits, zero_of)?)?;
+    let zeros = match zero_offset(bits, settings)? {
+        Offset::FromEach(offset) => {
+            let zero_of = |code: u8| ((u16::from(code) + offset) % (1 << bits)).into();
+            parts.zeros(Packing::DownColumns, table(bits, zero_of)?)?
+        }
+        Offset::FromWords(addends) => {
+            let words = add_to_words(layer.require("qzeros")?, addends)?.permute(&[1, 0])?;
+            unpack(Input::Held(words), Packing::DownColumns, table(bits, f32::from)?, parts.scales.shape())?
+        }
+    };
     parts.in_bands(layer, &zeros, inputs, settings, |rows| {
         let codes = Input::Held(parts.codes.slice(0, rows.clone())?);
         unpack(codes, Packing::AlongRows, table(bits, f32::from)?, &[rows.len(), inputs])
     })
 }
 
+/// What was taken from the zero points before they were stored.
+enum Offset {
+    /// It wraps round within each, so that all ones stand for 0.
+    FromEach(u16),
+    /// These, in turn, from the packed words. A zero point of 0 then borrows from its neighbour.
+    FromWords(&'static [u32]),
+}
+
+fn zero_offset(bits: usize, settings: &Settings) -> Result<Offset> {
+    if settings.is("checkpoint_format", "gptq_v2") || settings.is("format", "gptq_v2") {
+        return Ok(Offset::FromEach(0));
+    }
+    let quantizers = &settings.get("meta")["quantizer"];
+    let mut quantizers = quantizers.as_array().into_iter().flatten().chain([quantizers]);
+    let Some(release) = quantizers.find_map(|quantizer| quantizer.as_str()?.strip_prefix("gptqmodel:")) else {
+        return Ok(Offset::FromEach(1));
+    };
+    let mut numbers = release.split('.').map(|number| number.parse::<u32>().ok());
+    match (bits, numbers.next().flatten(), numbers.next().flatten()) {
+        (2, ..) => Ok(Offset::FromWords(&[0x5555_5555])),
+        (4, ..) => Ok(Offset::FromWords(&[0x1111_1111])),
+        (8, ..) => Ok(Offset::FromWords(&[0x0101_0101])),
+        // Up to 6.0 it took these, which are not 1 from each zero point. That was mended during 6.1.0-dev.
+        (3, Some(..6), _) | (3, Some(6), Some(0)) => Ok(Offset::FromWords(&[0x2492_4924, 0x9249_2492, 0x4924_9249])),
+        (3, Some(7..), _) => Ok(Offset::FromEach(1)),
+        _ => Err(unsupported!("it isn't known how GPTQModel {release} stored zero points of {bits} bits")),
+    }
+}
+
 pub(super) fn awq(layer: &Layer<'_>, settings: &Settings) -> Result<Tensor> {
     const PER_WORD: usize = 8;
-    if let Some(version) = settings.get("version").as_str().filter(|version| !version.eq_ignore_ascii_case("gemm")) {
-        return Err(unsupported!("AWQ's version `{version}` can't be dequantized here; only `gemm` can"));
-    }
     let parts = Turned::new(layer)?;
     let (words, inputs) = (parts.codes.shape()[0], parts.codes.shape()[1]);
     if words * PER_WORD != parts.outputs() || settings.is("quant_method", "gptq") {

@@ -1,38 +1,12 @@
-//! Finding quantized layers, by their tensors' names and types alone.
+//! Finding the layers of known schemes, by their tensors' names and types alone.
 
 use tensorkeep_core::{
     base::{DType, Result},
     tensor::Tensor,
 };
 
-use crate::{checkpoint::Checkpoint, rules::computed::tensors::Tensors};
-
-/// A weight that a checkpoint holds as several tensors: codes, their scales and the like.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct QuantizedLayer {
-    /// The name that [`Rules::dequantize`](crate::Rules::dequantize) gives the weight.
-    pub weight: String,
-    /// A short name for people, such as `FP8` or `GPTQ`.
-    pub scheme: &'static str,
-    /// The names of the tensors that it is stored as, starting with the codes.
-    pub parts: Vec<String>,
-}
-
-impl Checkpoint {
-    /// The weights that are stored as codes with scales, and need [`Rules::dequantize`](crate::Rules::dequantize).
-    ///
-    /// A tensor that its format quantizes, as GGUF does, is not among them: see [`Tensor::encoding`].
-    pub fn quantized_layers(&self) -> Vec<QuantizedLayer> {
-        let tensors = Tensors::of(self);
-        let describe = |layer: Layer<'_>| QuantizedLayer {
-            parts: layer.parts().iter().map(|part| part.name().into()).collect(),
-            scheme: layer.scheme.name(),
-            weight: layer.weight,
-        };
-        find(&tensors).into_iter().map(describe).collect()
-    }
-}
+use super::{comfy, survey::TORCHAO};
+use crate::rules::computed::tensors::Tensors;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Scheme {
@@ -49,6 +23,10 @@ pub(super) enum Scheme {
     Bitsandbytes4,
     Bitsandbytes8,
     Mlx,
+    Quanto,
+    Torchao,
+    /// One that can't be dequantized, by its name.
+    Other(&'static str),
 }
 
 impl Scheme {
@@ -64,16 +42,20 @@ impl Scheme {
             Self::Bitsandbytes4 => "bitsandbytes 4-bit",
             Self::Bitsandbytes8 => "bitsandbytes int8",
             Self::Mlx => "MLX",
+            Self::Quanto => "quanto",
+            Self::Torchao => TORCHAO,
+            Self::Other(name) => name,
         }
     }
 
     /// The parts that a layer may have beside its codes and scales. A name that starts with `_` or `.` follows the
-    /// weight's own name, and any other is a sibling of the weight.
+    /// layer's stem, and any other is a sibling of the weight.
     fn other_parts(self) -> &'static [&'static str] {
         match self {
             Self::Fp8 | Self::Int8 | Self::PackedInts => &["_zero_point", "_g_idx", "_shape"],
             Self::Nvfp4 => &["_global_scale", "_scale_2"],
-            Self::Mxfp4 | Self::Mxfp4Experts => &[],
+            Self::Mxfp4 | Self::Mxfp4Experts | Self::Quanto | Self::Other(_) => &[],
+            Self::Torchao => &["_zero_point", "_act_quant_scale", "_act_quant_zero_point"],
             Self::Gptq | Self::Awq => &["qzeros", "g_idx"],
             Self::Bitsandbytes4 => &[".quant_map", ".nested_absmax", ".nested_quant_map", NF4_STATE, FP4_STATE],
             Self::Bitsandbytes8 => &["weight_format"],
@@ -89,7 +71,8 @@ pub(super) const FP4_STATE: &str = ".quant_state.bitsandbytes__fp4";
 const FP8_SCALES: [&str; 5] = ["_scale", "_scale_inv", "scale_weight", "qscale_weight", "scale"];
 
 /// The scales of a layer's activations, which a float layer has no use for.
-const ACTIVATION_PARTS: [&str; 8] = [
+pub(super) const ACTIVATION_PARTS: [&str; 9] = [
+    "activation_scale",
     "input_scale",
     "input_scale_ub",
     "input_global_scale",
@@ -105,18 +88,40 @@ pub(super) struct Layer<'a> {
     /// The name that the weight gets.
     pub(super) weight: String,
     pub(super) codes: &'a Tensor,
+    /// What the names of most parts start with. It is usually the weight's name.
+    stem: String,
     /// The part that holds the scales, which may be missing.
     scales: &'static str,
+    /// For another scheme, the tensors that stand beside the codes.
+    beside: Vec<&'a Tensor>,
     tensors: &'a Tensors<'a>,
 }
 
 impl<'a> Layer<'a> {
+    pub(super) fn of_other_scheme(
+        name: &'static str,
+        codes: &'a Tensor,
+        beside: Vec<&'a Tensor>,
+        tensors: &'a Tensors<'a>,
+    ) -> Self {
+        let (weight, stem) = (codes.name().into(), codes.name().into());
+        Self { scheme: Scheme::Other(name), weight, codes, stem, scales: "_scale", beside, tensors }
+    }
+
+    fn part_name(&self, part: &str) -> String {
+        match part.strip_prefix('_') {
+            Some(word) if self.stem.ends_with(['.', '_']) => [&self.stem, word].concat(),
+            _ if part.starts_with(['_', '.']) => [&self.stem, part].concat(),
+            _ => sibling(&self.weight, part),
+        }
+    }
+
     pub(super) fn part(&self, part: &str) -> Option<&'a Tensor> {
-        self.tensors.get(&part_name(&self.weight, part))
+        self.tensors.get(&self.part_name(part))
     }
 
     pub(super) fn require(&self, part: &str) -> Result<&'a Tensor> {
-        self.tensors.require(&part_name(&self.weight, part), self.codes)
+        self.tensors.require(&self.part_name(part), self.codes)
     }
 
     pub(super) fn scales(&self) -> Result<&'a Tensor> {
@@ -125,20 +130,42 @@ impl<'a> Layer<'a> {
 
     /// All that the weight replaces, starting with the codes.
     pub(super) fn parts(&self) -> Vec<&'a Tensor> {
-        let others = [self.scales].into_iter().chain(self.scheme.other_parts().iter().copied()).chain(ACTIVATION_PARTS);
-        [self.codes].into_iter().chain(others.filter_map(|part| self.part(part))).collect()
+        let mut parts = vec![self.codes];
+        if let Scheme::Other(_) = self.scheme {
+            parts.extend(&self.beside);
+            return parts;
+        }
+        let own = [self.scales, comfy::MARKER].into_iter().chain(self.scheme.other_parts().iter().copied());
+        parts.extend(own.filter_map(|part| self.part(part)));
+        // Fused experts share a module, so each one's name is in front of its parts'.
+        let activation = |part: &str| match leaf(&self.weight) {
+            "weight" => self.part(part),
+            _ => self.tensors.get(&format!("{}_{part}", self.weight)),
+        };
+        parts.extend(ACTIVATION_PARTS.into_iter().filter_map(activation));
+        parts
     }
 
     /// The dotted path of the layer that has the weight.
     pub(super) fn path(&self) -> &str {
-        self.weight.rsplit_once('.').map_or("", |(path, _)| path)
+        parent(&self.weight)
     }
 }
 
+pub(super) fn parent(name: &str) -> &str {
+    name.rsplit_once('.').map_or("", |(path, _)| path)
+}
+
+pub(super) fn leaf(name: &str) -> &str {
+    name.rsplit_once('.').map_or(name, |(_, leaf)| leaf)
+}
+
+pub(super) fn sibling(name: &str, other_leaf: &str) -> String {
+    [&name[..name.len() - leaf(name).len()], other_leaf].concat()
+}
+
 fn part_name(weight: &str, part: &str) -> String {
-    let start =
-        if part.starts_with(['_', '.']) { weight } else { &weight[..weight.rfind('.').map_or(0, |dot| dot + 1)] };
-    [start, part].concat()
+    if part.starts_with(['_', '.']) { [weight, part].concat() } else { sibling(weight, part) }
 }
 
 pub(super) fn is_float8(dtype: DType) -> bool {
@@ -152,8 +179,11 @@ pub(super) fn find<'a>(tensors: &'a Tensors<'a>) -> Vec<Layer<'a>> {
 /// The layer whose codes this tensor is.
 fn recognise<'a>(codes: &'a Tensor, tensors: &'a Tensors<'a>) -> Option<Layer<'a>> {
     let (name, dtype) = (codes.name(), codes.dtype());
-    let leaf = name.rsplit('.').next()?;
-    let layer = |scheme, weight: &str, scales| Some(Layer { scheme, weight: weight.into(), codes, scales, tensors });
+    let leaf = leaf(name);
+    let with_stem = |scheme, weight: &str, stem: &str, scales| {
+        Some(Layer { scheme, weight: weight.into(), codes, stem: stem.into(), scales, beside: Vec::new(), tensors })
+    };
+    let layer = |scheme, weight: &str, scales| with_stem(scheme, weight, weight, scales);
     let part = |weight: &str, part: &str| tensors.get(&part_name(weight, part));
     let has = |part_of_this: &str| part(name, part_of_this).is_some();
 
@@ -178,6 +208,25 @@ fn recognise<'a>(codes: &'a Tensor, tensors: &'a Tensors<'a>) -> Option<Layer<'a
         && codes.shape().len() > 2
     {
         return layer(Scheme::Mxfp4Experts, weight, "_scales");
+    }
+    if dtype == DType::I8 || is_float8(dtype) {
+        // These are the attributes of a tensor subclass.
+        if leaf == "_data" && tensors.get(&sibling(name, "_scale")).is_some() {
+            return with_stem(Scheme::Quanto, parent(name), &sibling(name, "_"), "_scale");
+        }
+        if let Some(stem) = name.strip_suffix("qdata") {
+            // In safetensors, `weight.qdata` is `_weight_qdata`.
+            let flattened = leaf.strip_prefix('_').and_then(|leaf| leaf.strip_suffix("_qdata"));
+            let weight = flattened.map_or_else(|| parent(name).into(), |weight| sibling(name, weight));
+            if flattened.is_some() || leaf == "qdata" {
+                return with_stem(Scheme::Torchao, &weight, stem, "_scale");
+            }
+        }
+    }
+    // ModelOpt's fused experts have no `weight` of their own, but their scales are named as if they had.
+    if (dtype == DType::U8 && has("_weight_scale_2")) || (is_float8(dtype) && has("_weight_scale")) {
+        let scheme = if dtype == DType::U8 { Scheme::Nvfp4 } else { Scheme::Fp8 };
+        return with_stem(scheme, name, &format!("{name}_weight"), "_scale");
     }
     match dtype {
         // Its bytes go by whatever type the model's other weights have.

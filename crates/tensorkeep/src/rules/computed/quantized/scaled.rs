@@ -5,7 +5,10 @@ use tensorkeep_core::{
     tensor::{Tensor, formulas::Scaling},
 };
 
-use super::{layers::Layer, settings::Settings, tables};
+use super::{layers::{Layer, Scheme}, settings::Settings, tables};
+
+/// A group's length along an axis that it covers.
+const ALL: usize = usize::MAX;
 
 pub(super) fn weight(layer: &Layer<'_>, settings: &Settings) -> Result<Tensor> {
     let (codes, zeros) = match layer.codes.dtype() {
@@ -33,13 +36,17 @@ pub(super) fn scale(codes: Tensor, layer: &Layer<'_>, zeros: Option<Tensor>, set
         let flat = codes.clone().reshape([codes.element_count()].into())?;
         return Scaling::uniform(values).zeros(zeros).apply(flat)?.reshape(shape.into());
     }
-    let group = group(&shape, scales.shape(), settings).map_err(|error| error.at_tensor(scales.name()))?;
+    // A scale for each of a convolution's outputs, or for each expert.
+    if shape.len() > 2 && scales.shape().first() == shape.first() && scales.element_count() == shape[0] {
+        let rows = codes.reshape([shape[0], shape[1..].iter().product()].into())?;
+        return Scaling::new(values, [1, ALL]).zeros(zeros).apply(rows)?.reshape(shape.into());
+    }
+    let group = group(layer, &shape, scales.shape(), settings).map_err(|error| error.at_tensor(scales.name()))?;
     Scaling::new(values, group).zeros(zeros).group_of_column(layer.part("_g_idx").cloned()).apply(codes)
 }
 
 /// The rows and columns that share a scale.
-fn group(weight: &[usize], scales: &[usize], settings: &Settings) -> Result<[usize; 2]> {
-    const ALL: usize = usize::MAX;
+fn group(layer: &Layer<'_>, weight: &[usize], scales: &[usize], settings: &Settings) -> Result<[usize; 2]> {
     let misfit = || invalid!("scales of {scales:?} fit a weight of {weight:?} in no way that the settings allow");
     let &[ref matrices @ .., rows, columns] = weight else { return Err(misfit()) };
     let grid = scales.strip_prefix(matrices).ok_or_else(misfit)?;
@@ -50,6 +57,11 @@ fn group(weight: &[usize], scales: &[usize], settings: &Settings) -> Result<[usi
     }
     match *grid {
         [] | [1] | [1, 1] => Ok([ALL, ALL]),
+        // Fused experts may be either way round, so only an oblong one shows along which axis its outputs lie.
+        [_] if !matrices.is_empty() && rows == columns => Err(misfit()),
+        [across] if !matrices.is_empty() && across == columns => Ok([ALL, 1]),
+        [1, across] if across == columns => Ok([ALL, 1]),
+        [down, across] if layer.scheme == Scheme::Torchao => Ok([rows / down.max(1), columns / across.max(1)]),
         [down] | [down, 1] if down == rows => Ok([1, ALL]),
         [down, across] if down == rows => Ok([1, group_len(columns, across, settings).ok_or_else(misfit)?]),
         // The blocks at the edges may be partial, so several sizes give the same grid.

@@ -5,39 +5,16 @@ use std::fmt;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tensorkeep_core::base::{DType, Error, Result, invalid, unsupported};
+use tensorkeep_core::base::{DType, Error, Result, invalid};
 
-use crate::model::{Model, float_type};
+use super::keys;
+use crate::{model::float_type, rules::computed::tensors::Tensors};
 
-const METHODS: [&str; 8] =
-    ["awq", "bitsandbytes", "compressed-tensors", "fbgemm_fp8", "fp8", "gptq", "modelopt", "mxfp4"];
+/// ModelOpt's single files keep their settings in the metadata, as JSON.
+const METADATA_KEY: &str = "quantization_config";
 
-/// For each setting that changes the layout, the values that we read.
-const KNOWN_VALUES: [(&str, &[&str]); 5] = [
-    ("checkpoint_format", &["gptq", "gptq_v2", "gemm"]),
-    (
-        "format",
-        &[
-            "gptq",
-            "gptq_v2",
-            "gemm",
-            "dense",
-            "float-quantized",
-            "int-quantized",
-            "naive-quantized",
-            "pack-quantized",
-            "mixed-precision",
-            "nvfp4-pack-quantized",
-            "mxfp4-pack-quantized",
-            "mxfp8-quantized",
-        ],
-    ),
-    ("quant_algo", &["fp8", "nvfp4"]),
-    ("mode", &["affine", "mxfp4"]),
-    ("quant_method", &METHODS),
-];
-
-/// The settings that a rule gives in place of the folder's: what `quantization_config` would hold, and `dtype`.
+/// The settings that a rule gives in place of the folder's: what `quantization_config` would hold, `dtype` and
+/// `conv1d`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stated(Map<String, Value>);
 
@@ -60,21 +37,35 @@ impl fmt::Display for Stated {
 pub(super) struct Settings {
     /// Empty if nothing says how the model is quantized.
     quantization: Map<String, Value>,
+    pub(super) are_in_metadata: bool,
     /// The type of the model's other weights.
     pub(super) dtype: Option<DType>,
+    /// Whether the model has GPT-2's `Conv1D` layers, if that is known.
+    pub(super) conv1d: Option<bool>,
 }
 
 impl Settings {
-    pub(super) fn find(model: &Model, stated: &Stated) -> Result<Self> {
+    /// Fails unless every key is known.
+    pub(super) fn find(tensors: &Tensors<'_>, stated: &Stated) -> Result<Self> {
+        let model = &tensors.checkpoint.model;
         let mut quantization = stated.0.clone();
-        let stated_dtype = quantization.remove("dtype").map(|name| float_type(&name)).transpose()?;
+        let dtype = quantization.remove("dtype").map(|name| float_type(&name)).transpose()?;
+        let flag = |value: Value| value.as_bool().ok_or_else(|| invalid!("`conv1d` must be true or false"));
+        let conv1d = quantization.remove("conv1d").map(flag).transpose()?;
         if quantization.is_empty()
             && let Some(config) = model.needed_config()?
             && model.is_quantized()
         {
             quantization.clone_from(&config.quantization);
         }
-        Ok(Self { quantization, dtype: stated_dtype.or_else(|| model.config()?.dtype) })
+        let in_metadata = tensors.checkpoint.metadata().get(METADATA_KEY);
+        if let Some(json) = in_metadata.filter(|_| quantization.is_empty()) {
+            quantization =
+                serde_json::from_str(json).map_err(|error| invalid!("its `{METADATA_KEY}` can't be read: {error}"))?;
+        }
+        keys::check_model(&quantization, |key| key.contains('.') || tensors.get(&format!("{key}.weight")).is_some())?;
+        let config = model.config();
+        Ok(Self { quantization, are_in_metadata: in_metadata.is_some(), dtype: dtype.or_else(|| config?.dtype), conv1d: conv1d.or_else(|| config?.conv1d) })
     }
 
     pub(super) fn are_missing(&self) -> bool {
@@ -87,29 +78,6 @@ impl Settings {
 
     pub(super) fn is(&self, key: &str, value: &str) -> bool {
         self.get(key).as_str().is_some_and(|own| own.eq_ignore_ascii_case(value))
-    }
-
-    /// Refuses, by name, a scheme whose tensors could pass for those of one that we know.
-    pub(super) fn check_known(&self) -> Result<()> {
-        let unknown = |what: &str| unsupported!("the model is quantized with {what}, which can't be dequantized here");
-        for (key, known) in KNOWN_VALUES.into_iter().rev() {
-            let in_groups = self.groups().map(|group| &group[key]);
-            for value in in_groups.chain([self.get(key)]).filter_map(Value::as_str) {
-                if !known.iter().any(|known| known.eq_ignore_ascii_case(value)) {
-                    return Err(unknown(&format!("the {key} `{value}`")));
-                }
-            }
-        }
-        if self.get("is_marlin_format") == true {
-            return Err(unknown("Marlin's layout"));
-        }
-        if self.get("transform_config").as_object().is_some_and(|transforms| !transforms.is_empty()) {
-            return Err(unknown("the rotations of a `transform_config`"));
-        }
-        match self.get("sparsity_config")["format"].as_str() {
-            None | Some("dense") => Ok(()),
-            Some(format) => Err(unknown(&format!("the sparse format `{format}`"))),
-        }
     }
 
     /// compressed-tensors' settings for each set of layers.

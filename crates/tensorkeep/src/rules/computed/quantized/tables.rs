@@ -36,10 +36,15 @@ pub(super) fn signed_bytes(bytes: &Tensor) -> Result<Tensor> {
 
 /// Scales as numbers. Those that are stored as plain bytes are powers of two.
 pub(super) fn scale_values(scales: &Tensor) -> Result<Tensor> {
-    if scales.dtype() != DType::U8 {
-        return Ok(scales.clone());
+    floats_in_bytes(scales, DType::F8E8M0)
+}
+
+/// A tensor of the 8-bit float type `dtype`, which may be stored as plain bytes.
+pub(super) fn floats_in_bytes(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
+    if tensor.dtype() != DType::U8 {
+        return Ok(tensor.clone());
     }
     let every_byte: Vec<u8> = (0..=u8::MAX).collect();
-    let powers = TensorData::from_bytes(&every_byte, DType::F8E8M0, [every_byte.len()])?;
-    Ok(look_up(scales, powers.into())?.named(scales.name()))
+    let values = TensorData::from_bytes(&every_byte, dtype, [every_byte.len()])?;
+    Ok(look_up(tensor, values.into())?.named(tensor.name()))
 }
