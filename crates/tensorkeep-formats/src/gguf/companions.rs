@@ -46,7 +46,8 @@ fn restore_shapes(contents: &mut Contents) -> Result<()> {
 /// llama.cpp multiplies a layer's output by its `scale`, which has one number, or one for each expert.
 fn fold_scales(contents: &mut Contents) -> Result<()> {
     let is_gemma4 = matches!(contents.values.get("general.architecture"), Some(Value::Text(name)) if name == "gemma4");
-    let scales: Vec<_> = contents.tensors().iter().filter(|tensor| tensor.name().ends_with(".scale")).cloned().collect();
+    let scales: Vec<_> =
+        contents.tensors().iter().filter(|tensor| tensor.name().ends_with(".scale")).cloned().collect();
     let mut used = HashSet::new();
     for scale in scales {
         let layer = scale.name().strip_suffix(".scale").unwrap_or_default();

@@ -7,5 +7,5 @@ mod quants;
 mod read;
 mod types;
 
-pub(crate) use read::read;
 pub use companions::apply_companions;
+pub(crate) use read::read;

@@ -55,7 +55,9 @@ fn weights_are_those_of_the_quantizers_own_library() {
 #[test]
 fn a_dequantized_file_names_no_quantizer() {
     let folder = tempfile::tempdir().unwrap();
-    for (name, output) in [("torchao.pt", "a.pt"), ("torchao.pt", "b.safetensors"), ("torchao.safetensors", "c.safetensors")] {
+    for (name, output) in
+        [("torchao.pt", "a.pt"), ("torchao.pt", "b.safetensors"), ("torchao.safetensors", "c.safetensors")]
+    {
         let path = folder.path().join(output);
         dequantized(&variant(name)).unwrap().save(&path).unwrap();
         let text = String::from_utf8_lossy(&std::fs::read(&path).unwrap()).into_owned();
@@ -128,9 +130,21 @@ fn comfys_markers_may_stand_in_the_metadata() {
     assert_close(&weights, &only(floats_of("comfy")), |_| 4e-3);
     assert!(weights.metadata().is_empty());
 
+    assert_says(dequantized(&only(variant("comfy.safetensors"))), "ModelOpt's NVFP4 or ComfyUI's");
     assert_says(marked(r#"{"renamed": {"format": "nvfp4"}}"#), "doesn't say how it is quantized");
     assert_says(marked(r#"{"nvfp4": {"format": "mxfp8"}}"#), "not those of the format");
     assert_says(marked(r#"{"nvfp4": {"format": "nvfp4", "params": {"convrot": true}}}"#), "convrot");
+}
+
+#[test]
+fn comfy_keeps_plain_fp8_only_in_unmarked_layers() {
+    let marked = |layers: &str| {
+        let mut model = fp8_with(&[("plain.weight", DType::F8E4M3, &[2, 4])]);
+        model.metadata_mut().insert("_quantization_metadata".into(), format!(r#"{{"layers": {layers}}}"#));
+        dequantized(&model)
+    };
+    assert_eq!(marked(r#"{"fc": "float8_e4m3fn"}"#).unwrap().tensors().len(), 2);
+    assert_says(marked(r#"{"fc": "float8_e4m3fn", "plain": "float8_e4m3fn"}"#), "plain.weight");
 }
 
 #[test]
@@ -162,12 +176,12 @@ fn a_ggufs_second_scales_and_recorded_shapes_apply() {
 #[test]
 fn codes_dont_load_without_their_scales() {
     let codes = fp8_with(&[("fc.bias", DType::F32, &[2])]);
-    let dropped = codes.apply(&Rules::new().drop("*_scale").strip_prefix("fc.")).unwrap();
+    let dropped = ModuleRecord::from(codes).apply(&Rules::new().drop("*_scale").strip_prefix("fc.")).unwrap();
 
     let cast = [("weight", zeros(DType::F32, &[2, 4])), ("weight_scale", zeros(DType::F32, &[]))];
     let folder = folder_of(&checkpoint_of(cast), "config.json", r#"{"quantization_config": {"quant_method": "fp8"}}"#);
-    for model in [dropped, Checkpoint::open(folder.path()).unwrap()] {
-        let loaded = Linear::lazy().load_from(ModuleRecord::from(&model).allow_unused(true).cast_to_module_dtype());
+    for record in [dropped, Checkpoint::open(folder.path()).unwrap().into()] {
+        let loaded = Linear::lazy().load_from(record.allow_unused(true).cast_to_module_dtype());
         assert!(loaded.unwrap_err().to_string().contains("quantized codes without their scales"));
     }
 }

@@ -41,17 +41,23 @@ impl Markers {
         parsed.transpose().map(Self).map_err(|error| invalid!("its `{METADATA_KEY}` can't be read: {error}"))
     }
 
+    /// The metadata may leave out a prefix such as `model.diffusion_model`.
+    pub(super) fn listed(&self, path: &str) -> Option<&Value> {
+        let layers = &self.0.as_ref()?["layers"];
+        std::iter::successors(Some(path), |path| Some(path.split_once('.')?.1))
+            .take(3)
+            .find_map(|path| layers.get(path))
+    }
+
     /// The layer's marker, if it has one: `stored` as a tensor, or else in the metadata.
     pub(super) fn find(&self, layer: &Layer<'_>, stored: Option<&TensorData>) -> Result<Option<Value>> {
         let marker = match (stored, &self.0) {
             (Some(json), _) => serde_json::from_slice(json.as_bytes())
                 .map_err(|error| invalid!("its `{MARKER}` can't be read: {error}"))?,
             (None, None) => return Ok(None),
-            (None, Some(metadata)) => {
-                // The metadata may leave out a prefix such as `model.diffusion_model`.
-                let paths = std::iter::successors(Some(layer.path()), |path| Some(path.split_once('.')?.1));
-                let found = paths.take(3).find_map(|path| metadata["layers"].get(path));
-                found.ok_or_else(|| invalid!("the file's `{METADATA_KEY}` doesn't say how it is quantized"))?.clone()
+            (None, Some(_)) => {
+                let unlisted = || invalid!("the file's `{METADATA_KEY}` doesn't say how it is quantized");
+                self.listed(layer.path()).ok_or_else(unlisted)?.clone()
             }
         };
         let marker = if marker.is_string() { serde_json::json!({ "format": marker }) } else { marker };
@@ -80,6 +86,13 @@ pub(super) fn weight(layer: &Layer<'_>, marker: &Value, settings: &Settings) -> 
         weight = weight.slice(axis, 0..size(len).ok_or_else(|| invalid!("its `orig_shape` is no shape"))?)?;
     }
     Ok(weight)
+}
+
+/// Whether an unmarked NVFP4 layer could be ComfyUI's, from a file that lost its metadata.
+pub(super) fn could_be_tiled(layer: &Layer<'_>) -> bool {
+    let is_whole_tiles =
+        |scales: &Tensor| matches!(scales.shape(), [rows, columns] if rows % 128 == 0 && columns % 4 == 0);
+    layer.part("_scale_2").is_some() && layer.scales().is_ok_and(is_whole_tiles)
 }
 
 /// cuBLAS wants scales in tiles of 128 rows and 4 columns, in each of which the rows go 0, 32, 64, 96, 1, 33 and so on.

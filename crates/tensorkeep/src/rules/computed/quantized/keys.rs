@@ -106,9 +106,7 @@ pub(super) fn check_model(settings: &Map<String, Value>, is_layer: impl Fn(&str)
     for (key, value) in settings {
         match (key.as_str(), value) {
             // For compressed-tensors it is the library's release, and for AWQ the layout.
-            ("version", Value::String(layout))
-                if method != Some("compressed-tensors") && !is_among(layout, "gemm") =>
-            {
+            ("version", Value::String(layout)) if method != Some("compressed-tensors") && !is_among(layout, "gemm") => {
                 return Err(unknown_value(key, layout));
             }
             ("backend", Value::String(backend)) if is_among(backend, "llm-awq") => {

@@ -11,7 +11,7 @@ use super::{
     bitsandbytes,
     comfy::{self, Markers},
     four_bit_floats, gptq,
-    layers::{Layer, Scheme, leaf},
+    layers::{Layer, Scheme, is_float8, leaf},
     packed, scaled,
     settings::{Settings, Stated},
     survey::{Survey, TORCHAO, UNKNOWN},
@@ -60,8 +60,13 @@ pub(in crate::rules) fn dequantize(tensors: &Tensors<'_>, stated: &Stated) -> Re
         let weight = weight.map_err(|error| error.at_tensor(layer.codes.name()))?;
         weights.push(Made::new(&layer.weight, weight, &layer.parts()));
     }
-    // A model with some of its scales left in it would load, and be wrong.
-    if let Some(stray) = strays.first() {
+    // A model with some of its codes or scales left in it would load, and be wrong.
+    let decoded: HashSet<&str> = layers.iter().map(|layer| layer.codes.name()).collect();
+    let lacks_scales = |codes: &&&Tensor| {
+        let path = codes.name().strip_suffix(".weight").filter(|_| is_float8(codes.dtype()));
+        path.is_some_and(|path| markers.listed(path).is_some()) && !decoded.contains(codes.name())
+    };
+    if let Some(stray) = strays.first().or_else(|| tensors.all.iter().find(lacks_scales)) {
         return Err(left_over().at_tensor(stray.name()));
     }
     let is_quantized = !weights.is_empty() || tensors.checkpoint.model.is_quantized();
@@ -128,6 +133,9 @@ fn weight(
         (Scheme::PackedInts | Scheme::Bitsandbytes4, None) => unreachable!("these always have a description"),
         (Scheme::Bitsandbytes8, format) => bitsandbytes::eight_bits(layer, format)?,
         (Scheme::Fp8 | Scheme::Int8 | Scheme::Quanto | Scheme::Torchao, _) => scaled::weight(layer, settings)?,
+        (Scheme::Nvfp4, _) if settings.are_missing() && comfy::could_be_tiled(layer) => {
+            return Err(Settings::ask("whether it is ModelOpt's NVFP4 or ComfyUI's", r#"quant_algo = "NVFP4""#));
+        }
         (Scheme::Nvfp4, _) => four_bit_floats::nvfp4(layer)?,
         (Scheme::Mxfp4, _) => four_bit_floats::mxfp4(layer)?,
         (Scheme::Mxfp4Experts, _) => four_bit_floats::mxfp4_experts(layer)?,

@@ -5,7 +5,11 @@ use tensorkeep_core::{
     tensor::{Tensor, formulas::Scaling},
 };
 
-use super::{layers::{Layer, Scheme}, settings::Settings, tables};
+use super::{
+    layers::{Layer, Scheme},
+    settings::Settings,
+    tables,
+};
 
 /// A group's length along an axis that it covers.
 const ALL: usize = usize::MAX;

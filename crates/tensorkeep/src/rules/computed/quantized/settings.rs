@@ -65,7 +65,12 @@ impl Settings {
         }
         keys::check_model(&quantization, |key| key.contains('.') || tensors.get(&format!("{key}.weight")).is_some())?;
         let config = model.config();
-        Ok(Self { quantization, are_in_metadata: in_metadata.is_some(), dtype: dtype.or_else(|| config?.dtype), conv1d: conv1d.or_else(|| config?.conv1d) })
+        Ok(Self {
+            quantization,
+            are_in_metadata: in_metadata.is_some(),
+            dtype: dtype.or_else(|| config?.dtype),
+            conv1d: conv1d.or_else(|| config?.conv1d),
+        })
     }
 
     pub(super) fn are_missing(&self) -> bool {
