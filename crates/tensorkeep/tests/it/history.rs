@@ -51,7 +51,7 @@ proptest! {
 
     #[test]
     fn rules_in_two_steps_are_the_same_as_in_one(first in rules(), second in rules()) {
-        let original = fixtures::open(LLAMA).allow(Allow::Empty);
+        let original = fixtures::open(LLAMA).allow(Allow::Empty).allow(Allow::ConfigMismatch);
         let at_once = original.apply(&first.clone().then(second.clone()));
         let in_turn = original.apply(&first).and_then(|half| half.apply(&second));
         prop_assert_eq!(at_once.is_ok(), in_turn.is_ok());

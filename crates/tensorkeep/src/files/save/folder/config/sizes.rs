@@ -82,7 +82,9 @@ pub(super) fn check(comparison: &Comparison<'_>, settings: &Settings<'_>, has_ne
     // A length is a sum of products of keys, so it changes by a multiple of what a key does.
     let is_explained = |old: usize, new: usize| {
         vocabularies.iter().any(|&(from, to): &(_, usize)| from.is_none_or(|from| from == old) && to == new)
-            || stated.iter().any(|&(from, to)| (old < new) == (from < to) && old.abs_diff(new) % from.abs_diff(to) == 0)
+            || stated
+                .iter()
+                .any(|&(from, to)| (old < new) == (from < to) && old.abs_diff(new).is_multiple_of(from.abs_diff(to)))
     };
     for entry in &comparison.entries {
         let (name, shape) = (entry.now.name(), entry.now.shape());
