@@ -15,7 +15,7 @@ use super::{
 use crate::base::{DType, Result, malformed, memory, shape};
 
 /// The arithmetic of a computed tensor.
-pub(super) trait Formula: Send + Sync + 'static {
+pub trait Formula: Send + Sync + 'static {
     type Number: Pod;
 
     /// Fills `output` with the row-major numbers from number `first`. Many threads call it at once.
@@ -24,6 +24,11 @@ pub(super) trait Formula: Send + Sync + 'static {
     /// How many numbers it wants to make at a time, if the reader's usual block is too few to pay.
     fn least_block(&self) -> usize {
         0
+    }
+
+    /// How many numbers are work enough for one thread, if each costs so much that the usual share would leave cores idle.
+    fn task(&self) -> Option<usize> {
+        None
     }
 }
 
@@ -53,7 +58,7 @@ impl Input {
 type HeldInputs = Arc<[Option<Vec<u64>>]>;
 
 /// A formula's access to its inputs, which it names by their places in the list.
-pub(super) struct Inputs<'a> {
+pub struct Inputs<'a> {
     parts: &'a mut dyn Parts,
     held: &'a [Option<Vec<u64>>],
 }
@@ -71,14 +76,15 @@ impl<'a> Inputs<'a> {
     }
 
     /// Like [`get`](Self::get), straight into `output`, for an input that is streamed.
-    pub(super) fn read<T: Pod>(&mut self, input: usize, first: usize, output: &mut [T]) -> Result<()> {
+    pub fn read<T: Pod>(&mut self, input: usize, first: usize, output: &mut [T]) -> Result<()> {
         self.parts.read(input, first as u64 * size_of::<T>() as u64, cast_slice_mut(output))
     }
 }
 
 impl Tensor {
     /// The tensor that `formula` makes of `inputs`. If one of them can't be read, neither can the result.
-    pub(super) fn computed(formula: impl Formula, inputs: Vec<Input>, dtype: DType, shape: &[usize]) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn computed(formula: impl Formula, inputs: Vec<Input>, dtype: DType, shape: &[usize]) -> Result<Self> {
         let byte_len = shape::byte_len(dtype, shape)?;
         if let Some(error) = inputs.iter().find_map(|input| input.tensor().check_readable().err()) {
             return Ok(Self::new(dtype, shape.into(), Body::Unreadable(error)));
@@ -92,6 +98,7 @@ impl Tensor {
             inputs: inputs.iter().map(|input| input.tensor().clone()).collect(),
             is_held: held_lens.iter().map(Option::is_some).collect(),
             least_block: formula.least_block(),
+            task: formula.task(),
             byte_len: byte_len as u64,
             decoder: Box::new(Runner { formula, width: dtype.width(), held_lens, held: Lingering::new(byte_len) }),
         };

@@ -112,6 +112,8 @@ pub struct Computation {
     pub(super) decoder: Box<dyn Decoder>,
     /// The fewest elements that are worth making at a time.
     pub(super) least_block: usize,
+    /// The most elements that one thread should make, if that is not left to the reader.
+    pub(super) task: Option<usize>,
     pub(super) byte_len: u64,
 }
 

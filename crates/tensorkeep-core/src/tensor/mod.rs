@@ -22,7 +22,7 @@ mod supplied;
 
 pub use buffer::Buffer;
 #[cfg(feature = "std")]
-pub use computed::Input;
+pub use computed::{Formula, Input, Inputs};
 pub use data::{Element, TensorData};
 pub use decoder::{Decoder, Parts};
 pub use describe::{Body, Computation, Content, Deferred, Step, Storage, Tile, View};

@@ -135,13 +135,18 @@ impl Worker {
             Content::Stored { crc: None, .. } if is_one_copy => TASK / width,
             _ => 0,
         };
-        let pass = Pass {
+        let mut pass = Pass {
             view,
             name,
             strides: shape::permuted(&view.strides, &order),
             block_elements: row.saturating_mul(TRANSPOSED_ROWS).max(least_block).clamp(BLOCK / width, 2 * TASK / width),
             task_elements: if in_order { usize::MAX } else { TASK / width },
         };
+        if let Content::Computed(computation) = &view.storage.content
+            && let Some(task) = computation.task
+        {
+            (pass.block_elements, pass.task_elements) = (task, task);
+        }
         self.divide(&pass, view.offset, region)
     }
 
