@@ -56,7 +56,7 @@ impl Kernel {
             // Blocks of zeros fill the last group, and add nothing to the sums.
             let (mut padded, mut encoded) = (vec![0.0; MOST_LANES * values], vec![0; MOST_LANES * bytes]);
             padded[..rest.len()].copy_from_slice(rest);
-            squares += (self.encode_groups)(block_type, &padded, &mut encoded);
+            squares = squares + (self.encode_groups)(block_type, &padded, &mut encoded);
             rest_output.copy_from_slice(&encoded[..rest_output.len()]);
         }
         if squares.errors.is_finite() && squares.weights < BEYOND_ANY_TYPE {

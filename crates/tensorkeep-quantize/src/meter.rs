@@ -1,7 +1,7 @@
 //! Adding up a tensor's error while it is read, in any order and any number of times.
 
 use std::{
-    ops::{AddAssign, Range},
+    ops::{Add, Range},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -16,10 +16,11 @@ pub struct Squares {
     pub errors: f64,
 }
 
-impl AddAssign for Squares {
-    fn add_assign(&mut self, more: Self) {
-        self.weights += more.weights;
-        self.errors += more.errors;
+impl Add for Squares {
+    type Output = Self;
+
+    fn add(self, more: Self) -> Self {
+        Self { weights: self.weights + more.weights, errors: self.errors + more.errors }
     }
 }
 
@@ -64,7 +65,7 @@ impl ErrorMeter {
             encode(done..new.start)?;
             let squares = encode(new.clone())?;
             let mut reading = self.lock();
-            reading.squares += squares;
+            reading.squares = reading.squares + squares;
             reading.missing -= new.len();
             done = new.end;
         }

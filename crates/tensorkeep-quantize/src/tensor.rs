@@ -3,14 +3,16 @@
 use std::ops::Range;
 
 use tensorkeep_core::{
-    base::{DType, Result, invalid, memory},
+    base::{DType, Result, invalid, memory, parallel},
     tensor::{Formula, Input, Inputs, Tensor},
 };
 
-use crate::{BlockType, ErrorMeter, Kernel};
+use crate::{BlockType, ErrorMeter, Kernel, Squares};
 
 /// The weights that a thread reads and encodes at a time. They stay in its cache.
 const TASK: usize = 128 << 10;
+/// Each read of a transposed tensor takes a little from every stored row, so fewer and larger ones pay.
+const TRANSPOSED_TASK: usize = 2 << 20;
 
 /// A tensor that is encoded as it is read.
 #[derive(Clone, Debug)]
@@ -37,7 +39,8 @@ pub fn quantize(tensor: &Tensor, block_type: BlockType) -> Result<Quantized> {
         }
     };
     let error = ErrorMeter::new(tensor.element_count() / values);
-    let encode = Encode { block_type, kernel: Kernel::fastest(), meter: error.clone() };
+    let task = if tensor.is_transposed() { TRANSPOSED_TASK } else { TASK };
+    let encode = Encode { block_type, kernel: Kernel::fastest(), task, meter: error.clone() };
     let weights = Input::Streamed(tensor.clone().cast(DType::F32)?);
     let blocks = Tensor::computed(encode, vec![weights], DType::U8, &encoded_shape)?.named(tensor.name());
     Ok(Quantized { blocks, error })
@@ -46,6 +49,8 @@ pub fn quantize(tensor: &Tensor, block_type: BlockType) -> Result<Quantized> {
 struct Encode {
     block_type: BlockType,
     kernel: Kernel,
+    /// In weights.
+    task: usize,
     meter: ErrorMeter,
 }
 
@@ -57,8 +62,26 @@ impl Encode {
         self.meter.measure(blocks.clone(), |part| {
             let (start, end) = (part.start - blocks.start, part.end - blocks.start);
             let (weights, output) = (&weights[start * values..end * values], &mut output[start * bytes..end * bytes]);
-            self.kernel.encode(self.block_type, weights, output)
+            self.encode_in_parallel(weights, output)
         })
+    }
+
+    fn encode_in_parallel(&self, weights: &[f32], output: &mut [u8]) -> Result<Squares> {
+        if weights.len() <= TASK {
+            return self.kernel.encode(self.block_type, weights, output);
+        }
+        let half = (weights.len() / 2).next_multiple_of(TASK);
+        let (front, back) = weights.split_at(half);
+        let (front_output, back_output) = output.split_at_mut(self.encoded_len(half));
+        let (front, back) = parallel::join(
+            || self.encode_in_parallel(front, front_output),
+            || self.encode_in_parallel(back, back_output),
+        );
+        Ok(front? + back?)
+    }
+
+    fn encoded_len(&self, weights: usize) -> usize {
+        weights / self.block_type.values() * self.block_type.bytes()
     }
 }
 
@@ -79,6 +102,6 @@ impl Formula for Encode {
     }
 
     fn task(&self) -> Option<usize> {
-        Some(TASK / self.block_type.values() * self.block_type.bytes())
+        Some(self.encoded_len(self.task))
     }
 }

@@ -26,7 +26,8 @@ pub trait Formula: Send + Sync + 'static {
         0
     }
 
-    /// How many numbers are work enough for one thread, if each costs so much that the usual share would leave cores idle.
+    /// How many elements are work enough for one thread, if the reader's usual share would leave cores idle.
+    /// Streams cut the tensor only at multiples of it.
     fn task(&self) -> Option<usize> {
         None
     }

@@ -168,6 +168,11 @@ impl Storage {
         Arc::new(Self { content, twin: None })
     }
 
+    pub(super) fn task(&self) -> Option<usize> {
+        let Content::Computed(computation) = &self.content else { return None };
+        computation.task
+    }
+
     pub fn len(&self) -> u64 {
         match &self.content {
             Content::Stored { window, .. } => window.len(),
@@ -331,6 +336,12 @@ impl Tensor {
         let strides = view.strides.iter().zip(&self.shape).filter(|&(&stride, &len)| len > 1 && stride > 0);
         !strides.is_sorted_by(|outer, inner| outer.0 >= inner.0)
             || matches!(&view.storage.content, Content::Values(inner) if inner.is_transposed())
+    }
+
+    /// How many of its elements are work enough for one thread, if it views a formula that says.
+    pub(super) fn task(&self) -> Option<usize> {
+        let Body::View(view) = &self.body else { return None };
+        view.storage.task()
     }
 
     /// Whether it is all that a formula makes, and not a slice of that.

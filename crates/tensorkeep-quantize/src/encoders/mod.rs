@@ -27,7 +27,7 @@ pub(crate) fn encode_groups<F: Floats>(block_type: BlockType, weights: &[f32], o
             BlockType::Q4_K | BlockType::Q5_K => q4_k::q4_k_or_q5_k(block_type, group, output),
             BlockType::Q6_K => q6_k::q6_k(group, output),
         };
-        total += sums.total();
+        total = total + sums.total();
     }
     total
 }

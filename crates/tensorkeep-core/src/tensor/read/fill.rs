@@ -142,9 +142,7 @@ impl Worker {
             block_elements: row.saturating_mul(TRANSPOSED_ROWS).max(least_block).clamp(BLOCK / width, 2 * TASK / width),
             task_elements: if in_order { usize::MAX } else { TASK / width },
         };
-        if let Content::Computed(computation) = &view.storage.content
-            && let Some(task) = computation.task
-        {
+        if let Some(task) = view.storage.task() {
             (pass.block_elements, pass.task_elements) = (task, task);
         }
         self.divide(&pass, view.offset, region)

@@ -115,7 +115,10 @@ impl<const N: usize> Cursor<'_, N> {
             let capacity = if is_transposed { TRANSPOSED_BATCH } else { BATCH };
             let width = row.iter().map(|tensor| tensor.dtype.width()).fold(1, usize::max);
             let remaining = row[0].unpacked().element_count() - self.element;
-            let count = remaining.min(capacity / width);
+            // Cut elsewhere, a formula could read the same input for two batches, which spoils the running checksum.
+            let room = capacity / width;
+            let task = row[0].task().filter(|&task| task <= room).unwrap_or(1);
+            let count = remaining.min(room - room % task);
             taken += count * width;
             if taken > capacity {
                 return;
