@@ -12,7 +12,7 @@ use crate::{BlockType, ErrorMeter, Kernel, Squares};
 /// The weights that a thread reads and encodes at a time. They stay in its cache.
 const TASK: usize = 128 << 10;
 /// Each read of a transposed tensor takes a little from every stored row, so fewer and larger ones pay.
-const TRANSPOSED_TASK: usize = 2 << 20;
+const TRANSPOSED_TASK: usize = 1 << 20;
 
 /// A tensor that is encoded as it is read.
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ pub fn quantize(tensor: &Tensor, block_type: BlockType) -> Result<Quantized> {
         }
     };
     let error = ErrorMeter::new(tensor.element_count() / values);
-    let task = if tensor.is_transposed() { TRANSPOSED_TASK } else { TASK };
+    let task = if tensor.has_scattered_rows() { TRANSPOSED_TASK } else { TASK };
     let encode = Encode { block_type, kernel: Kernel::fastest(), task, meter: error.clone() };
     let weights = Input::Streamed(tensor.clone().cast(DType::F32)?);
     let blocks = Tensor::computed(encode, vec![weights], DType::U8, &encoded_shape)?.named(tensor.name());

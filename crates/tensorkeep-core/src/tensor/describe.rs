@@ -338,6 +338,19 @@ impl Tensor {
             || matches!(&view.storage.content, Content::Values(inner) if inner.is_transposed())
     }
 
+    /// Whether even the elements of one row lie apart in its storage, which is not so if rows are only reordered.
+    #[doc(hidden)]
+    pub fn has_scattered_rows(&self) -> bool {
+        match &self.body {
+            Body::View(view) => {
+                view.strides.last().is_some_and(|&stride| stride > view.stored.width() as u64)
+                    || matches!(&view.storage.content, Content::Values(inner) if inner.has_scattered_rows())
+            }
+            Body::Tiles(tiles) => tiles.iter().any(|tile| tile.tensor.has_scattered_rows()),
+            Body::Packed(_) | Body::Unreadable(_) => false,
+        }
+    }
+
     /// How many of its elements are work enough for one thread, if it views a formula that says.
     pub(super) fn task(&self) -> Option<usize> {
         let Body::View(view) = &self.body else { return None };

@@ -6,7 +6,7 @@ use tensorkeep_core::{
     base::DType,
     tensor::{
         Tensor, TensorData,
-        read::{Coverage, stream},
+        read::{Chunk, Coverage, stream},
     },
 };
 use tensorkeep_quantize::{BlockType, Kernel, quantize};
@@ -15,6 +15,7 @@ use crate::system::{Ggml, processor_time};
 
 const ROW: usize = 4096;
 /// Contenders take turns on this many weights, so that all find them in cache, and share the machine's slow spells.
+/// A turn is two runs, of which the second counts: the first wakes the vector units.
 const TURN: usize = 32 * ROW;
 
 pub(crate) fn print() -> Result<(), Box<dyn Error>> {
@@ -47,12 +48,12 @@ fn time_encoders(block_type: BlockType, weights: &[f32], ggml: Option<&Ggml>) ->
         let mut expected = vec![0xff; turn.len() / block_type.values() * block_type.bytes()];
         let mut output = expected.clone();
         if let Some(ggml) = ggml {
+            ggml.encode(block_type, &turn, &mut expected);
             ggml_seconds += processor_time(|| ggml.encode(block_type, &turn, &mut expected));
         }
         for (kernel, seconds) in Kernel::available().zip(&mut kernel_seconds) {
-            let mut encoded = Ok(());
-            *seconds += processor_time(|| encoded = kernel.encode(block_type, &turn, &mut output).map(drop));
-            encoded?;
+            kernel.encode(block_type, &turn, &mut output)?;
+            *seconds += processor_time(|| drop(kernel.encode(block_type, &turn, &mut output)));
             if let Some(byte) = ggml.and(iter::zip(&output, &expected).position(|(ours, theirs)| ours != theirs)) {
                 let weight = index * TURN + byte / block_type.bytes() * block_type.values();
                 return Err(format!("{block_type}: {} differs in the block at weight {weight}", kernel.name()).into());
@@ -67,7 +68,7 @@ fn time_reader(block_type: BlockType, tensor: &Tensor) -> Result<f64, Box<dyn Er
     let blocks = quantize(tensor, block_type)?.blocks;
     let mut streamed = Ok(());
     let seconds = processor_time(|| {
-        let consume = |chunk: tensorkeep_core::tensor::read::Chunk<'_>| {
+        let consume = |chunk: Chunk<'_>| {
             black_box(chunk.bytes);
             Ok::<_, tensorkeep_core::base::Error>(())
         };

@@ -17,17 +17,17 @@ use crate::{BlockType, lanes::Floats, meter::Squares};
 #[inline(always)]
 pub(crate) fn encode_groups<F: Floats>(block_type: BlockType, weights: &[f32], output: &mut [u8]) -> Squares {
     let groups = weights.chunks_exact(F::LANES * block_type.values());
-    let mut total = Squares::default();
+    let mut total = Sums::<F>::new();
     for (group, bytes) in groups.zip(output.chunks_exact_mut(F::LANES * block_type.bytes())) {
         let output = Output::new(bytes, block_type.bytes());
-        let sums: Sums<F> = match block_type {
+        let sums = match block_type {
             BlockType::Q4_0 | BlockType::Q5_0 => direct::q4_0_or_q5_0(block_type, group, output),
             BlockType::Q5_1 => direct::q5_1(group, output),
             BlockType::Q8_0 => direct::q8_0(group, output),
             BlockType::Q4_K | BlockType::Q5_K => q4_k::q4_k_or_q5_k(block_type, group, output),
             BlockType::Q6_K => q6_k::q6_k(group, output),
         };
-        total = total + sums.total();
+        total.add(sums);
     }
-    total
+    total.total()
 }

@@ -138,13 +138,26 @@ impl Search {
         for tenths in self.tenths.clone() {
             let steps = self.first_stretch + 0.1 * f32::from(tenths) + self.top_code;
             let grid = Grid { origin: best.min, density: F::splat(steps) / (highest - best.min) };
-            let (mut sum_wc, mut sum_wcc, mut sum_wcx) = (zero, zero, zero);
-            for index in 0..RUN {
-                let (x, w) = (run[index], importance[index]);
-                let c = wrapping_nearest(grid.place(x), zero, top_code);
-                codes[index] = c;
-                (sum_wc, sum_wcc, sum_wcx) = (sum_wc + w * c, sum_wcc + w * c * c, sum_wcx + w * c * x);
-            }
+            // In most trials the ends of the run show that no code can pass the top one, which saves two steps.
+            let limit = F::splat(self.top_code + 0.5);
+            let (sum_wc, sum_wcc, sum_wcx) =
+                if grid.place(lowest).abs().all_less(limit) && grid.place(highest).abs().all_less(limit) {
+                    weighted_sums(
+                        run,
+                        &importance,
+                        &mut codes,
+                        #[inline(always)]
+                        |x| zero.max(grid.place(x)).nearest(),
+                    )
+                } else {
+                    weighted_sums(
+                        run,
+                        &importance,
+                        &mut codes,
+                        #[inline(always)]
+                        |x| wrapping_nearest(grid.place(x), zero, top_code),
+                    )
+                };
 
             // Least squares, and again through zero if the minimum comes out positive.
             let determinant = sum_w * sum_wcc - sum_wc * sum_wc;
@@ -162,6 +175,24 @@ impl Search {
         }
         best
     }
+}
+
+/// Fills `codes`, and returns the sums of `w * c`, `w * c * c` and `w * c * x`.
+#[inline(always)]
+fn weighted_sums<F: Floats>(
+    run: &[F; RUN],
+    importance: &[F; RUN],
+    codes: &mut [F; RUN],
+    code: impl Fn(F) -> F,
+) -> (F, F, F) {
+    let (mut sum_wc, mut sum_wcc, mut sum_wcx) = (F::zero(), F::zero(), F::zero());
+    for index in 0..RUN {
+        let (x, w) = (run[index], importance[index]);
+        let c = code(x);
+        codes[index] = c;
+        (sum_wc, sum_wcc, sum_wcx) = (sum_wc + w * c, sum_wcc + w * c * c, sum_wcx + w * c * x);
+    }
+    (sum_wc, sum_wcc, sum_wcx)
 }
 
 #[inline(always)]

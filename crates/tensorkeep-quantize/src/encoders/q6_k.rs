@@ -2,7 +2,7 @@
 
 use super::{
     packing::{Output, moved, nibbles},
-    run::{self, Sums, nearest, wrapping_nearest},
+    run::{self, Sums, wrapping_nearest},
 };
 use crate::lanes::{Floats, Words};
 
@@ -37,7 +37,7 @@ pub(super) fn q6_k<F: Floats>(group: &[f32], mut output: Output<'_>) -> Sums<F> 
     // The codes are made again, for the scales as they are stored.
     let (mut sums, mut multiples, mut codes) = (Sums::new(), [no_bits; RUNS / 4], [no_bits; RUN * RUNS / 4]);
     for index in 0..RUNS {
-        let multiple = nearest(inverse * scales[index], F::splat(-128.0), F::splat(127.0));
+        let multiple = (inverse * scales[index]).nearest().min(F::splat(127.0));
         multiples[index / 4] = multiples[index / 4] | multiple.to_integer().masked(0xff) << (index as u32 % 4 * 8);
         let (scale, density) = (F::from_half(unit) * multiple, densities[index]);
         let size = magnitudes[index].min(peak_scale.abs());
@@ -84,7 +84,7 @@ struct Fit<F> {
 /// Each trial puts `peak` at the lowest code, or some tenths to either side of it.
 #[inline(always)]
 fn best_fit<F: Floats>(run: &[F; RUN], peak: F) -> Fit<F> {
-    let zero = F::zero();
+    let (zero, lowest_code, highest_code) = (F::zero(), F::splat(LOWEST_CODE), F::splat(HIGHEST_CODE));
     // In the names of products and sums, `w` is a weight's importance, `x` its value and `c` its code.
     let (mut w, mut wx) = ([zero; RUN], [zero; RUN]);
     for (index, &x) in run.iter().enumerate() {
@@ -95,11 +95,24 @@ fn best_fit<F: Floats>(run: &[F; RUN], peak: F) -> Fit<F> {
     let (mut best, mut best_merit) = (Fit { scale: zero, density: zero }, zero);
     for tenths in [0, -9, -8, -7, -6, -5, -4, -3, -2, -1, 1, 2, 3, 4, 5, 6, 7, 8, 9i8] {
         let density = F::splat(LOWEST_CODE - 0.1 * f32::from(tenths)) / peak;
-        let (mut sum_wxc, mut sum_wcc) = (zero, zero);
-        for index in 0..RUN {
-            let c = nearest(density * run[index], F::splat(LOWEST_CODE), F::splat(HIGHEST_CODE));
-            (sum_wxc, sum_wcc) = (sum_wxc + wx[index] * c, sum_wcc + w[index] * c * c);
-        }
+        // Only the last trials stretch the peak far enough to round past the lowest code.
+        let (sum_wxc, sum_wcc) = if tenths < 5 {
+            weighted_sums(
+                run,
+                &w,
+                &wx,
+                #[inline(always)]
+                |x| (density * x).min(highest_code).nearest(),
+            )
+        } else {
+            weighted_sums(
+                run,
+                &w,
+                &wx,
+                #[inline(always)]
+                |x| (density * x).clamp(lowest_code, highest_code).nearest(),
+            )
+        };
         let scale = sum_wxc / sum_wcc;
         if tenths == 0 {
             (best, best_merit) = (Fit { scale, density }, scale * sum_wxc);
@@ -111,4 +124,15 @@ fn best_fit<F: Floats>(run: &[F; RUN], peak: F) -> Fit<F> {
         best_merit = to_beat.if_less(score, scale * sum_wxc, best_merit);
     }
     best
+}
+
+/// The sums of `w * x * c` and `w * c * c`.
+#[inline(always)]
+fn weighted_sums<F: Floats>(run: &[F; RUN], w: &[F; RUN], wx: &[F; RUN], code: impl Fn(F) -> F) -> (F, F) {
+    let (mut sum_wxc, mut sum_wcc) = (F::zero(), F::zero());
+    for index in 0..RUN {
+        let c = code(run[index]);
+        (sum_wxc, sum_wcc) = (sum_wxc + wx[index] * c, sum_wcc + w[index] * c * c);
+    }
+    (sum_wxc, sum_wcc)
 }

@@ -1,12 +1,9 @@
 //! What all types do with a run of weights that share a scale: load it, find its range, and round it to codes.
 
 use crate::{
-    lanes::{Floats, MOST_LANES, Words},
+    lanes::{Floats, MOST_LANES, ROUNDER, Words},
     meter::Squares,
 };
-
-/// Adding this to a number of magnitude below 2²² rounds it, halves to even, and leaves it in the low bits.
-const ROUNDER: f32 = 12_582_912.0;
 
 /// Fills `run` with each block's weights from number `first`. A block has `BLOCK` weights.
 #[inline(always)]
@@ -38,14 +35,7 @@ pub(super) fn peak<F: Floats>(numbers: &[F]) -> F {
     peak
 }
 
-/// The nearest whole number from `low` to `high`, for a value whose magnitude is below 2²².
-#[inline(always)]
-pub(super) fn nearest<F: Floats>(value: F, low: F, high: F) -> F {
-    let rounder = F::splat(ROUNDER);
-    (value.clamp(low, high) + rounder) - rounder
-}
-
-/// Like [`nearest`], for any value. As in ggml, a larger one wraps round, and NaN gives 0.
+/// The nearest whole number from `low` to `high`. As in ggml, a value beyond 2²² first wraps round, and NaN gives 0.
 ///
 /// That happens in runs that are nearly constant, or nearly zero.
 #[inline(always)]
@@ -86,6 +76,11 @@ impl<F: Floats> Sums<F> {
                 self.errors = self.errors + (decoded - x) * (decoded - x);
             }
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, more: Self) {
+        (self.weights, self.errors) = (self.weights + more.weights, self.errors + more.errors);
     }
 
     #[inline(always)]

@@ -23,6 +23,9 @@ mod x86;
 /// A multiple of every type's count of lanes.
 pub(crate) const MOST_LANES: usize = 32;
 
+/// Adding this to a number of magnitude below 2²² rounds it, halves to even, and leaves it in the low bits.
+pub(crate) const ROUNDER: f32 = 12_582_912.0;
+
 /// The kernels that this processor can run, other than the portable one, the fastest first.
 pub(crate) fn vector_kernels() -> impl Iterator<Item = Kernel> {
     let kernels = cfg_select! {
@@ -47,8 +50,8 @@ pub(crate) trait Floats:
     fn sqrt(self) -> Self;
     /// `if self < other { then } else { otherwise }`.
     fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self;
-    /// The result is unspecified for NaN, and so is the sign of a zero.
-    fn clamp(self, low: Self, high: Self) -> Self;
+    /// Whether `self < other` in every lane.
+    fn all_less(self, other: Self) -> bool;
 
     fn to_bits(self) -> Self::Words;
     fn from_bits(bits: Self::Words) -> Self;
@@ -79,6 +82,18 @@ pub(crate) trait Floats:
     #[inline(always)]
     fn max(self, other: Self) -> Self {
         self.if_less(other, other, self)
+    }
+
+    /// The result is unspecified for NaN, and so is the sign of a zero.
+    #[inline(always)]
+    fn clamp(self, low: Self, high: Self) -> Self {
+        self.max(low).min(high)
+    }
+
+    /// The nearest whole number, halves to even, for a magnitude below 2²². The sign of a zero is unspecified.
+    #[inline(always)]
+    fn nearest(self) -> Self {
+        (self + Self::splat(ROUNDER)) - Self::splat(ROUNDER)
     }
 }
 

@@ -46,12 +46,19 @@ impl Floats for F32x4 {
         fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self =
             vbslq_f32(vcltq_f32(self.0, other.0), then.0, otherwise.0);
         fn clamp(self, low: Self, high: Self) -> Self = vminq_f32(vmaxq_f32(self.0, low.0), high.0);
+        fn nearest(self) -> Self = vrndnq_f32(self.0);
         fn to_bits(self) -> U32x4 = vreinterpretq_u32_f32(self.0);
         fn from_bits(bits: U32x4) -> Self = vreinterpretq_f32_u32(bits.0);
         fn to_integer(self) -> U32x4 = vreinterpretq_u32_s32(vcvtq_s32_f32(self.0));
         fn from_integer(integer: U32x4) -> Self = vcvtq_f32_s32(vreinterpretq_s32_u32(integer.0));
         fn to_half(self) -> U32x4 = vmovl_u16(transmute::<float16x4_t, uint16x4_t>(vcvt_f16_f32(self.0)));
         fn from_half(half: U32x4) -> Self = vcvt_f32_f16(transmute::<uint16x4_t, float16x4_t>(vmovn_u32(half.0)));
+    }
+
+    #[inline(always)]
+    fn all_less(self, other: Self) -> bool {
+        // SAFETY: the target has NEON.
+        unsafe { vminvq_u32(vcltq_f32(self.0, other.0)) != 0 }
     }
 
     #[inline(always)]

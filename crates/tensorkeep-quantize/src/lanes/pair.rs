@@ -57,10 +57,18 @@ impl<F: Floats> Floats for Pair<F> {
         [Self(a[0], b[0]), Self(a[1], b[1]), Self(a[2], b[2]), Self(a[3], b[3])]
     }
 
+    #[inline(always)]
+    fn all_less(self, other: Self) -> bool {
+        self.0.all_less(other.0) & self.1.all_less(other.1)
+    }
+
     by_halves! {
         fn sqrt(self) -> Self;
         fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self;
+        fn min(self, other: Self) -> Self;
+        fn max(self, other: Self) -> Self;
         fn clamp(self, low: Self, high: Self) -> Self;
+        fn nearest(self) -> Self;
         fn to_bits(self) -> Self::Words;
         fn from_bits(bits: Self::Words) -> Self;
         fn to_integer(self) -> Self::Words;

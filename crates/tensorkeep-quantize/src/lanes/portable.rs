@@ -24,8 +24,8 @@ impl Floats for f32 {
         if self < other { then } else { otherwise }
     }
 
-    fn clamp(self, low: Self, high: Self) -> Self {
-        Floats::min(Floats::max(self, low), high)
+    fn all_less(self, other: Self) -> bool {
+        self < other
     }
 
     fn to_bits(self) -> u32 {

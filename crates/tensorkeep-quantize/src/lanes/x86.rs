@@ -90,7 +90,8 @@ impl Floats for F32x8 {
         fn sqrt(self) -> Self = _mm256_sqrt_ps(self.0);
         fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self =
             _mm256_blendv_ps(otherwise.0, then.0, _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0));
-        fn clamp(self, low: Self, high: Self) -> Self = _mm256_min_ps(_mm256_max_ps(self.0, low.0), high.0);
+        fn min(self, other: Self) -> Self = _mm256_min_ps(other.0, self.0);
+        fn max(self, other: Self) -> Self = _mm256_max_ps(other.0, self.0);
         fn to_bits(self) -> U32x8 = _mm256_castps_si256(self.0);
         fn from_bits(bits: U32x8) -> Self = _mm256_castsi256_ps(bits.0);
         fn to_integer(self) -> U32x8 = _mm256_cvttps_epi32(self.0);
@@ -98,6 +99,12 @@ impl Floats for F32x8 {
         fn to_half(self) -> U32x8 = _mm256_cvtepu16_epi32(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
         fn from_half(half: U32x8) -> Self =
             _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(half.0), _mm256_extracti128_si256::<1>(half.0)));
+    }
+
+    #[inline(always)]
+    fn all_less(self, other: Self) -> bool {
+        // SAFETY: see the module's comment.
+        unsafe { _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0)) == 0xff }
     }
 
     #[inline(always)]
@@ -157,13 +164,20 @@ impl Floats for F32x16 {
         fn sqrt(self) -> Self = _mm512_sqrt_ps(self.0);
         fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self =
             _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0), otherwise.0, then.0);
-        fn clamp(self, low: Self, high: Self) -> Self = _mm512_min_ps(_mm512_max_ps(self.0, low.0), high.0);
+        fn min(self, other: Self) -> Self = _mm512_min_ps(other.0, self.0);
+        fn max(self, other: Self) -> Self = _mm512_max_ps(other.0, self.0);
         fn to_bits(self) -> U32x16 = _mm512_castps_si512(self.0);
         fn from_bits(bits: U32x16) -> Self = _mm512_castsi512_ps(bits.0);
         fn to_integer(self) -> U32x16 = _mm512_cvttps_epi32(self.0);
         fn from_integer(integer: U32x16) -> Self = _mm512_cvtepi32_ps(integer.0);
         fn to_half(self) -> U32x16 = _mm512_cvtepu16_epi32(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
         fn from_half(half: U32x16) -> Self = _mm512_cvtph_ps(_mm512_cvtepi32_epi16(half.0));
+    }
+
+    #[inline(always)]
+    fn all_less(self, other: Self) -> bool {
+        // SAFETY: see the module's comment.
+        unsafe { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) == 0xffff }
     }
 
     #[inline(always)]
