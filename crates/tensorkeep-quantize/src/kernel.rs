@@ -2,12 +2,7 @@
 
 use tensorkeep_core::base::{Error, Result, invalid};
 
-use crate::{
-    BlockType,
-    encoders::encode_groups,
-    lanes::{self, MOST_LANES},
-    meter::Squares,
-};
+use crate::{BlockType, encoders::encode_groups, lanes, meter::Squares};
 
 /// No type holds a weight of 10⁹, so a sum of squares this large has one that is far beyond. Those can overflow in the
 /// search and leave a scale of zero, where smaller ones leave an infinite scale, and so an infinite error.
@@ -17,12 +12,13 @@ const BEYOND_ANY_TYPE: f64 = 1e30;
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel {
     pub(crate) name: &'static str,
-    /// Encodes a multiple of [`MOST_LANES`] blocks.
+    pub(crate) lanes: usize,
+    /// Encodes a multiple of `lanes` blocks.
     pub(crate) encode_groups: fn(BlockType, &[f32], &mut [u8]) -> Squares,
 }
 
 impl Kernel {
-    const PORTABLE: Self = Self { name: "portable", encode_groups: encode_groups::<f32> };
+    const PORTABLE: Self = Self { name: "portable", lanes: 1, encode_groups: encode_groups::<f32> };
 
     /// Those that this processor can run, the fastest first.
     pub fn available() -> impl Iterator<Item = Self> {
@@ -38,6 +34,11 @@ impl Kernel {
         self.name
     }
 
+    /// How many blocks it encodes at once.
+    pub fn lanes(self) -> usize {
+        self.lanes
+    }
+
     /// Encodes whole blocks on this thread. It fails if a weight is NaN, infinite or too large for the type.
     ///
     /// # Panics
@@ -48,13 +49,13 @@ impl Kernel {
         let count = weights.len() / values;
         assert_eq!((weights.len(), output.len()), (count * values, count * bytes), "they are not the same blocks");
 
-        let in_groups = count - count % MOST_LANES;
+        let in_groups = count - count % self.lanes;
         let (grouped, rest) = weights.split_at(in_groups * values);
         let (grouped_output, rest_output) = output.split_at_mut(in_groups * bytes);
         let mut squares = (self.encode_groups)(block_type, grouped, grouped_output);
         if !rest.is_empty() {
             // Blocks of zeros fill the last group, and add nothing to the sums.
-            let (mut padded, mut encoded) = (vec![0.0; MOST_LANES * values], vec![0; MOST_LANES * bytes]);
+            let (mut padded, mut encoded) = (vec![0.0; self.lanes * values], vec![0; self.lanes * bytes]);
             padded[..rest.len()].copy_from_slice(rest);
             squares = squares + (self.encode_groups)(block_type, &padded, &mut encoded);
             rest_output.copy_from_slice(&encoded[..rest_output.len()]);

@@ -20,7 +20,7 @@ mod wrap;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-/// A multiple of every type's count of lanes.
+/// No type has more lanes than this.
 pub(crate) const MOST_LANES: usize = 32;
 
 /// Adding this to a number of magnitude below 2²² rounds it, halves to even, and leaves it in the low bits.

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{Kernel, encoders::encode_groups};
 
-pub(super) const KERNEL: Kernel = Kernel { name: "NEON", encode_groups: encode_groups::<Pair<F32x4>> };
+pub(super) const KERNEL: Kernel =
+    Kernel { name: "NEON", lanes: Pair::<F32x4>::LANES, encode_groups: encode_groups::<Pair<F32x4>> };
 
 #[derive(Clone, Copy)]
 struct F32x4(float32x4_t);

@@ -20,6 +20,7 @@ pub(super) fn avx2() -> Option<Kernel> {
     }
     (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")).then_some(Kernel {
         name: "AVX2",
+        lanes: Pair::<F32x8>::LANES,
         // SAFETY: the kernel is handed out only if the processor has the features.
         encode_groups: |block_type, weights, output| unsafe { enabled(block_type, weights, output) },
     })
@@ -32,6 +33,7 @@ pub(super) fn avx512() -> Option<Kernel> {
     }
     is_x86_feature_detected!("avx512f").then_some(Kernel {
         name: "AVX-512",
+        lanes: Pair::<F32x16>::LANES,
         // SAFETY: the kernel is handed out only if the processor has the feature.
         encode_groups: |block_type, weights, output| unsafe { enabled(block_type, weights, output) },
     })

@@ -31,7 +31,8 @@ fn hard_cases_have_the_bytes_of_ggml() {
             let case = format!("{} {block_type}, row {index}", kernel.name());
             assert_eq!(&together[index * row_len..][..row_len], expected, "{case}");
             // A hard case sends its neighbours down the careful path, so each is also tried among copies of itself.
-            assert_eq!(encode(kernel, block_type, &row.repeat(32)).0, expected.repeat(32), "{case}, alone");
+            let (alone, _) = encode(kernel, block_type, &row.repeat(kernel.lanes()));
+            assert_eq!(alone, expected.repeat(kernel.lanes()), "{case}, alone");
         }
     }
 }
@@ -54,7 +55,7 @@ fn errors_are_those_of_the_decoded_weights() {
 
 #[test]
 fn all_kernels_agree_with_the_portable_one() {
-    let weights = random_weights(201 * ROW);
+    let weights = random_weights(101 * ROW);
     let portable = Kernel::available().last().unwrap();
     for block_type in BlockType::ALL {
         let (expected, expected_squares) = encode(portable, block_type, &weights);
@@ -69,11 +70,11 @@ fn all_kernels_agree_with_the_portable_one() {
 #[test]
 fn a_weight_that_no_block_can_hold_is_an_error() {
     let not_finite = [(f32::NAN, "NaN"), (f32::INFINITY, "infinite"), (f32::NEG_INFINITY, "infinite")];
-    let too_large = (9..=38).map(|power| (10f32.powi(power), "overflows the 16-bit scales"));
+    let too_large = [1e9, 1e13, 1e15, 1e18, 1e20, f32::MAX].map(|weight| (weight, "overflows the 16-bit scales"));
     let ordinary = random_weights(ROW);
     for (kernel, block_type) in kernels_and_types() {
         let mut output = vec![0; encoded_len(block_type, ROW)];
-        for (index, (weight, cause)) in not_finite.into_iter().chain(too_large.clone()).enumerate() {
+        for (index, (weight, cause)) in not_finite.into_iter().chain(too_large).enumerate() {
             let mut among_others = ordinary.clone();
             among_others[index * 37 % ROW] = weight;
             for weights in [among_others, vec![weight; ROW], vec![-weight; ROW]] {

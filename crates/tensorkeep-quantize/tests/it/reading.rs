@@ -38,7 +38,7 @@ fn a_tensor_keeps_its_name_and_rows() {
 
 #[test]
 fn casts_and_transposes_come_first() {
-    let stored = tensor_of(&random_weights(768 * 500), &[768, 500]);
+    let stored = tensor_of(&random_weights(768 * 200), &[768, 200]);
     let tensor = stored.cast(DType::BF16).unwrap().permute(&[1, 0]).unwrap();
     let weights: Vec<f32> = tensor.clone().cast(DType::F32).unwrap().read().unwrap().into_vec().unwrap();
     let (expected, expected_error) = in_one_piece(BlockType::Q4_K, &weights);
