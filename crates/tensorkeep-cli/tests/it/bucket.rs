@@ -68,8 +68,8 @@ fn a_sharded_folder_is_replaced_whole() {
     let folder = Folder::new();
     for flags in ["--cast f16", "--force", "--force --cast f64"] {
         run(&folder, &format!("convert spirals.pt s3://test/shards --max-shard-size 1MB {flags}")).succeeds();
-        folder.run(&format!("convert spirals.pt local.bpk {flags}")).succeeds();
-        run(&folder, "diff local.bpk s3://test/shards").succeeds();
+        folder.run(&format!("convert spirals.pt local.safetensors {flags}")).succeeds();
+        run(&folder, "diff local.safetensors s3://test/shards").succeeds();
     }
     run(&folder, "inspect s3://test/shards/model-b-00001-of-00001.safetensors").fails_with("404");
 }
@@ -122,7 +122,7 @@ fn the_checkpointer_works_in_a_bucket() {
     drop(checkpointer);
 
     // What a killed writer leaves: a lock that nobody renews.
-    SaveOptions::new().format(tensorkeep::Format::Burnpack).save(&model, "s3://test/run/.tensorkeep.lock").unwrap();
+    SaveOptions::new().format(tensorkeep::Format::Safetensors).save(&model, "s3://test/run/.tensorkeep.lock").unwrap();
     let step = Checkpointer::open("s3://test/run").unwrap().latest().unwrap().unwrap();
     assert_eq!((step.number(), step.tensors("model").unwrap().read_all().unwrap()), (3, model.read_all().unwrap()));
     assert!(Checkpoint::open("s3://test/run").unwrap().contains("model.state_dict.layers.0.bias"));
