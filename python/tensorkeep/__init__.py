@@ -5,6 +5,7 @@
 >>> rows = tensorkeep.open("model.safetensors")["fc.weight"][:4].numpy()  # reads only those rows
 """
 
+from tensorkeep._arithmetic import Extraction, average, extract
 from tensorkeep._checkpoint import Checkpoint, Tensor, open
 from tensorkeep._checks import Diff, Difference, Fit, Salvaged, Verification, diff, fit, salvage, verify
 from tensorkeep._errors import (
@@ -35,6 +36,7 @@ __all__ = [
     "DamagedError",
     "Diff",
     "Difference",
+    "Extraction",
     "Fit",
     "Inert",
     "LimitError",
@@ -50,7 +52,9 @@ __all__ = [
     "UnknownNameError",
     "UnstorableError",
     "Verification",
+    "average",
     "diff",
+    "extract",
     "fit",
     "load",
     "load_into",

@@ -190,11 +190,19 @@ class Rules:
         """
         return self._then(dequantize=settings)
 
-    def lora(self, adapter: "str | os.PathLike[str] | Checkpoint", strength: float = 1.0) -> Self:
-        """Merges a PEFT adapter."""
-        if isinstance(adapter, str | os.PathLike):
+    def lora(
+        self, adapter: "str | os.PathLike[str] | Checkpoint", strength: float = 1.0, through: "Rules | None" = None
+    ) -> Self:
+        """Merges a LoRA, DoRA, LoHa or LoKr adapter of PEFT, diffusers, kohya, ComfyUI or MLX.
+
+        If it was trained on the same model under other names, `through` makes that model of the base, as the rules of
+        `fit` do. The result has the base's own names.
+        """
+        if isinstance(adapter, str | os.PathLike) and through is None:
             return self._then(lora={"adapter": os.fspath(adapter), "strength": float(strength)})
-        return self._of(self._native.lora(adapter._native, strength))
+        from tensorkeep._checkpoint import open  # That module imports this one.
+
+        return self._of(self._native.lora(open(adapter)._native, strength, (through or Rules())._native))
 
     def weight_norm(self) -> Self:
         """Folds each pair of a magnitude and a direction into one weight."""

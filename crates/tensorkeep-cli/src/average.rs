@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use indicatif::BinaryBytes;
 use tensorkeep::{
-    Checkpoint, Error, Result,
+    Checkpoint, Result,
     text::{Escaped, display_name},
 };
 
@@ -20,7 +20,8 @@ use crate::{
 const EXAMPLES: &str = "\
 Examples:
   tensorkeep average epoch-8.pt epoch-9.pt epoch-10.pt -o mean.safetensors --subtree state_dict
-  tensorkeep average tuned/ hf://owner/base -o soup.safetensors --weights 3,1";
+  tensorkeep average tuned/ hf://owner/base -o soup.safetensors --weights 3,1
+  tensorkeep average tuned/ base/ -o task-vector.safetensors --weights 1,-1";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -33,7 +34,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
 
-    /// A weight for each checkpoint; they are divided by their sum [default: equal]
+    /// A weight for each checkpoint; they are divided by their sum, if that is positive [default: equal]
     #[arg(long, value_name = "N,N,...", value_delimiter = ',', allow_hyphen_values = true)]
     weights: Vec<f64>,
 
@@ -52,16 +53,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Outcome {
     // The mean has none of an input's optimizer or arguments, so it is no update of one.
-    let is_output = |input: &&PathBuf| {
-        input.canonicalize().is_ok_and(|input| args.output.canonicalize().is_ok_and(|output| input == output))
-    };
-    if let Some(input) = args.inputs.iter().find(is_output) {
-        let input = display_name(input);
-        return Err(Error::custom(format!(
-            "{input}: it is an input too, and would be lost; give the mean another name"
-        ))
-        .into());
-    }
+    saving::check_apart(&args.output, &args.inputs)?;
     let job = args.rules.job()?;
     let open = |input: &PathBuf| job.apply(input, &args.reading.open(input)?);
     let inputs = args.inputs.iter().map(open).collect::<Result<Vec<_>>>()?;

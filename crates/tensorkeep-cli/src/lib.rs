@@ -6,6 +6,7 @@ mod average;
 mod convert;
 mod diff;
 mod edit;
+mod extract;
 mod failure;
 mod fit;
 mod input;
@@ -61,8 +62,10 @@ enum Command {
     Convert(Box<convert::Args>),
     /// Change a checkpoint, and keep its format and nesting
     Edit(Box<edit::Args>),
-    /// Write the weighted mean of several checkpoints
+    /// Write the weighted mean of several checkpoints, or of adapters
     Average(Box<average::Args>),
+    /// Write the LoRA adapter that is nearest to the difference of two checkpoints
+    Extract(Box<extract::Args>),
     /// Print the rules that give a checkpoint the names and shapes of another
     Fit(Box<fit::Args>),
     /// Compare the names, shapes, types and values of two checkpoints
@@ -110,6 +113,7 @@ fn run(cli: Cli) -> Outcome {
         Command::Salvage(args) => verify::salvage(&args),
         Command::Fit(args) => fit::run(&args),
         Command::Average(args) => average::run(&args),
+        Command::Extract(args) => extract::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Edit(args) => edit::run(&args),
     }

@@ -24,13 +24,17 @@ pub(crate) struct RuleFlags {
     #[arg(long)]
     weight_norm: bool,
 
-    /// Merge a PEFT adapter's folder into the weights; several are merged in turn
+    /// Merge an adapter's folder or file into the weights; several are merged in turn
     #[arg(long, value_name = "ADAPTER")]
     lora: Vec<PathBuf>,
 
     /// Multiply what the adapters add: one number for all, or one for each
     #[arg(long, value_name = "N", requires = "lora", value_delimiter = ',', allow_negative_numbers = true)]
     lora_strength: Vec<f64>,
+
+    /// Rules that make, of IN, the model that the adapters were trained on; the result keeps IN's names
+    #[arg(long, value_name = "FILE", requires = "lora")]
+    lora_rules: Option<PathBuf>,
 
     #[command(flatten)]
     filter: Filter,
@@ -137,8 +141,9 @@ impl RuleFlags {
             ref each if each.len() == self.lora.len() => each.to_vec(),
             _ => return Err(Error::custom("give `--lora-strength` one number, or one for each `--lora`")),
         };
+        let through = self.lora_rules.as_ref().map(Rules::load).transpose()?.unwrap_or_default();
         for (adapter, strength) in self.lora.iter().zip(strengths) {
-            rules = rules.lora_at(&Checkpoint::open(adapter)?, strength);
+            rules = rules.lora_through(&Checkpoint::open(adapter)?, strength, through.clone());
         }
         Ok(rules)
     }

@@ -1,9 +1,9 @@
 //! The flags of the commands that save, and saving so that Ctrl-C or a closed terminal leaves no temporary file.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{path::{Path, PathBuf}, sync::{Arc, atomic::AtomicBool}};
 
 use signal_hook::{consts::TERM_SIGNALS, flag};
-use tensorkeep::{Error, Result, SaveOptions, Saved};
+use tensorkeep::{Error, Result, SaveOptions, Saved, text::display_name};
 
 use crate::progress;
 
@@ -45,6 +45,18 @@ impl FolderFlags {
     pub(crate) fn add_to(&self, options: SaveOptions) -> SaveOptions {
         let options = self.include.iter().fold(options, SaveOptions::include);
         self.max_shard_size.into_iter().fold(options, SaveOptions::max_shard_size)
+    }
+}
+
+/// For a result that is no update of any of its `inputs`, and so must not take the place of one.
+pub(crate) fn check_apart<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let output = output.canonicalize().ok();
+    match inputs.into_iter().find(|input| output.is_some() && input.canonicalize().ok() == output) {
+        Some(input) => {
+            let input = display_name(input);
+            Err(Error::custom(format!("{input}: it is an input too, and would be lost; give the result another name")))
+        }
+        None => Ok(()),
     }
 }
 

@@ -12,6 +12,9 @@
 
 extern crate alloc;
 
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub mod adapters;
 #[cfg(feature = "archives")]
 mod archive;
 mod burn;

@@ -1,6 +1,7 @@
 //! `tensorkeep._native`: the library's public API as Python objects. What users call is in `python/tensorkeep`.
 #![cfg(feature = "extension")]
 
+mod arithmetic;
 mod checkpoint;
 mod checks;
 mod errors;
@@ -25,6 +26,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        arithmetic::{average, extract},
         checkpoint::Checkpoint,
         checks::{diff, fit, salvage, verify},
         exit::fail_at_exit,

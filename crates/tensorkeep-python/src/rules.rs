@@ -38,8 +38,8 @@ impl Rules {
         Self(self.0.clone().then(others.0.clone()))
     }
 
-    fn lora(&self, adapter: &Checkpoint, strength: f64) -> Self {
-        Self(self.0.clone().lora_at(&adapter.0, strength))
+    fn lora(&self, adapter: &Checkpoint, strength: f64, through: &Self) -> Self {
+        Self(self.0.clone().lora_through(&adapter.0, strength, through.0.clone()))
     }
 
     fn inverse(&self, py: Python<'_>, checkpoint: &Checkpoint) -> PyResult<Self> {

@@ -58,6 +58,7 @@ fn as_argument(remedy: Remedy) -> String {
         Remedy::Drop => "leave it out, as `Rules.drop` does".into(),
         Remedy::Cast(_, to) => format!("cast them to {to}, as `Rules.cast` does"),
         Remedy::Dequantize => "make float weights first, with `Rules.dequantize`".into(),
+        Remedy::AdapterRules => "if that has other names, pass `through` the rules that lead to them".into(),
         Remedy::Merge => "merge the adapter into the base instead, with `Rules.lora`".into(),
         Remedy::Fit => "get the rules from `tensorkeep.fit`, with a .bpk of your model as the target".into(),
         other => other.to_string(),

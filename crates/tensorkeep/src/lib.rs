@@ -83,7 +83,7 @@ pub use crate::training::{Best, Checkpointer, Parts, Step, StepSaved};
 pub use crate::{
     check::{Damage, Diff, Difference, Distance, Stats, TensorDiff, Tolerance, Verification},
     files::{ModelFolder, Salvaged},
-    rules::QuantizedLayer,
+    rules::{ExtractedLayer, Extraction, QuantizedLayer},
 };
 pub use crate::{
     checkpoint::{Change, Changes, Checkpoint},

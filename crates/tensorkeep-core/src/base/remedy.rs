@@ -38,6 +38,8 @@ pub enum Remedy {
     Dequantize,
     /// Merge the adapter into its base.
     Merge,
+    /// Give the rules that make, of the base, the model that an adapter was trained on.
+    AdapterRules,
     /// Have the rules worked out that lead to a file of the target model.
     Fit,
 }
@@ -60,6 +62,7 @@ impl fmt::Display for Remedy {
             Self::Cast(_, to) => write!(f, "cast them to {to}, as `Rules::cast` does"),
             Self::Dequantize => f.write_str("make float weights first, with `Rules::dequantize`"),
             Self::Merge => f.write_str("merge the adapter into the base instead, with `Rules::lora`"),
+            Self::AdapterRules => f.write_str("if that has other names, give rules that lead to them, with `Rules::lora_through`"),
             Self::Fit => f.write_str("get the rules from `Checkpoint::fit`, with a .bpk of your model as the target"),
         }
     }

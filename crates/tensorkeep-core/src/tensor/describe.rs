@@ -77,6 +77,8 @@ pub enum Step {
     Conjugate,
     Negate,
     Cast(DType),
+    /// A cast that [`Tensor::unrounded`] takes back, so that a value is rounded once, to the type that it ends in.
+    Round(DType),
 }
 
 /// A run of bytes that tensors view.

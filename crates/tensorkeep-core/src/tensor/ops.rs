@@ -23,7 +23,7 @@ impl Tensor {
     /// Converts each element as it is read.
     #[doc(hidden)]
     pub fn then(mut self, step: Step) -> Self {
-        if let Step::Cast(dtype) = step {
+        if let Step::Cast(dtype) | Step::Round(dtype) = step {
             self.dtype = dtype;
         }
         match &mut self.body {
@@ -47,6 +47,33 @@ impl Tensor {
         }
         shape::byte_len(to, &self.shape)?;
         Ok(self.then(Step::Cast(to)))
+    }
+
+    /// A computed float tensor in the type `to`, unless a later rule wants another.
+    #[doc(hidden)]
+    pub fn rounded(self, to: DType) -> Self {
+        if self.dtype == to { self } else { self.then(Step::Round(to)) }
+    }
+
+    /// The tensor cast to `to` from the values that it had before it was [rounded](Self::rounded), if it was.
+    #[doc(hidden)]
+    pub fn unrounded(mut self, to: DType) -> Result<Self> {
+        match &mut self.body {
+            Body::View(view) => {
+                if let Some((Step::Round(_), earlier)) = view.steps.split_last() {
+                    let cast = |step: &Step| if let Step::Cast(to) | Step::Round(to) = step { Some(*to) } else { None };
+                    self.dtype = earlier.iter().rev().find_map(cast).unwrap_or(view.stored);
+                    view.steps = earlier.into();
+                }
+            }
+            Body::Tiles(tiles) if self.dtype != to && to.is_float() && !to.is_packed() => {
+                let recast = |tile: &Tile| Ok(Tile { tensor: tile.tensor.clone().unrounded(to)?, ..tile.clone() });
+                shape::byte_len(to, &self.shape)?;
+                (*tiles, self.dtype) = (tiles.iter().map(recast).collect::<Result<_>>()?, to);
+            }
+            _ => {}
+        }
+        self.cast(to)
     }
 
     /// The box of `shape` elements that starts at `corner`, which must lie inside a tensor of whole-byte elements.

@@ -15,7 +15,7 @@ use super::place;
 use crate::{
     checkpoint::Checkpoint,
     files::OpenOptions,
-    model::{library_files::texts_in, side_files::read_json},
+    model::{Component, library_files::texts_in, side_files::read_json},
 };
 
 /// A folder that `from_pretrained` loads: its weights, and the files beside them.
@@ -119,6 +119,10 @@ impl OpenOptions {
         // A pipeline may be published with all its weights as one file.
         if components.is_empty() {
             return self.open_found(Found::Folder(root), name, &opening).map(ModelFolder::from);
+        }
+        let all: Vec<String> = components.iter().map(|(name, _)| name.clone()).collect();
+        for (name, weights) in &mut components {
+            weights.model.component = Some(Component { name: name.clone(), all: all.clone() });
         }
         let mut named = Vec::new();
         texts_in(&index, &mut named);

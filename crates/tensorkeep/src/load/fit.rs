@@ -33,6 +33,13 @@ impl Checkpoint {
         proposal
     }
 
+    /// Works out rules that give some of its tensors the names and shapes of `slots`, whatever becomes of the others.
+    #[cfg(feature = "std")]
+    pub(crate) fn fit_part(&self, slots: &[Slot]) -> Proposal {
+        let part = Target { slots, convention: None, ignores_bookkeeping: true, allows_unused: true };
+        propose(self, &part, &|_| Vec::new(), &|_| Findings::default())
+    }
+
     fn fit_directly(&self, target: &Checkpoint) -> Proposal {
         let slots = slots_of(target);
         let model =

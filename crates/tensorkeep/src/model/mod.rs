@@ -41,6 +41,9 @@ pub(crate) struct Model {
     config: Option<Result<Arc<Config>>>,
     /// The JSON of a PEFT adapter's `adapter_config.json`.
     adapter_config: Option<Result<Arc<[u8]>>>,
+    /// Set if it was opened as a part of a pipeline.
+    #[cfg(feature = "std")]
+    pub(crate) component: Option<Component>,
     pub(crate) outdated: Outdated,
     /// What the program has set in the configuration.
     #[cfg(feature = "std")]
@@ -48,6 +51,14 @@ pub(crate) struct Model {
     /// The weights as they were opened, if they are those that the configuration was saved with.
     #[cfg(feature = "save")]
     pub(crate) described: Option<tensorkeep_formats::Contents>,
+}
+
+/// One of a pipeline's models, by the names of their folders.
+#[cfg(feature = "std")]
+#[derive(Clone)]
+pub(crate) struct Component {
+    pub(crate) name: String,
+    pub(crate) all: Vec<String>,
 }
 
 /// What the configuration says that rules have made untrue.
@@ -59,6 +70,8 @@ pub(crate) struct Outdated {
     pub(crate) quantization: bool,
     /// That its head is its token embedding.
     pub(crate) tied_head: bool,
+    /// The `adapter_config.json` in its folder, in whose place the model has another.
+    pub(crate) adapter_config: bool,
 }
 
 impl Model {

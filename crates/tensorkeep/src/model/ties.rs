@@ -21,7 +21,11 @@ const USERS_OF_SHARED: [&str; 2] = ["encoder.embed_tokens", "decoder.embed_token
 const EMBEDDINGS: [&str; 6] = [SHARED_EMBEDDING, "embed_tokens", "wte", "word_embeddings", "embed_in", "embeddings"];
 
 pub(crate) fn is_token_embedding(tensor: &Tensor) -> bool {
-    tensor.shape().len() == 2 && is_weight_of(tensor.name(), &EMBEDDINGS)
+    tensor.shape().len() == 2 && is_embedding_name(tensor.name())
+}
+
+pub(crate) fn is_embedding_name(name: &str) -> bool {
+    is_weight_of(name, &EMBEDDINGS)
 }
 
 /// Whether it is the weight of a head over the vocabulary.

@@ -169,7 +169,7 @@ impl Items {
             Rule::Cast(cast) => {
                 let taken = cast.select(self.0.iter().map(|item| &item.tensor), result.values())?;
                 for (item, _) in self.0.iter_mut().zip(&taken).filter(|(_, taken)| **taken) {
-                    item.tensor = item.tensor.clone().cast(cast.to)?;
+                    item.tensor = item.tensor.clone().unrounded(cast.to)?;
                 }
                 Ok(taken.contains(&true))
             }

@@ -21,6 +21,8 @@ pub use cast::Cast;
 pub use computed::QuantizedLayer;
 #[cfg(feature = "std")]
 pub(crate) use computed::Unmerged;
+#[cfg(feature = "std")]
+pub use computed::{ExtractedLayer, Extraction};
 pub(crate) use pattern::Matcher;
 pub use pattern::Pattern;
 pub(crate) use rule::Rule;

@@ -10,9 +10,9 @@ use crate::{
     },
 };
 
-const BASE: usize = 0;
-const LEFT: usize = 1;
-const RIGHT: usize = 2;
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+const BASE: usize = 2;
 
 /// Every multiplication first rearranges all of the right matrix, which pays only over this many rows.
 const ROWS_AT_ONCE: usize = 64;
@@ -24,31 +24,46 @@ pub fn add_product(base: Tensor, factor: f32, left: Tensor, right: Tensor) -> Re
         (&[rows, ref others @ ..], &[left_rows, rank], &[right_rows, columns])
             if left_rows == rows && right_rows == rank && columns == others.iter().product::<usize>() =>
         {
-            LowRank { factor, rank, columns }
+            LowRank { factor, rank, columns, has_base: true }
         }
         (_, left, right) => {
             return Err(invalid!("{left:?} times {right:?} can't be added to {shape:?}").at_tensor(base.name()));
         }
     };
     let inputs = vec![
-        Input::Streamed(base.cast(DType::F32)?),
         Input::side(left.cast(DType::F32)?),
         Input::Held(right.cast(DType::F32)?),
+        Input::Streamed(base.cast(DType::F32)?),
     ];
     Tensor::computed(formula, inputs, DType::F32, &shape)
+}
+
+/// The product of two matrices, as `F32`.
+pub fn product(left: Tensor, right: Tensor) -> Result<Tensor> {
+    let (rows, rank, columns) = match (left.shape(), right.shape()) {
+        (&[rows, rank], &[right_rows, columns]) if rank == right_rows => (rows, rank, columns),
+        (first, second) => return Err(invalid!("{first:?} can't be multiplied by {second:?}").at_tensor(left.name())),
+    };
+    let inputs = vec![Input::side(left.cast(DType::F32)?), Input::Held(right.cast(DType::F32)?)];
+    Tensor::computed(LowRank { factor: 1.0, rank, columns, has_base: false }, inputs, DType::F32, &[rows, columns])
 }
 
 struct LowRank {
     factor: f32,
     rank: usize,
     columns: usize,
+    has_base: bool,
 }
 
 impl Formula for LowRank {
     type Number = f32;
 
     fn compute(&self, inputs: &mut Inputs<'_>, mut first: usize, mut output: &mut [f32]) -> Result<()> {
-        inputs.read(BASE, first, output)?;
+        if self.has_base {
+            inputs.read(BASE, first, output)?;
+        } else {
+            output.fill(0.0);
+        }
         let right = inputs.get(RIGHT, 0..self.rank * self.columns)?;
         // The output is the end of a row, some whole rows, and the start of another.
         while !output.is_empty() {

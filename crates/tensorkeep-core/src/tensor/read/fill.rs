@@ -182,7 +182,7 @@ impl Worker {
                 Step::SwapBytes => kernels::swap_bytes(dtype, input),
                 Step::Conjugate => kernels::conjugate(dtype, input),
                 Step::Negate => kernels::negate(dtype, input),
-                Step::Cast(to) => {
+                Step::Cast(to) | Step::Round(to) => {
                     if let Some(output) = region.as_slice().filter(|_| index + 1 == steps.len()) {
                         self.tally.losses.cast(pass.name, dtype, to, input, output);
                         self.current = values;

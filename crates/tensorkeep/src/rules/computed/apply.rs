@@ -32,7 +32,9 @@ impl Computing<'_> {
         self.dequantize(&Stated::default())?;
         let merged = rule.merge_into(&self.tensors())?;
         self.result.model.outdated.tied_head |= merged.unties;
-        Ok(self.replace(merged.made))
+        self.items.retain(|item| !merged.dropped.contains(item.tensor.name()));
+        // An adapter of a pipeline may have nothing for this component.
+        Ok(self.replace(merged.made) || self.result.model.component.is_some())
     }
 
     pub(in crate::rules) fn weight_norm(&mut self) -> Result<bool> {

@@ -6,6 +6,7 @@ use tensorkeep_core::{
     tensor::{Tensor, formulas::weighted_sum},
 };
 
+use super::lora;
 use crate::checkpoint::Checkpoint;
 
 /// Lines of differences that an error lists.
@@ -17,6 +18,8 @@ impl Checkpoint {
     /// Each tensor is summed in `f64`, and has the type that it has in the first checkpoint. Integers and booleans,
     /// which are counters and masks, come from the first, as do the metadata and, for a save that asks, the values.
     ///
+    /// The mean of LoRA adapters is the adapter whose update is the mean of theirs. Its rank is the sum of their ranks.
+    ///
     /// ```no_run
     /// # use tensorkeep::Checkpoint;
     /// let epochs = [Checkpoint::open("epoch-8.pt")?, Checkpoint::open("epoch-9.pt")?];
@@ -27,24 +30,34 @@ impl Checkpoint {
         Self::weighted_average(checkpoints, &vec![1.0; checkpoints.len()])
     }
 
-    /// Like [`average`](Self::average), with a weight for each checkpoint. The weights are divided by their sum.
+    /// Like [`average`](Self::average), with a weight for each checkpoint.
+    ///
+    /// The weights are divided by their sum if that is positive. Otherwise they count as they are, so that `[1.0, -1.0]`
+    /// gives a difference: a task vector.
     pub fn weighted_average(checkpoints: &[Self], weights: &[f64]) -> Result<Self> {
         let first = checkpoints.first().ok_or_else(|| invalid!("there is nothing to average"))?;
         let shares = shares(weights, checkpoints.len())?;
+        let mut mean =
+            if lora::are_adapters(checkpoints)? { lora::mean(checkpoints, &shares)? } else { first.mean_of(checkpoints, &shares)? };
+        for warning in checkpoints.iter().flat_map(Self::warnings) {
+            mean.warn(warning.clone());
+        }
+        Ok(mean)
+    }
+
+    /// It is the first of `checkpoints`.
+    fn mean_of(&self, checkpoints: &[Self], shares: &[f64]) -> Result<Self> {
         for checkpoint in checkpoints {
-            check_alike(first, checkpoint).map_err(|error| checkpoint.blame(error))?;
+            check_alike(self, checkpoint).map_err(|error| checkpoint.blame(error))?;
         }
 
-        let mut mean = first.emptied();
+        let mut mean = self.emptied();
         // An error must not blame the first file for a fault in another.
         mean.contents.origin.file = None;
         // Nor is the mean a training checkpoint, whose structure a save would keep.
         mean.contents.origin.pickle = None;
-        for warning in checkpoints.iter().flat_map(Self::warnings) {
-            mean.warn(warning.clone());
-        }
         let mut already_made: HashMap<_, Tensor> = HashMap::new();
-        for tensor in first.tensors() {
+        for tensor in self.tensors() {
             if !has_mean(tensor) {
                 mean.push(tensor.clone())?;
                 continue;
@@ -71,14 +84,16 @@ fn shares(weights: &[f64], count: usize) -> Result<Vec<f64>> {
     if weights.len() != count {
         return Err(invalid!("there are {count} checkpoints, but {} weights", weights.len()));
     }
-    let total: f64 = weights.iter().sum();
-    if !total.is_normal() {
-        return Err(invalid!("the weights must add up to a number other than 0"));
+    let (total, size): (f64, f64) = (weights.iter().sum(), weights.iter().map(|weight| weight.abs()).sum());
+    if !size.is_normal() {
+        return Err(invalid!("the weights must be finite, and one must be other than 0"));
     }
-    Ok(weights.iter().map(|weight| weight / total).collect())
+    // Decimal weights that cancel leave a trace.
+    let divisor = if total > size * 1e-9 { total } else { 1.0 };
+    Ok(weights.iter().map(|weight| weight / divisor).collect())
 }
 
-fn check_alike(first: &Checkpoint, other: &Checkpoint) -> Result<()> {
+pub(super) fn check_alike(first: &Checkpoint, other: &Checkpoint) -> Result<()> {
     if let Some(layer) = other.quantized_layers().first() {
         let refusal = invalid!("it is quantized ({}), and a mean of codes means nothing", layer.scheme);
         let refusal = if layer.is_known { refusal.with_remedy(Remedy::Dequantize) } else { refusal };

@@ -33,7 +33,9 @@ impl Rules {
         Ok(self.with(Rule::Dequantize(Stated::from_json(settings)?)))
     }
 
-    /// Merges a PEFT LoRA or DoRA adapter, opened from its folder, into the weights. They keep their types.
+    /// Merges a LoRA, DoRA, LoHa or LoKr adapter of PEFT, diffusers, kohya, ComfyUI or MLX into the weights.
+    ///
+    /// They are rounded once: to their own types, or to that of a later [`cast`](Self::cast).
     ///
     /// A quantized base is dequantized first. An adapter's tensor that finds no weight is an error.
     ///
@@ -49,7 +51,14 @@ impl Rules {
 
     /// Like [`lora`](Self::lora), with the adapter's products multiplied by `strength`.
     pub fn lora_at(self, adapter: &Checkpoint, strength: f64) -> Self {
-        self.with(Rule::Lora(Lora::new(adapter, strength)))
+        self.lora_through(adapter, strength, Self::new())
+    }
+
+    /// Like [`lora_at`](Self::lora_at), for an adapter that was trained on the same model under other names.
+    ///
+    /// `rules` make that model of the base, as those of [`Checkpoint::fit`] do. The result has the base's own names.
+    pub fn lora_through(self, adapter: &Checkpoint, strength: f64, rules: Self) -> Self {
+        self.with(Rule::Lora(Lora::new(adapter, strength, rules)))
     }
 
     /// Adds a constant to the float tensors that match, as a plain norm needs for Gemma's weights.

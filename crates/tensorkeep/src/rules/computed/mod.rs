@@ -14,5 +14,6 @@ mod weight_norm;
 pub(super) use apply::Computing;
 pub(super) use lora::Lora;
 pub(crate) use lora::Unmerged;
+pub use lora::{ExtractedLayer, Extraction};
 pub use quantized::QuantizedLayer;
 pub(super) use quantized::{Stated, warning_of_casts};

@@ -31,6 +31,13 @@ impl<'a> Tensors<'a> {
         self.by_name.get(name).copied()
     }
 
+    /// Some of them as a checkpoint of their own, for other rules to start from.
+    pub(super) fn gathered(&self, keep: impl Fn(&Tensor) -> bool) -> Result<Checkpoint> {
+        let mut gathered = self.checkpoint.emptied();
+        self.all.iter().filter(|tensor| keep(tensor)).try_for_each(|&tensor| gathered.push(tensor.clone()))?;
+        Ok(gathered)
+    }
+
     /// A tensor that `partner` is of no use without.
     pub(super) fn require(&self, name: &str, partner: &Tensor) -> Result<&'a Tensor> {
         self.get(name).ok_or_else(|| {

@@ -10,13 +10,13 @@ use crate::{
     model::{
         HeadKind,
         jury::{Jury, Verdict, shown_by_bias},
-        ties::{CAUSAL_HEAD, is_token_embedding},
+        ties::{is_embedding_name, is_head, is_token_embedding},
     },
     rules::computed::tensors::Tensors,
 };
 
 pub(super) struct Base<'a> {
-    tensors: &'a Tensors<'a>,
+    pub(super) tensors: &'a Tensors<'a>,
     /// The first part of each name.
     roots: HashSet<&'a str>,
     /// What the oblong weights of each module show.
@@ -67,26 +67,56 @@ impl<'a> Base<'a> {
         }
     }
 
-    /// The token embedding, if the model's head is that same tensor and so is not stored.
-    ///
-    /// The error is for a head that can't be untied from it, and matters only if the adapter changes one of them.
-    pub(super) fn embedding_behind_head(&self) -> Result<Option<(&'a Tensor, Result<()>)>> {
+    /// Whether any linear weight is `[in, out]`, as far as the base alone shows.
+    pub(super) fn is_in_out(&self, weight: &Tensor) -> Result<bool> {
+        let bias = self.tensors.get(&format!("{}.bias", parent(weight.name())));
+        match bias.and_then(|bias| shown_by_bias(weight, bias)) {
+            Some(shown) => Ok(shown == Orientation::InOut),
+            None => self.is_square_turned(weight, false).map_err(|error| error.at_tensor(weight.name())),
+        }
+    }
+
+    /// The base's only token embedding or head, if `name` is that of one.
+    pub(super) fn by_role(&self, name: &str) -> Option<&'a Tensor> {
+        let has_role = if is_head(name) { is_head } else { is_embedding_name };
+        let mut alike = self.tensors.all.iter().copied().filter(|tensor| has_role(tensor.name()));
+        alike.next().filter(|_| has_role(name) && alike.next().is_none())
+    }
+
+    /// The model's head, if that is the token embedding and so is not stored.
+    pub(super) fn tied_head(&self) -> Result<Option<TiedHead>> {
         let (all, model) = (&self.tensors.all, &self.tensors.checkpoint.model);
         let Some(&embedding) = all.iter().find(|tensor| is_token_embedding(tensor)) else { return Ok(None) };
         let is_stored_again = all.iter().any(|&tensor| tensor.name() != embedding.name() && tensor == embedding);
-        if is_stored_again || self.tensors.get(CAUSAL_HEAD).is_some() {
+        if is_stored_again || all.iter().any(|tensor| is_head(tensor.name())) {
             return Ok(None);
         }
         let Some(config) = model.needed_config()?.filter(|_| model.ties_missing_head()) else { return Ok(None) };
-        let untying = |head| match head {
-            HeadKind::Causal => Ok(()),
-            HeadKind::Other => {
+        // A model that also sees or hears has a causal model inside, and in older files under a prefix.
+        let (start, end) = embedding.name().split_once("model.embed_tokens.").unwrap_or_default();
+        let is_composite = end == "weight" && config.head == Some(HeadKind::Other);
+        let name = match start {
+            "language_model." if is_composite => format!("{start}{}", model.head_name()),
+            _ => model.head_name().into(),
+        };
+        let untying = match config.head {
+            None => return Ok(None),
+            Some(HeadKind::Other) if !is_composite => {
                 let class = config.class.as_deref().unwrap_or_default();
                 Err(unsupported!("the adapter would untie it from the head of {class}").at_tensor(embedding.name()))
             }
+            Some(_) => Ok(()),
         };
-        Ok(config.head.map(|head| (embedding, untying(head))))
+        Ok(Some(TiedHead { embedding: embedding.name().into(), head: embedding.clone().named(name), untying }))
     }
+}
+
+pub(super) struct TiedHead {
+    pub(super) embedding: String,
+    /// The embedding's values, under the name that the head would be stored by.
+    pub(super) head: Tensor,
+    /// It fails for a head that can't be untied, which matters only if the adapter changes one of the two.
+    pub(super) untying: Result<()>,
 }
 
 fn parent(path: &str) -> &str {

@@ -1,152 +1,229 @@
-//! Adding an adapter's products to the base's weights.
+//! Making an adapter's changes to the base's weights.
 
+use hashbrown::HashSet;
 use tensorkeep_core::{
-    base::{Error, IndexMap, Result, invalid},
-    tensor::{
-        Tensor,
-        formulas::{add_product, weighted_sum, with_lengths},
+    base::{DType, Error, IndexMap, Remedy, Result, invalid},
+    tensor::Tensor,
+};
+use tensorkeep_formats::adapters::{Adapter, Config, Layer, Placement, Whole};
+
+use super::{
+    base::{Base, TiedHead},
+    detour::Detour,
+    experts,
+    pairs::{Pairs, Wanted, numbers},
+};
+use crate::{
+    model::ties::{is_head, is_token_embedding},
+    rules::{
+        Rules,
+        computed::tensors::{Made, Tensors},
     },
 };
 
-use super::{
-    base::Base,
-    config::Config,
-    keys::{AdapterTensors, Factors},
-};
-use crate::{
-    checkpoint::Checkpoint,
-    model::ties::CAUSAL_HEAD,
-    rules::computed::tensors::{Made, Tensors},
-};
+/// The modules that lead from a model's body to its vocabulary, other than the head itself.
+const HEAD_MODULES: [&str; 6] = ["lm_head", "cls", "vocab_transform", "vocab_layer_norm", "vocab_projector", "predictions"];
 
 #[derive(Default)]
 pub(in crate::rules) struct Merged {
     pub(in crate::rules) made: Vec<Made>,
+    /// The tensors of a head in whose place the adapter has put another.
+    pub(in crate::rules) dropped: HashSet<String>,
     /// Whether the head and the token embedding were one tensor, and now differ.
     pub(in crate::rules) unties: bool,
 }
 
-pub(super) fn merge(tensors: &Tensors<'_>, adapter: &Checkpoint, strength: f64) -> Result<Merged> {
-    let config = Config::of(adapter).map_err(|error| adapter.blame(error))?;
-    let base = Base::new(tensors);
-    let tied = base.embedding_behind_head()?;
-    let hidden_head = tied.as_ref().map(|(table, _)| (*table).clone().named(CAUSAL_HEAD));
-    let mut merger = Merger { base, config, strength, hidden_head, changed: IndexMap::default() };
+/// `rules` give the base the names and layouts that the adapter knows. Without any, those are inferred.
+pub(super) fn merge(tensors: &Tensors<'_>, adapter: &Adapter, strength: f64, rules: &Rules) -> Result<Merged> {
+    let (mut changed, tied) = if rules.is_empty() {
+        Merger::run(tensors, adapter, strength, true)?
+    } else {
+        let detour = Detour::new(tensors.gathered(|_| true)?, rules.clone())?;
+        let (changed, tied) = Merger::run(&Tensors::of(&detour.placed), adapter, strength, false)?;
+        (detour.back(changed)?, tied)
+    };
 
-    let AdapterTensors { layers, replacements } = AdapterTensors::of(adapter);
-    if layers.is_empty() {
-        return Err(adapter.blame(invalid!("it has no tensors named as PEFT names LoRA's factors")));
-    }
-    for (name, tensor) in replacements {
-        merger.replace(&name, tensor)?;
-    }
-    let mut merged_into = hashbrown::HashSet::new();
-    for (layer, factors) in &layers {
-        let weight = merger.merge_layer(layer, factors).map_err(|error| error.at_tensor(layer))?;
-        if !merged_into.insert(weight.clone()) {
-            return Err(invalid!("two of the adapter's layers would both go into `{weight}`"));
+    let mut merged = Merged::default();
+    let is_classifier = |name: &String| tensors.get(name).is_none() && !is_head(name);
+    if adapter.config.as_ref().is_some_and(Config::gives_labels) && changed.keys().any(is_classifier) {
+        let is_of_head = |name: &&str| is_head(name) || name.split('.').take(1).any(|root| HEAD_MODULES.contains(&root));
+        merged.dropped = tensors.all.iter().map(|tensor| tensor.name()).filter(is_of_head).map(String::from).collect();
+        changed.retain(|name, _| !merged.dropped.contains(name));
+    } else if let Some(TiedHead { embedding, head, untying }) = tied {
+        if changed.contains_key(head.name()) || changed.get(&embedding).is_some_and(|new| *new != head) {
+            untying?;
+            let dtype = tensors.get(&embedding).map_or(head.dtype(), Tensor::dtype);
+            let values = changed.entry(head.name().into()).or_insert(head);
+            *values = values.clone().rounded(dtype);
+            merged.unties = true;
         }
+    } else {
+        let is_changed = |tensor: &Tensor| changed.contains_key(tensor.name());
+        merged.unties = tensors.all.iter().filter(|head| is_head(head.name())).any(|head| {
+            let mut others = tensors.all.iter().filter(|it| it.name() != head.name() && it.shape() == head.shape());
+            others.any(|other| is_changed(other) || is_changed(head))
+        });
     }
 
-    let Merger { mut changed, hidden_head, .. } = merger;
-    let is_changed = |tensor: &Tensor| changed.contains_key(tensor.name());
-    let mut unties = tensors.get(CAUSAL_HEAD).is_some_and(|head| {
-        let mut others =
-            tensors.all.iter().filter(|other| other.name() != CAUSAL_HEAD && other.shape() == head.shape());
-        others.any(|other| is_changed(other) || is_changed(head))
-    });
-    if let (Some((table, can_part)), Some(head)) = (tied, hidden_head)
-        && (is_changed(table) || is_changed(&head))
-    {
-        can_part?;
-        changed.entry(CAUSAL_HEAD.into()).or_insert(head);
-        unties = true;
+    for (name, values) in changed {
+        let old = tensors.get(&name);
+        let values = match old.map(Tensor::dtype) {
+            // Eight bits would round most of the update away.
+            Some(dtype) if dtype.is_float() && dtype.bits() < 16 => values.rounded(DType::BF16),
+            Some(dtype) if dtype.is_float() && values.dtype().is_float() => values.rounded(dtype),
+            Some(dtype) => values.cast(dtype)?,
+            None => values,
+        };
+        merged.made.push(Made::new(&name, values, old.as_slice()));
     }
-    let made = changed.into_iter().map(|(name, values)| Made::new(&name, values, tensors.get(&name).as_slice()));
-    Ok(Merged { made: made.collect(), unties })
+    Ok(merged)
 }
 
 struct Merger<'a> {
     base: Base<'a>,
-    config: Config,
+    adapter: &'a Adapter,
     strength: f64,
-    /// The head, if the base doesn't store it apart from the token embedding.
-    hidden_head: Option<Tensor>,
-    /// The new values so far, under the base's names.
+    pairs: Pairs,
+    tied: Option<TiedHead>,
+    /// The new values so far, as yet unrounded, under the names of the tensors in `pairs`.
     changed: IndexMap<String, Tensor>,
 }
 
-impl Merger<'_> {
-    /// The base's tensor that the adapter knows as `name`, with any change made so far.
-    fn current(&self, name: &str) -> Option<Tensor> {
-        let original = self.base.find(name).or(self.hidden_head.as_ref().filter(|_| name == CAUSAL_HEAD));
-        let own_name = original.map_or(name, Tensor::name);
-        self.changed.get(own_name).or(original).map(|tensor| tensor.clone().named(own_name))
+impl<'a> Merger<'a> {
+    fn run(
+        tensors: &'a Tensors<'a>,
+        adapter: &'a Adapter,
+        strength: f64,
+        infers: bool,
+    ) -> Result<(IndexMap<String, Tensor>, Option<TiedHead>)> {
+        let base = Base::new(tensors);
+        let layers = experts::unpacked(adapter, &base)?;
+        let (pairs, tied) = (Pairs::default(), base.tied_head()?);
+        let mut merger = Self { base, adapter, strength, pairs, tied, changed: IndexMap::default() };
+        merger.pair(&layers, infers)?;
+
+        // Which of the two the head follows depends on the embedding, so that comes first.
+        let (heads, others): (Vec<_>, Vec<_>) = adapter.whole.iter().partition(|whole| is_head(&whole.name));
+        for whole in others.into_iter().chain(heads) {
+            merger.replace(whole).map_err(|error| error.at_tensor(whole.tensor.name()))?;
+        }
+        let mut merged_into = HashSet::new();
+        for layer in &layers {
+            let weight = merger.merge_layer(layer).map_err(|error| error.at_tensor(&layer.key))?;
+            if !merged_into.insert(weight.clone()) {
+                return Err(invalid!("two of the adapter's layers would both go into `{weight}`"));
+            }
+        }
+
+        let Self { mut changed, pairs, tied, .. } = merger;
+        if let Some(detour) = pairs.detour {
+            let is_placed = |name: &String| tensors.get(name).is_none() && detour.is_rearranged(name);
+            let placed;
+            (placed, changed) = changed.into_iter().partition(|(name, _)| is_placed(name));
+            for (name, values) in detour.back(placed)? {
+                if changed.insert(name.clone(), values).is_some() {
+                    return Err(invalid!("two of the adapter's layers would both go into `{name}`"));
+                }
+            }
+        }
+        Ok((changed, tied))
     }
 
-    fn replace(&mut self, name: &str, replacement: &Tensor) -> Result<()> {
-        let Some(old) = self.current(name) else {
-            // A classifier's head is new.
-            if !self.config.holds_whole(name) {
-                return Err(no_base(name).at_tensor(replacement.name()));
+    fn pair(&mut self, layers: &[Layer], infers: bool) -> Result<()> {
+        let is_in_out = self.adapter.config.as_ref().is_some_and(Config::fan_in_fan_out);
+        let mut wanted = Vec::new();
+        for layer in layers {
+            let mut shape = layer.update.as_ref().map(|update| update.shape());
+            if layer.placement == Placement::Embedding || (is_in_out && layer.placement == Placement::Linear) {
+                shape.iter_mut().for_each(|shape| shape.reverse());
             }
-            self.changed.insert(name.into(), replacement.clone());
-            return Ok(());
-        };
-        // A table may have gained tokens, and a head classes.
-        if old.shape().get(1..) != replacement.shape().get(1..) {
-            let misfit = invalid!("it is {:?}, but the base's is {:?}", replacement.shape(), old.shape());
-            return Err(misfit.at_tensor(replacement.name()));
+            wanted.push(Wanted { name: &layer.weight, component: &layer.component, shape });
         }
-        self.changed.insert(old.name().into(), replacement.clone().cast(old.dtype())?);
+        self.pairs = Pairs::by_names(&self.base, &wanted)?;
+
+        let mut named: HashSet<&str> = wanted.iter().map(|wanted| wanted.name).collect();
+        for Whole { name, tensor, .. } in self.adapter.whole.iter().filter(|whole| named.insert(&whole.name)) {
+            self.pairs.found.extend(self.base.find(name).map(|found| (name.clone(), found.clone())));
+            // A head for a new task is no other layer, however alike their shapes are.
+            if !self.is_new_head(name) {
+                wanted.push(Wanted { name, component: "", shape: Some(tensor.shape().into()) });
+            }
+        }
+        // These two may have gained tokens, so that their shapes don't pair them.
+        for name in named {
+            if !self.pairs.found.contains_key(name) {
+                let head = self.tied.as_ref().map(|tied| &tied.head).filter(|_| is_head(name));
+                self.pairs.found.extend(head.or(self.base.by_role(name)).map(|found| (name.into(), found.clone())));
+            }
+        }
+        if infers { self.pairs.infer(&self.base, &wanted) } else { Ok(()) }
+    }
+
+    fn is_new_head(&self, name: &str) -> bool {
+        let root = name.split('.').next().unwrap_or_default();
+        self.adapter.config.as_ref().is_some_and(|config| config.copies(&format!("{root}.")))
+    }
+
+    /// The tensor that the adapter knows as `name`, with any change made so far.
+    fn current(&self, name: &str) -> Result<Tensor> {
+        let found = self.pairs.found.get(name).ok_or_else(|| no_base(name))?;
+        let follows = self.tied.as_ref().map(|tied| &tied.head).filter(|head| head.name() == found.name());
+        Ok(self.changed.get(found.name()).or(follows).map_or(found.clone(), |new| {
+            let mut new = new.clone().named(found.name());
+            new.describe_as(found);
+            new
+        }))
+    }
+
+    fn replace(&mut self, Whole { name, tensor, is_copy }: &Whole) -> Result<()> {
+        if *is_copy && !self.pairs.found.contains_key(name) && (self.is_new_head(name) || numbers(name).is_empty()) {
+            self.changed.insert(name.clone(), tensor.clone());
+            return Ok(());
+        }
+        let old = self.current(name)?;
+        // A table may have gained tokens, and a head classes.
+        if old.shape().get(1..) != tensor.shape().get(1..) {
+            return Err(invalid!("it is {:?}, but the base's is {:?}", tensor.shape(), old.shape()));
+        }
+        // PEFT saves the model's own embedding and head if it has grown. Those are still one tensor.
+        if let Some(TiedHead { embedding, head, .. }) = self.tied.as_mut().filter(|_| !is_copy) {
+            if old.name() == embedding {
+                *head = tensor.clone().named(head.name());
+            } else if old.name() == head.name() && head.shape() == tensor.shape() && self.changed.contains_key(embedding) {
+                return Ok(());
+            }
+        }
+        self.changed.insert(old.name().into(), tensor.clone());
         Ok(())
     }
 
     /// Returns the name of the weight that it went into.
-    fn merge_layer(&mut self, layer: &str, factors: &Factors<'_>) -> Result<String> {
-        let (Some(a), Some(b)) = (factors.a, factors.b) else {
-            return Err(invalid!("the adapter lacks one of this layer's two factors"));
-        };
-        let weight = self.current(&format!("{layer}.weight")).ok_or_else(|| no_base(&format!("{layer}.weight")))?;
-        if !weight.dtype().is_float() || weight.dtype().bits() < 16 {
-            return Err(invalid!(
-                "the base's weight is {}, which a sum can't be stored in; cast it first",
-                weight.dtype()
-            ));
+    fn merge_layer(&mut self, layer: &Layer) -> Result<String> {
+        let weight = self.current(&layer.weight)?;
+        if let Some(update) = &layer.update {
+            let is_transposed = match (layer.placement, weight.shape()) {
+                (Placement::AsGiven, _) => false,
+                (Placement::Embedding, _) => true,
+                (Placement::LinearOrEmbedding, _) if is_token_embedding(&weight) => true,
+                (_, [rows, columns]) if rows == columns => {
+                    let adapter_says = self.adapter.config.as_ref().is_some_and(Config::fan_in_fan_out);
+                    self.base.is_square_turned(&weight, adapter_says)?
+                }
+                (_, &[rows, columns]) => update.shape() == [columns, rows],
+                _ => false,
+            };
+            self.changed.insert(weight.name().into(), layer.merged(&weight, is_transposed, self.strength)?);
         }
-        // A convolution's factors have its kernel's axes too.
-        let (a, b) = (as_matrix(a)?, as_matrix(b)?);
-        let (outputs, rank, inputs) = (b.shape()[0], a.shape()[0], a.shape()[1]);
-        let scale = self.strength * self.config.scale(layer, rank)?;
-
-        let is_turned = match *weight.shape() {
-            _ if factors.is_embedding => true,
-            [rows, columns] if rows == columns => self.base.is_square_turned(&weight, self.config.fan_in_fan_out)?,
-            [rows, columns] => [rows, columns] == [inputs, outputs],
-            _ => false,
-        };
-        let (left, right) = if is_turned { (a.permute(&[1, 0])?, b.permute(&[1, 0])?) } else { (b, a) };
-        let mut merged = add_product(weight.clone(), scale as f32, left, right)?;
-        if let Some(lengths) = factors.lengths {
-            merged = with_lengths(merged, Some(usize::from(is_turned)), lengths.clone())?;
-        }
-        self.changed.insert(weight.name().into(), merged.cast(weight.dtype())?);
-
-        if let Some(extra) = factors.bias {
-            let bias = self.current(&format!("{layer}.bias")).ok_or_else(|| no_base(&format!("{layer}.bias")))?;
-            self.changed.insert(bias.name().into(), weighted_sum(&[(bias.clone(), 1.0), (extra.clone(), scale)])?);
+        if layer.bias.is_some() {
+            let name = format!("{}.bias", weight.name().strip_suffix(".weight").unwrap_or(weight.name()));
+            let bias = self.changed.get(&name).or(self.base.tensors.get(&name)).ok_or_else(|| no_base(&name))?;
+            self.changed.insert(name.clone(), layer.merged_bias(bias, self.strength)?);
         }
         Ok(weight.name().into())
     }
 }
 
-fn as_matrix(factor: &Tensor) -> Result<Tensor> {
-    match factor.shape() {
-        [rows, others @ ..] if !others.is_empty() => factor.clone().reshape([*rows, others.iter().product()].into()),
-        shape => Err(invalid!("it is {shape:?}, but a factor must be a matrix").at_tensor(factor.name())),
-    }
-}
-
 fn no_base(name: &str) -> Error {
     invalid!("the base has no `{name}`; check that the adapter was trained on this model")
+        .with_remedy(Remedy::AdapterRules)
 }

@@ -12,8 +12,11 @@ use tensorkeep_core::{
     io::location,
 };
 
-use super::merge::{Merged, merge};
-use crate::{checkpoint::Checkpoint, rules::computed::tensors::Tensors};
+use super::{
+    files,
+    merge::{Merged, merge},
+};
+use crate::{checkpoint::Checkpoint, model::Component, rules::{Rule, Rules, computed::tensors::Tensors}};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,6 +26,9 @@ pub(crate) struct Lora {
     adapter: Option<PathBuf>,
     #[serde(default = "full_strength", skip_serializing_if = "is_full")]
     strength: f64,
+    /// From the base to the model that the adapter was trained on. Without any, the names are paired by inference.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    through: Vec<Rule>,
     /// A rules file's adapter is opened when the file is read. If that fails, so does applying the rule.
     #[serde(skip)]
     opened: Option<Result<Arc<Checkpoint>>>,
@@ -45,14 +51,14 @@ fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<P
 }
 
 impl Lora {
-    pub(in crate::rules) fn new(adapter: &Checkpoint, strength: f64) -> Self {
+    pub(in crate::rules) fn new(adapter: &Checkpoint, strength: f64, through: Rules) -> Self {
         let place = adapter.contents.origin.file.as_deref().map(Path::new);
         // A rules file takes a relative path from its own folder, which need not be the current one.
         let place = place.map(|place| match location::as_url(place) {
             Some(_) => place.into(),
             None => std::path::absolute(place).unwrap_or_else(|_| place.into()),
         });
-        Self { adapter: place, strength, opened: Some(Ok(adapter.clone().into())) }
+        Self { adapter: place, strength, through: through.0, opened: Some(Ok(adapter.clone().into())) }
     }
 
     /// Opens the adapter that a rules file names. A relative path is taken from `folder`.
@@ -79,7 +85,13 @@ impl Lora {
         }
         match &self.opened {
             _ if base.all.is_empty() => Ok(Merged::default()),
-            Some(Ok(adapter)) => merge(base, adapter, self.strength),
+            Some(Ok(adapter)) => {
+                let mut changes = files::read(adapter)?;
+                if let Some(Component { name, all }) = &base.checkpoint.model.component {
+                    changes.keep_component(name, all).map_err(|error| adapter.blame(error))?;
+                }
+                merge(base, &changes, self.strength, &Rules(self.through.clone()))
+            }
             Some(Err(error)) => Err(error.clone()),
             None => Err(invalid!("its adapter was not opened")),
         }
@@ -93,7 +105,7 @@ impl PartialEq for Lora {
         }
         let has_same_adapter =
             self.adapter == other.adapter && (self.adapter.is_some() || tensors(self) == tensors(other));
-        has_same_adapter && self.strength == other.strength
+        has_same_adapter && self.strength == other.strength && self.through == other.through
     }
 }
 
@@ -104,7 +116,10 @@ impl fmt::Display for Lora {
             Some(place) => format!("&Checkpoint::open({:?})?", location::display_name(place)),
             None => "&adapter".into(),
         };
-        if is_full(&self.strength) {
+        if !self.through.is_empty() {
+            let calls = Rules(self.through.clone()).calls().concat();
+            write!(f, "lora_through({adapter}, {:?}, Rules::new(){calls})", self.strength)
+        } else if is_full(&self.strength) {
             write!(f, "lora({adapter})")
         } else {
             write!(f, "lora_at({adapter}, {:?})", self.strength)
