@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use candle_core::quantized::GgmlDType;
 use tensorkeep::{Checkpoint, Convention, DType, Tensor, TensorData};
 
-use crate::{encoded, names, torch_save};
+use crate::{encoded, experts, names, torch_save};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Input {
@@ -52,6 +52,8 @@ pub(crate) const Q8_0: Input = written("q8_0.gguf", |path| encoded::gguf(path, G
 pub(crate) const Q4_K: Input = written("q4_k.gguf", |path| encoded::gguf(path, GgmlDType::Q4K));
 pub(crate) const Q6_K: Input = written("q6_k.gguf", |path| encoded::gguf(path, GgmlDType::Q6K));
 pub(crate) const ADAPTER: Input = written("adapter/adapter_model.safetensors", encoded::adapter);
+pub(crate) const EXPERTS: Input = generated("experts.safetensors", experts::model);
+pub(crate) const EXPERTS_ADAPTER: Input = written("experts-adapter/adapter_model.safetensors", experts::adapter);
 pub(crate) const GPT2: Input =
     Input { file: "gpt2.safetensors", origin: Origin::Hub("openai-community/gpt2/resolve/main/model.safetensors") };
 

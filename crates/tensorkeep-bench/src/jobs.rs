@@ -122,6 +122,12 @@ pub(crate) const JOBS: &[Job] = &[
             .must(LIKE_A_CONVERSION)
     },
     Job {
+        other_inputs: &[input::EXPERTS_ADAPTER],
+        ..job("convert-experts", "merge a rank-16 adapter into 1 GiB of experts", input::EXPERTS, computed::MERGE_EXPERTS)
+            .against(computed::WITHOUT_MERGING_EXPERTS)
+            .must(LIKE_A_CONVERSION)
+    },
+    Job {
         other_inputs: &[input::SAFETENSORS, input::BURNPACK],
         ..job("convert-average", "average three models of 1 GiB", input::LAYERS, computed::AVERAGE)
             .against(computed::WITHOUT_AVERAGING)

@@ -7,6 +7,7 @@ mod chart;
 mod clock;
 mod contenders;
 mod encoded;
+mod experts;
 mod input;
 mod jobs;
 mod measure;

@@ -10,6 +10,7 @@ use crate::clock::{Sample, timed};
 use crate::input::{self, Input};
 
 const ADAPTER: &[Input] = &[input::ADAPTER];
+const EXPERTS_ADAPTER: &[Input] = &[input::EXPERTS_ADAPTER];
 const OTHER_MODELS: &[Input] = &[input::SAFETENSORS, input::BURNPACK];
 const PLAIN: &str = "baseline: convert, and read the other inputs";
 
@@ -22,9 +23,8 @@ pub(crate) const DEQUANTIZE: Contender = Contender::ours(|input| {
 pub(crate) const CONVERT_DEQUANTIZED: Contender =
     Contender::ours(|input| convert(input, &[], |model, _| Ok(model.apply(&Rules::new().dequantize())?))).slow();
 
-pub(crate) const MERGE: Contender =
-    Contender::ours(|input| convert(input, ADAPTER, |base, adapter| Ok(base.apply(&Rules::new().lora(&adapter[0]))?)))
-        .slow();
+pub(crate) const MERGE: Contender = Contender::ours(|input| convert(input, ADAPTER, merge)).slow();
+pub(crate) const MERGE_EXPERTS: Contender = Contender::ours(|input| convert(input, EXPERTS_ADAPTER, merge)).slow();
 
 pub(crate) const AVERAGE: Contender = Contender::ours(|input| {
     convert(input, OTHER_MODELS, |first, others| Ok(Checkpoint::average(&[&[first], others].concat())?))
@@ -32,8 +32,14 @@ pub(crate) const AVERAGE: Contender = Contender::ours(|input| {
 .slow();
 
 pub(crate) const WITHOUT_MERGING: Contender = Contender::new(PLAIN, |input| convert(input, ADAPTER, only_read)).slow();
+pub(crate) const WITHOUT_MERGING_EXPERTS: Contender =
+    Contender::new(PLAIN, |input| convert(input, EXPERTS_ADAPTER, only_read)).slow();
 pub(crate) const WITHOUT_AVERAGING: Contender =
     Contender::new(PLAIN, |input| convert(input, OTHER_MODELS, only_read)).slow();
+
+fn merge(base: Checkpoint, adapter: &[Checkpoint]) -> Result<Checkpoint> {
+    Ok(base.apply(&Rules::new().lora(&adapter[0]))?)
+}
 
 fn only_read(first: Checkpoint, others: &[Checkpoint]) -> Result<Checkpoint> {
     for other in others {

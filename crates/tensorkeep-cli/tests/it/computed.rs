@@ -54,6 +54,20 @@ fn adapters_merge_in_turn_at_their_strengths() {
 }
 
 #[test]
+fn an_extracted_adapter_merges_back_to_the_tuned_model() {
+    let folder = Folder::new();
+    folder.add_fixture("adapters/base.safetensors", "base.safetensors");
+    folder.add_fixture("adapters/plain.safetensors", "tuned.safetensors");
+
+    let report = folder.run("extract base.safetensors tuned.safetensors -o adapter/ --rank 2 --json").succeeds().json();
+    let layers = report["layers"].as_array().unwrap();
+    assert!(layers.len() == 3 && layers.iter().all(|layer| layer["error"].as_f64().unwrap() < 1e-5));
+    folder.run("convert base.safetensors merged.safetensors --lora adapter").succeeds();
+    folder.run("diff merged.safetensors tuned.safetensors --atol 1e-5").succeeds();
+    folder.run("extract base.safetensors base.safetensors -o none/").fails_with("no adapter to extract");
+}
+
+#[test]
 fn average_weights_its_inputs_and_lists_what_differs() {
     let folder = Folder::new();
     folder.save("a.pt", &[("w", &[1.0, 2.0])]);

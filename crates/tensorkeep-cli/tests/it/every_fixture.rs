@@ -56,7 +56,9 @@ fn is_true(refusal: &str, job: &str, expected: &Fingerprints) -> bool {
 fn faults(input: &Path, expected: &Fingerprints) -> (Vec<String>, usize) {
     let (folder, mut faults, mut written) = (Folder::new(), Vec::new(), 0);
     let path = input.to_str().unwrap();
-    for (job, output) in JOBS {
+    let is_adapter = input.join("adapter_config.json").exists();
+    // The mean of adapters has other factors than theirs.
+    for (job, output) in JOBS.into_iter().filter(|(job, _)| !(is_adapter && job.starts_with("average"))) {
         let mut line = job.to_owned();
         let run = loop {
             let words = line.split(' ').map(|word| if word == "IN" { path } else { word });

@@ -103,7 +103,7 @@ impl Layer {
             Some(Magnitude::OfRows(lengths)) => (0, lengths),
             Some(Magnitude::OfOutputs(lengths)) => (usize::from(is_transposed), lengths),
             Some(Magnitude::Shaped(lengths)) => {
-                let is_of_inputs = matches!(lengths.shape(), [1, 2.., ..]);
+                let is_of_inputs = matches!(lengths.shape(), [1, (2..), ..]);
                 (usize::from(is_of_inputs != is_transposed), lengths)
             }
         };

@@ -9,7 +9,7 @@ use tensorkeep_core::{
 };
 
 use super::{
-    Adapter, Factors, Layer, Placement, Update, Whole, Written, as_peft, write::as_lone_file,
+    Adapter, Factors, Layer, Placement, Update, Whole, Written, as_peft, keys::unprefixed, write::as_lone_file,
 };
 
 /// The settings that choose the layers.
@@ -100,7 +100,7 @@ fn side_by_side(terms: &[(&Layer, f64)]) -> Result<Layer> {
 fn mean_of_whole(adapters: &[(Adapter, f64)]) -> Result<Vec<Whole>> {
     let mut terms: IndexMap<&str, Vec<(&Whole, f64)>> = IndexMap::default();
     for (adapter, share) in adapters {
-        adapter.whole.iter().for_each(|whole| terms.entry(&whole.name).or_default().push((whole, *share)));
+        adapter.whole.iter().for_each(|whole| terms.entry(unprefixed(&whole.tensor)).or_default().push((whole, *share)));
     }
     let mean = |terms: &Vec<(&Whole, f64)>| {
         let (first, _) = terms[0];

@@ -49,9 +49,11 @@ impl Adapter {
         let read = |(&key, parts): (&&str, &Parts<'_>)| reader.layer(key, parts.clone()).map_err(|e| e.at_tensor(key));
         let layers = keys.layers.iter().map(read).collect::<Result<_>>()?;
         let whole = |&tensor: &&Tensor| {
-            let name = unprefixed(tensor).replace(".base_layer.", ".");
+            let wrappers = [".base_layer.", ".modules_to_save.", ".original_module."];
+            let name = wrappers.iter().fold(unprefixed(tensor).to_owned(), |name, wrapper| name.replace(wrapper, "."));
             let config = config.as_ref().filter(|_| !name.contains(".lora_")).ok_or_else(|| leftover(tensor))?;
-            Ok(Whole { is_copy: config.copies(&name), name, tensor: tensor.clone() })
+            let is_copy = config.copies(&name) && !tensor.name().contains(".original_module.");
+            Ok(Whole { is_copy, name, tensor: tensor.clone() })
         };
         Ok(Self { layers, whole: keys.others.iter().map(whole).collect::<Result<_>>()?, config })
     }

@@ -6,7 +6,7 @@ use tensorkeep_core::{
     tensor::{Tensor, TensorData},
 };
 
-use super::{Factors, Layer, METADATA_KEY, PEFT_PREFIX, Placement, Update, Whole};
+use super::{Factors, Layer, METADATA_KEY, PEFT_PREFIX, Placement, Update, Whole, keys::unprefixed};
 use crate::Contents;
 
 /// An adapter that is ready to be saved.
@@ -40,7 +40,7 @@ pub fn as_peft(layers: &[Layer], whole: &[Whole], mut settings: Map<String, Valu
         }
     }
     for Whole { tensor, .. } in whole {
-        contents.push(tensor.clone().named(format!("{PEFT_PREFIX}{}", super::keys::unprefixed(tensor))))?;
+        contents.push(tensor.clone().named(format!("{PEFT_PREFIX}{}", unprefixed(tensor))))?;
     }
 
     let (rank, alpha) = usual.ok_or_else(|| invalid!("an adapter needs at least one layer"))?;

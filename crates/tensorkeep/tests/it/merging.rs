@@ -105,7 +105,9 @@ fn what_cant_be_merged_is_an_error() {
     assert_says(merged(&without(base.clone(), "conv.*"), &fixture("plain")), "the base has no `conv.weight`");
     assert_says(merged(&base, &without(fixture("plain"), "*conv.lora_B*")), "lacks one of this layer's two factors");
     assert_says(merged(&base, &adapter_for("block.wide", [6, 5]).0), "can't be added to [6, 4]");
-    assert_says(merged(&base, &base), "needs its `adapter_config.json`");
+    assert_says(merged(&base, &base), "it is no adapter");
+    let factors = fixture("plain").to_bytes(Format::Safetensors).unwrap();
+    assert_says(merged(&base, &Checkpoint::from_bytes(factors).unwrap()), "needs its `adapter_config.json`");
 
     for (setting, words) in [
         (r#""peft_type": "IA3""#, "kind IA3"),
@@ -118,6 +120,73 @@ fn what_cant_be_merged_is_an_error() {
             .unwrap();
         assert_says(merged(&base, &Checkpoint::open(adapter.path()).unwrap()), words);
     }
+}
+
+/// The layer `block.wide` of the fixture `plain`, under names that start with `key` and end as given.
+fn respelled(key: &str, [down, up]: [&str; 2]) -> Checkpoint {
+    let rules = Rules::new().keep("*block.wide*").rename(".*lora_A.*", format!("{key}.{down}"));
+    let mut adapter = fixture("plain").apply(&rules.rename(".*lora_B.*", format!("{key}.{up}"))).unwrap();
+    adapter.insert(&format!("{key}.alpha"), floats(&[5.0])).unwrap();
+    Checkpoint::from_bytes(adapter.to_bytes(Format::Safetensors).unwrap()).unwrap()
+}
+
+const KOHYA: [&str; 2] = ["lora_down.weight", "lora_up.weight"];
+
+#[test]
+fn every_dialect_finds_its_weight_under_a_prefix() {
+    let nested = Rules::new().keep("block.wide.weight").add_prefix("model.diffusion_model.");
+    let [base, expected] = ["base", "plain"].map(|name| fixture(&format!("{name}.safetensors")).apply(&nested).unwrap());
+    for (key, ends) in [
+        ("lora_unet_block_wide", KOHYA),
+        ("diffusion_model.block.wide", KOHYA),
+        ("unet.block.wide", ["lora.down.weight", "lora.up.weight"]),
+    ] {
+        assert_close(&merged(&base, &respelled(key, ends)).unwrap(), &expected, |_| 2e-6);
+    }
+}
+
+#[test]
+fn leftovers_other_kinds_and_doubtful_names_are_errors() {
+    let (base, adapter) = (fixture("base.safetensors"), respelled("lora_unet_block_wide", KOHYA));
+    for (extra, words) in [("x.oft_blocks", "this is OFT"), ("x.mystery", "would leave it out"), ("x.alpha", "leave it")] {
+        let mut adapter = adapter.clone();
+        adapter.insert(extra, floats(&[1.0])).unwrap();
+        assert_says(merged(&base, &adapter), words);
+    }
+    let twins = base.apply(&Rules::new().tie("block_wide.weight", "block.wide.weight")).unwrap();
+    assert_says(merged(&twins, &adapter), "it could be the base's");
+}
+
+#[test]
+fn an_adapter_goes_through_rules_into_a_part_of_a_fused_weight() {
+    let fuse = Rules::new().keep("block.*.weight").join([r"block\.square", r"block\.wide"], 0, "fused").transpose("*");
+    let base = fixture("base.safetensors");
+    let adapter = respelled("lora_unet_block_wide", KOHYA);
+    let (fused, expected) = (base.apply(&fuse).unwrap(), merged(&base, &adapter).unwrap().apply(&fuse).unwrap());
+    let result = fused.apply(&Rules::new().lora_through(&adapter, 1.0, fuse.inverse(&base).unwrap())).unwrap();
+    assert_close(&result, &expected, |_| 1e-6);
+}
+
+#[test]
+fn merged_weights_are_rounded_once() {
+    let halves = fixture("base.safetensors").apply(&Rules::new().cast(DType::BF16)).unwrap().materialize().unwrap();
+    let (merges, widen) = (Rules::new().lora(&fixture("dora")).lora(&fixture("turned")), Rules::new().cast(DType::F32));
+    let exact = halves.apply(&widen).unwrap().apply(&merges).unwrap();
+    assert_close(&halves.apply(&merges).unwrap().apply(&widen).unwrap(), &exact, |_| 0.0);
+    let narrowed = exact.apply(&Rules::new().cast(DType::BF16)).unwrap();
+    assert!(halves.apply(&merges).unwrap().read_all().unwrap() == narrowed.read_all().unwrap());
+}
+
+#[test]
+fn the_mean_of_adapters_has_the_mean_of_their_updates() {
+    let base = fixture("base.safetensors");
+    let adapters = [adapter_for("block.wide", [6, 4]).0, fixture("turned"), adapter_for("head", [7, 4]).0];
+    let mean = Checkpoint::weighted_average(&adapters, &[4.0, -1.0, 1.0]).unwrap();
+    let in_turn = Rules::new().lora(&adapters[0]).lora_at(&adapters[1], -0.25).lora_at(&adapters[2], 0.25);
+    assert_close(&merged(&base, &mean).unwrap(), &base.apply(&in_turn).unwrap(), |_| 2e-6);
+
+    assert_says(Checkpoint::average(&[fixture("dora"), fixture("dora")]), "is no adapter");
+    assert_says(Checkpoint::average(&[base, fixture("dora")]), "another input is not");
 }
 
 #[test]
@@ -207,6 +276,12 @@ fn an_average_keeps_types_ties_and_the_first_counters() {
 }
 
 #[test]
+fn weights_that_cancel_give_a_difference() {
+    let difference = Checkpoint::weighted_average(&[epoch([5.0; 3], 0), epoch([1.0, 2.0, 3.0], 0)], &[1.0, -1.0]);
+    assert_eq!(difference.unwrap().read_all().unwrap()["w"], floats(&[4.0, 3.0, 2.0]));
+}
+
+#[test]
 fn an_average_lists_what_differs() {
     let first = epoch([0.0; 3], 0);
     let mut other = first.apply(&Rules::new().drop("half").slice("w", 0, ..2)).unwrap();
@@ -214,6 +289,6 @@ fn an_average_lists_what_differs() {
     assert_says(Checkpoint::average(&[first.clone(), other]), "`w is [2], not [3]`, `half is missing`, `new is extra`");
 
     assert_says(Checkpoint::weighted_average(&[first.clone(), first.clone()], &[1.0]), "2 checkpoints, but 1 weights");
-    assert_says(Checkpoint::weighted_average(&[first.clone(), first], &[1.0, -1.0]), "other than 0");
+    assert_says(Checkpoint::weighted_average(&[first.clone(), first], &[0.0, 0.0]), "other than 0");
     assert_says(Checkpoint::average(&[fixtures::open("quantized_models/mlx")]), "a mean of codes means nothing");
 }

@@ -77,11 +77,18 @@ impl SideFiles {
     }
 
     fn update_config(&mut self, weights: &Weights<'_>) -> Result<()> {
+        let model = &weights.plan.checkpoint.model;
+        if model.outdated.adapter_config
+            && let Some(json) = model.adapter_config()?
+            && let Some(file) = self.files.iter_mut().find(|file| file.path == ADAPTER_CONFIG)
+        {
+            file.content = Window::memory(json.to_vec());
+        }
         let path = weights.path_of(CONFIG);
         // Beside an adapter it describes the base.
         let file = self.files.iter_mut().find(|file| file.path == path && weights.family != Family::Peft);
         let Some(file) = file else {
-            let is_edited = !weights.plan.checkpoint.model.edits.is_empty();
+            let is_edited = !model.edits.is_empty();
             return if is_edited {
                 Err(invalid!("the `{path}` that was changed is not one of its files"))
             } else {

@@ -113,7 +113,7 @@ fn takes_factors(weight: &Tensor) -> bool {
     let word = weight.layer_word();
     let is_table = is_token_embedding(weight) || word == "wpe" || word.contains("emb") || word.ends_with("bias");
     // A convolution with one input may be depthwise, and PEFT's factors for that are not of its shape.
-    let has_inputs = matches!(weight.shape(), [1.., 2..] | [1.., 2.., 1..] | [1.., 2.., 1.., 1..]);
+    let has_inputs = (2..=4).contains(&weight.shape().len()) && weight.shape()[1] > 1;
     let is_stack = weight.shape().len() == 3 && !weight.name().contains("conv");
     weight.name().ends_with(".weight") && weight.dtype().is_float() && has_inputs && !is_stack && !is_table && !is_head(weight.name())
 }

@@ -102,9 +102,10 @@ impl<'a> Merger<'a> {
         let mut merger = Self { base, adapter, strength, pairs, tied, changed: IndexMap::default() };
         merger.pair(&layers, infers)?;
 
-        // Which of the two the head follows depends on the embedding, so that comes first.
-        let (heads, others): (Vec<_>, Vec<_>) = adapter.whole.iter().partition(|whole| is_head(&whole.name));
-        for whole in others.into_iter().chain(heads) {
+        // A tied head follows the embedding, and a layer's copy takes the place of the original that was saved with it.
+        let mut whole: Vec<_> = adapter.whole.iter().collect();
+        whole.sort_by_key(|whole| (is_head(&whole.name), whole.is_copy));
+        for whole in whole {
             merger.replace(whole).map_err(|error| error.at_tensor(whole.tensor.name()))?;
         }
         let mut merged_into = HashSet::new();

@@ -61,7 +61,7 @@ impl Pairs {
         }
         // An adapter may leave blocks out, and those of the rest must not be taken to be numbered anew.
         let blocks: HashSet<_> = slots.iter().map(|slot| numbers(&slot.path).first().copied()).collect();
-        let taken: HashSet<&str> = self.found.values().map(Tensor::name).collect();
+        let taken: HashSet<_> = self.found.values().map(|tensor| tensor.name.clone()).collect();
         let is_free = |name: &str| !taken.contains(name) && blocks.contains(&numbers(name).first().copied());
         let free = base.tensors.gathered(|tensor| is_free(tensor.name()))?;
 
