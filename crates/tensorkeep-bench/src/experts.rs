@@ -32,7 +32,8 @@ pub(crate) fn model() -> Result<Checkpoint> {
 
 pub(crate) fn adapter(path: &Path) -> Result<()> {
     let parameters = r#"["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]"#;
-    let config = format!(r#"{{"peft_type": "LORA", "r": {RANK}, "lora_alpha": 32, "target_parameters": {parameters}}}"#);
+    let config =
+        format!(r#"{{"peft_type": "LORA", "r": {RANK}, "lora_alpha": 32, "target_parameters": {parameters}}}"#);
     fs::write(path.with_file_name("adapter_config.json"), config)?;
     let mut adapter = Checkpoint::new();
     for layer in 0..LAYERS {

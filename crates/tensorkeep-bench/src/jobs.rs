@@ -123,9 +123,14 @@ pub(crate) const JOBS: &[Job] = &[
     },
     Job {
         other_inputs: &[input::EXPERTS_ADAPTER],
-        ..job("convert-experts", "merge a rank-16 adapter into 1 GiB of experts", input::EXPERTS, computed::MERGE_EXPERTS)
-            .against(computed::WITHOUT_MERGING_EXPERTS)
-            .must(LIKE_A_CONVERSION)
+        ..job(
+            "convert-experts",
+            "merge a rank-16 adapter into 1 GiB of experts",
+            input::EXPERTS,
+            computed::MERGE_EXPERTS,
+        )
+        .against(computed::WITHOUT_MERGING_EXPERTS)
+        .must(LIKE_A_CONVERSION)
     },
     Job {
         other_inputs: &[input::SAFETENSORS, input::BURNPACK],

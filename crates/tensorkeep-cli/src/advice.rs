@@ -55,7 +55,9 @@ fn as_flag(remedy: Remedy) -> String {
         Remedy::Drop => "leave it out, as `--drop` does".into(),
         Remedy::Cast(from, to) => format!("cast them to {to}, as `--cast {from}={to}` does"),
         Remedy::Dequantize => "make float weights first, with `--dequantize`".into(),
-        Remedy::AdapterRules => "if that has other names, give `--lora-rules` the rules that `fit` prints for the two".into(),
+        Remedy::AdapterRules => {
+            "if that has other names, give `--lora-rules` the rules that `fit` prints for the two".into()
+        }
         Remedy::Merge => "merge the adapter into the base instead, with `--lora`".into(),
         Remedy::Fit => "get the rules from `tensorkeep fit`, with a .bpk of your model as the target".into(),
         other => other.to_string(),

@@ -1,6 +1,9 @@
 //! The flags of the commands that save, and saving so that Ctrl-C or a closed terminal leaves no temporary file.
 
-use std::{path::{Path, PathBuf}, sync::{Arc, atomic::AtomicBool}};
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use signal_hook::{consts::TERM_SIGNALS, flag};
 use tensorkeep::{Error, Result, SaveOptions, Saved, text::display_name};

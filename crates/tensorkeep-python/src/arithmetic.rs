@@ -6,7 +6,11 @@ use tensorkeep::Watch;
 use crate::{checkpoint::Checkpoint, errors::Raise, waiting};
 
 #[pyfunction]
-pub(crate) fn average(py: Python<'_>, checkpoints: Vec<PyRef<'_, Checkpoint>>, weights: Vec<f64>) -> PyResult<Checkpoint> {
+pub(crate) fn average(
+    py: Python<'_>,
+    checkpoints: Vec<PyRef<'_, Checkpoint>>,
+    weights: Vec<f64>,
+) -> PyResult<Checkpoint> {
     let checkpoints: Vec<_> = checkpoints.iter().map(|each| (*each.0).clone()).collect();
     py.detach(|| tensorkeep::Checkpoint::weighted_average(&checkpoints, &weights)).map(Checkpoint::from).or_raise()
 }

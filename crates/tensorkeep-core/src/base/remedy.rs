@@ -62,7 +62,9 @@ impl fmt::Display for Remedy {
             Self::Cast(_, to) => write!(f, "cast them to {to}, as `Rules::cast` does"),
             Self::Dequantize => f.write_str("make float weights first, with `Rules::dequantize`"),
             Self::Merge => f.write_str("merge the adapter into the base instead, with `Rules::lora`"),
-            Self::AdapterRules => f.write_str("if that has other names, give rules that lead to them, with `Rules::lora_through`"),
+            Self::AdapterRules => {
+                f.write_str("if that has other names, give rules that lead to them, with `Rules::lora_through`")
+            }
             Self::Fit => f.write_str("get the rules from `Checkpoint::fit`, with a .bpk of your model as the target"),
         }
     }

@@ -121,6 +121,12 @@ impl<'a> Parts<'a> {
         self.tensors.contains_key(&part)
     }
 
+    pub(super) fn has_factors(&self) -> bool {
+        [Part::Down, Part::HadamardDown(1), Part::Kronecker(1), Part::KroneckerDown(1)]
+            .into_iter()
+            .any(|part| self.has(part))
+    }
+
     pub(super) fn left(&self) -> impl Iterator<Item = &'a Tensor> {
         self.tensors.values().copied()
     }

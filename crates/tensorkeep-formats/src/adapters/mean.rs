@@ -2,6 +2,7 @@
 //!
 //! The mean of products is not the product of means. It is exactly the product of all the factors side by side.
 
+use hashbrown::HashSet;
 use serde_json::{Map, Value};
 use tensorkeep_core::{
     base::{DType, IndexMap, Remedy, Result, invalid, unsupported},
@@ -46,7 +47,7 @@ pub fn mean(adapters: &[(Adapter, f64)]) -> Result<Written> {
 
 /// What a configuration says once for all layers has to hold for each adapter.
 fn check_alike(first: &Adapter, other: &Adapter) -> Result<()> {
-    let components = |adapter: &Adapter| adapter.layers.iter().any(Layer::is_flattened);
+    let prefixes: HashSet<&str> = first.layers.iter().map(|layer| layer.component.as_str()).collect();
     let parameters = |adapter: &Adapter| {
         let own = adapter.layers.iter().filter(|layer| !layer.weight.ends_with(".weight"));
         let mut own: Vec<_> = own.map(|layer| (layer.weight.clone(), layer.experts)).collect();
@@ -54,11 +55,13 @@ fn check_alike(first: &Adapter, other: &Adapter) -> Result<()> {
         let transposes = adapter.config.as_ref().and_then(|config| config.transposes_experts());
         (transposes.filter(|_| !own.is_empty()), own)
     };
-    if components(first) != components(other) {
-        return Err(invalid!("some of the adapters have flattened names and some don't, so their layers can't be paired"));
+    if !other.layers.iter().any(|layer| prefixes.contains(layer.component.as_str())) {
+        return Err(invalid!("the adapters' names have different prefixes, so their layers can't be paired"));
     }
     if parameters(first) != parameters(other) {
-        return Err(invalid!("the adapters have different `target_parameters`, or their versions of PEFT pack them differently"));
+        return Err(invalid!(
+            "the adapters have different `target_parameters`, or their versions of PEFT pack them differently"
+        ));
     }
     Ok(())
 }
@@ -90,22 +93,27 @@ fn side_by_side(terms: &[(&Layer, f64)]) -> Result<Layer> {
     let shape = [&up.shape()[1..], &down.shape()[2..]].concat();
     let update = Some(Update::LowRank(Factors { up, down: down.reshape(shape.into())? }));
     let bias = if biases.is_empty() { None } else { Some((weighted_sum(&biases)?, 1.0)) };
-    if first.placement == Placement::LinearOrEmbedding && first.key.contains("embed") {
-        return Err(unsupported!("MLX's adapter of an embedding can't be written as PEFT's").with_remedy(Remedy::Merge));
-    }
-    Ok(Layer { update, bias, scale: 1.0, ..first.clone() })
+    let placement = match first.placement {
+        Placement::LinearOrEmbedding if first.key.contains("embed") => Placement::Embedding,
+        other => other,
+    };
+    Ok(Layer { update, bias, scale: 1.0, placement, ..first.clone() })
 }
 
 /// The base's values are not at hand, so they must cancel: every adapter has the tensor, and the shares add up to 1.
 fn mean_of_whole(adapters: &[(Adapter, f64)]) -> Result<Vec<Whole>> {
     let mut terms: IndexMap<&str, Vec<(&Whole, f64)>> = IndexMap::default();
     for (adapter, share) in adapters {
-        adapter.whole.iter().for_each(|whole| terms.entry(unprefixed(&whole.tensor)).or_default().push((whole, *share)));
+        adapter
+            .whole
+            .iter()
+            .for_each(|whole| terms.entry(unprefixed(&whole.tensor)).or_default().push((whole, *share)));
     }
     let mean = |terms: &Vec<(&Whole, f64)>| {
         let (first, _) = terms[0];
         if terms.len() != adapters.len() || (terms.iter().map(|(_, share)| share).sum::<f64>() - 1.0).abs() > 1e-9 {
-            let refusal = invalid!("it is stored whole, so every adapter must have it, under weights whose sum is positive");
+            let refusal =
+                invalid!("it is stored whole, so every adapter must have it, under weights whose sum is positive");
             return Err(refusal.with_remedy(Remedy::Merge).at_tensor(&first.name));
         }
         if !first.tensor.dtype().is_float() {

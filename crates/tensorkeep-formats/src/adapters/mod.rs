@@ -11,7 +11,10 @@ mod patterns;
 mod read;
 mod write;
 
-use tensorkeep_core::{base::{Result, invalid}, tensor::Tensor};
+use tensorkeep_core::{
+    base::{Result, invalid},
+    tensor::Tensor,
+};
 
 pub use self::{
     config::Config,

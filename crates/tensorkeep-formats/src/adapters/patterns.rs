@@ -33,9 +33,10 @@ impl ByLayer {
                 places_of_regexes.push(place);
             }
         }
-        let regexes = RegexSetBuilder::new(&regexes).size_limit(LARGEST_SET).build().map_err(|error| {
-            unsupported!("a pattern of ranks or alphas is no regex that can be run here: {error}")
-        })?;
+        let regexes = RegexSetBuilder::new(&regexes)
+            .size_limit(LARGEST_SET)
+            .build()
+            .map_err(|error| unsupported!("a pattern of ranks or alphas is no regex that can be run here: {error}"))?;
         let values = exceptions.into_iter().map(|(_, value)| value).collect();
         Ok(Self { usual, values, paths, regexes, places_of_regexes })
     }

@@ -1,5 +1,6 @@
 //! From an adapter's tensors and settings to its changes.
 
+use hashbrown::HashSet;
 use tensorkeep_core::{
     base::{DType, Error, Result, invalid, unsupported},
     tensor::{
@@ -22,9 +23,15 @@ use crate::{
 impl Adapter {
     /// Whether these are an adapter's tensors and no model's, which may hold factors beside its weights.
     pub fn is_one(contents: &Contents) -> bool {
-        let is_only_layers = |keys: Keys<'_>| !keys.layers.is_empty() && keys.others.is_empty();
+        let lacks_weights = |keys: Keys<'_>| {
+            let mut modules = HashSet::new();
+            for name in keys.others.iter().map(|tensor| path_of(unprefixed(tensor))) {
+                modules.extend(name.rmatch_indices('.').take(2).map(|(end, _)| name[..end].to_owned()));
+            }
+            keys.layers.iter().any(|(key, parts)| parts.has_factors() && !modules.contains(&path_of(key)))
+        };
         let has_own_name = has_pefts_name(contents) || contents.metadata.contains_key(METADATA_KEY);
-        has_own_name || Keys::of(contents.tensors()).is_ok_and(is_only_layers)
+        has_own_name || Keys::of(contents.tensors()).is_ok_and(lacks_weights)
     }
 
     /// `config` is the `adapter_config.json` beside it. Only each layer's scalar `alpha` is read.
@@ -183,7 +190,8 @@ fn update(parts: &mut Parts<'_>) -> Result<(Option<Update>, Option<usize>)> {
         return Ok((Some(Update::LowRank(factors)), Some(rank)));
     }
 
-    let mut hadamard = |side| lycoris(parts, Part::HadamardUp(side), Part::HadamardDown(side), Part::HadamardCore(side));
+    let mut hadamard =
+        |side| lycoris(parts, Part::HadamardUp(side), Part::HadamardDown(side), Part::HadamardCore(side));
     match (hadamard(1)?, hadamard(2)?) {
         (Some((first, rank)), Some((second, _))) => {
             return Ok((Some(Update::Dense(hadamard_product(first, second)?)), rank));

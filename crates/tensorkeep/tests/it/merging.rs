@@ -135,7 +135,8 @@ const KOHYA: [&str; 2] = ["lora_down.weight", "lora_up.weight"];
 #[test]
 fn every_dialect_finds_its_weight_under_a_prefix() {
     let nested = Rules::new().keep("block.wide.weight").add_prefix("model.diffusion_model.");
-    let [base, expected] = ["base", "plain"].map(|name| fixture(&format!("{name}.safetensors")).apply(&nested).unwrap());
+    let [base, expected] =
+        ["base", "plain"].map(|name| fixture(&format!("{name}.safetensors")).apply(&nested).unwrap());
     for (key, ends) in [
         ("lora_unet_block_wide", KOHYA),
         ("diffusion_model.block.wide", KOHYA),
@@ -148,7 +149,9 @@ fn every_dialect_finds_its_weight_under_a_prefix() {
 #[test]
 fn leftovers_other_kinds_and_doubtful_names_are_errors() {
     let (base, adapter) = (fixture("base.safetensors"), respelled("lora_unet_block_wide", KOHYA));
-    for (extra, words) in [("x.oft_blocks", "this is OFT"), ("x.mystery", "would leave it out"), ("x.alpha", "leave it")] {
+    for (extra, words) in
+        [("x.oft_blocks", "this is OFT"), ("x.mystery", "would leave it out"), ("x.alpha", "leave it")]
+    {
         let mut adapter = adapter.clone();
         adapter.insert(extra, floats(&[1.0])).unwrap();
         assert_says(merged(&base, &adapter), words);

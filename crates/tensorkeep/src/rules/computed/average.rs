@@ -37,8 +37,11 @@ impl Checkpoint {
     pub fn weighted_average(checkpoints: &[Self], weights: &[f64]) -> Result<Self> {
         let first = checkpoints.first().ok_or_else(|| invalid!("there is nothing to average"))?;
         let shares = shares(weights, checkpoints.len())?;
-        let mut mean =
-            if lora::are_adapters(checkpoints)? { lora::mean(checkpoints, &shares)? } else { first.mean_of(checkpoints, &shares)? };
+        let mut mean = if lora::are_adapters(checkpoints)? {
+            lora::mean(checkpoints, &shares)?
+        } else {
+            first.mean_of(checkpoints, &shares)?
+        };
         for warning in checkpoints.iter().flat_map(Self::warnings) {
             mean.warn(warning.clone());
         }

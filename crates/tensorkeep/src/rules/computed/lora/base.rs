@@ -6,6 +6,7 @@ use tensorkeep_core::{
     tensor::{Orientation, Tensor},
 };
 
+use super::pairs::numbers;
 use crate::{
     model::{
         HeadKind,
@@ -78,7 +79,9 @@ impl<'a> Base<'a> {
 
     /// The base's only token embedding or head, if `name` is that of one.
     pub(super) fn by_role(&self, name: &str) -> Option<&'a Tensor> {
-        let has_role = if is_head(name) { is_head } else { is_embedding_name };
+        // An encoder and a decoder each use the `shared` embedding, and an adapter of one must not change the other.
+        let is_embedding = |name: &str| is_embedding_name(name) && !name.ends_with("shared.weight");
+        let has_role = |other: &str| if is_top_head(name) { is_top_head(other) } else { is_embedding(other) };
         let mut alike = self.tensors.all.iter().copied().filter(|tensor| has_role(tensor.name()));
         alike.next().filter(|_| has_role(name) && alike.next().is_none())
     }
@@ -88,7 +91,7 @@ impl<'a> Base<'a> {
         let (all, model) = (&self.tensors.all, &self.tensors.checkpoint.model);
         let Some(&embedding) = all.iter().find(|tensor| is_token_embedding(tensor)) else { return Ok(None) };
         let is_stored_again = all.iter().any(|&tensor| tensor.name() != embedding.name() && tensor == embedding);
-        if is_stored_again || all.iter().any(|tensor| is_head(tensor.name())) {
+        if is_stored_again || all.iter().any(|tensor| is_top_head(tensor.name())) {
             return Ok(None);
         }
         let Some(config) = model.needed_config()?.filter(|_| model.ties_missing_head()) else { return Ok(None) };
@@ -117,6 +120,11 @@ pub(super) struct TiedHead {
     pub(super) head: Tensor,
     /// It fails for a head that can't be untied, which matters only if the adapter changes one of the two.
     pub(super) untying: Result<()>,
+}
+
+/// Whether it is the weight of a head over the vocabulary. The blocks of a diffusion model have a `proj_out` too.
+pub(super) fn is_top_head(name: &str) -> bool {
+    is_head(name) && numbers(name).is_empty()
 }
 
 fn parent(path: &str) -> &str {

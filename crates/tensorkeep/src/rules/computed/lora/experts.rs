@@ -84,13 +84,17 @@ impl<'a> Unpacker<'a> {
             let is_reversed = given != [rows, columns];
             let disagrees = rows != columns && is_transposed.replace(is_reversed) == Some(!is_reversed);
             if disagrees || (is_reversed && given != [columns, rows]) {
-                return Err(invalid!("its updates of {given:?} don't fit the base's `{parameter}` of {:?}", [rows, columns]));
+                return Err(invalid!(
+                    "its updates of {given:?} don't fit the base's `{parameter}` of {:?}",
+                    [rows, columns]
+                ));
             }
             found.push((layer, factors, stored));
         }
-        let is_transposed = is_transposed.or_else(|| self.is_square_transposed(module, &found[0].2)).ok_or_else(|| {
-            invalid!("its experts are square, and nothing shows which way round this version of PEFT took them")
-        })?;
+        let is_transposed =
+            is_transposed.or_else(|| self.is_square_transposed(module, &found[0].2)).ok_or_else(|| {
+                invalid!("its experts are square, and nothing shows which way round this version of PEFT took them")
+            })?;
 
         let mut unpacked = Vec::new();
         for (layer, factors, stored) in found {

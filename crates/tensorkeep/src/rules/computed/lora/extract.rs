@@ -12,10 +12,13 @@ use tensorkeep_core::{
 };
 use tensorkeep_formats::adapters::{Factors, Layer, Placement, Update, Whole, as_peft};
 
-use super::{base::Base, files};
+use super::{
+    base::{Base, is_top_head},
+    files,
+};
 use crate::{
     checkpoint::Checkpoint,
-    model::ties::{is_head, is_token_embedding},
+    model::ties::is_token_embedding,
     rules::computed::{average::check_alike, tensors::Tensors},
 };
 
@@ -115,7 +118,12 @@ fn takes_factors(weight: &Tensor) -> bool {
     // A convolution with one input may be depthwise, and PEFT's factors for that are not of its shape.
     let has_inputs = (2..=4).contains(&weight.shape().len()) && weight.shape()[1] > 1;
     let is_stack = weight.shape().len() == 3 && !weight.name().contains("conv");
-    weight.name().ends_with(".weight") && weight.dtype().is_float() && has_inputs && !is_stack && !is_table && !is_head(weight.name())
+    weight.name().ends_with(".weight")
+        && weight.dtype().is_float()
+        && has_inputs
+        && !is_stack
+        && !is_table
+        && !is_top_head(weight.name())
 }
 
 /// The last words of the `adapted` paths, if they pick no other layer. Unlike paths, they outlast a library's renames.
@@ -124,6 +132,7 @@ fn layer_words<'a>(adapted: &HashSet<&'a str>, base: &Checkpoint) -> Option<Vec<
     words.sort_unstable();
     words.dedup();
     let is_picked = |path: &str| path.rsplit('.').next().is_some_and(|word| words.binary_search(&word).is_ok());
-    let mut modules = base.tensors().iter().flat_map(|it| it.name().match_indices('.').map(|(end, _)| &it.name()[..end]));
+    let mut modules =
+        base.tensors().iter().flat_map(|it| it.name().match_indices('.').map(|(end, _)| &it.name()[..end]));
     modules.all(|path| adapted.contains(path) || !is_picked(path)).then_some(words)
 }

@@ -27,7 +27,9 @@ pub(super) fn checkpoint_of(Written { mut contents, config }: Written) -> Result
 pub(in crate::rules::computed) fn are_adapters(checkpoints: &[Checkpoint]) -> Result<bool> {
     let (adapters, models): (Vec<_>, Vec<_>) = checkpoints.iter().partition(|each| Adapter::is_one(&each.contents));
     match adapters.first() {
-        Some(adapter) if !models.is_empty() => Err(adapter.blame(invalid!("it is an adapter, and another input is not"))),
+        Some(adapter) if !models.is_empty() => {
+            Err(adapter.blame(invalid!("it is an adapter, and another input is not")))
+        }
         first => Ok(first.is_some()),
     }
 }

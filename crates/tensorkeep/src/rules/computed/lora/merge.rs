@@ -8,13 +8,13 @@ use tensorkeep_core::{
 use tensorkeep_formats::adapters::{Adapter, Config, Layer, Placement, Whole};
 
 use super::{
-    base::{Base, TiedHead},
+    base::{Base, TiedHead, is_top_head},
     detour::Detour,
     experts,
     pairs::{Pairs, Wanted, numbers},
 };
 use crate::{
-    model::ties::{is_head, is_token_embedding},
+    model::ties::is_token_embedding,
     rules::{
         Rules,
         computed::tensors::{Made, Tensors},
@@ -22,7 +22,8 @@ use crate::{
 };
 
 /// The modules that lead from a model's body to its vocabulary, other than the head itself.
-const HEAD_MODULES: [&str; 6] = ["lm_head", "cls", "vocab_transform", "vocab_layer_norm", "vocab_projector", "predictions"];
+const HEAD_MODULES: [&str; 6] =
+    ["lm_head", "cls", "vocab_transform", "vocab_layer_norm", "vocab_projector", "predictions"];
 
 #[derive(Default)]
 pub(in crate::rules) struct Merged {
@@ -44,9 +45,10 @@ pub(super) fn merge(tensors: &Tensors<'_>, adapter: &Adapter, strength: f64, rul
     };
 
     let mut merged = Merged::default();
-    let is_classifier = |name: &String| tensors.get(name).is_none() && !is_head(name);
+    let is_classifier = |name: &String| tensors.get(name).is_none() && !is_top_head(name);
     if adapter.config.as_ref().is_some_and(Config::gives_labels) && changed.keys().any(is_classifier) {
-        let is_of_head = |name: &&str| is_head(name) || name.split('.').take(1).any(|root| HEAD_MODULES.contains(&root));
+        let is_of_head =
+            |name: &&str| is_top_head(name) || name.split('.').take(1).any(|root| HEAD_MODULES.contains(&root));
         merged.dropped = tensors.all.iter().map(|tensor| tensor.name()).filter(is_of_head).map(String::from).collect();
         changed.retain(|name, _| !merged.dropped.contains(name));
     } else if let Some(TiedHead { embedding, head, untying }) = tied {
@@ -59,8 +61,8 @@ pub(super) fn merge(tensors: &Tensors<'_>, adapter: &Adapter, strength: f64, rul
         }
     } else {
         let is_changed = |tensor: &Tensor| changed.contains_key(tensor.name());
-        merged.unties = tensors.all.iter().filter(|head| is_head(head.name())).any(|head| {
-            let mut others = tensors.all.iter().filter(|it| it.name() != head.name() && it.shape() == head.shape());
+        merged.unties = tensors.all.iter().filter(|head| is_top_head(head.name())).any(|head| {
+            let mut others = tensors.all.iter().filter(|it| is_token_embedding(it) && it.shape() == head.shape());
             others.any(|other| is_changed(other) || is_changed(head))
         });
     }
@@ -104,7 +106,7 @@ impl<'a> Merger<'a> {
 
         // A tied head follows the embedding, and a layer's copy takes the place of the original that was saved with it.
         let mut whole: Vec<_> = adapter.whole.iter().collect();
-        whole.sort_by_key(|whole| (is_head(&whole.name), whole.is_copy));
+        whole.sort_by_key(|whole| (is_top_head(&whole.name), whole.is_copy));
         for whole in whole {
             merger.replace(whole).map_err(|error| error.at_tensor(whole.tensor.name()))?;
         }
@@ -153,7 +155,7 @@ impl<'a> Merger<'a> {
         // These two may have gained tokens, so that their shapes don't pair them.
         for name in named {
             if !self.pairs.found.contains_key(name) {
-                let head = self.tied.as_ref().map(|tied| &tied.head).filter(|_| is_head(name));
+                let head = self.tied.as_ref().map(|tied| &tied.head).filter(|_| is_top_head(name));
                 self.pairs.found.extend(head.or(self.base.by_role(name)).map(|found| (name.into(), found.clone())));
             }
         }
@@ -190,7 +192,10 @@ impl<'a> Merger<'a> {
         if let Some(TiedHead { embedding, head, .. }) = self.tied.as_mut().filter(|_| !is_copy) {
             if old.name() == embedding {
                 *head = tensor.clone().named(head.name());
-            } else if old.name() == head.name() && head.shape() == tensor.shape() && self.changed.contains_key(embedding) {
+            } else if old.name() == head.name()
+                && head.shape() == tensor.shape()
+                && self.changed.contains_key(embedding)
+            {
                 return Ok(());
             }
         }

@@ -16,7 +16,11 @@ use super::{
     files,
     merge::{Merged, merge},
 };
-use crate::{checkpoint::Checkpoint, model::Component, rules::{Rule, Rules, computed::tensors::Tensors}};
+use crate::{
+    checkpoint::Checkpoint,
+    model::Component,
+    rules::{Rule, Rules, computed::tensors::Tensors},
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
