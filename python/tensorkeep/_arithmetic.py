@@ -20,7 +20,7 @@ class Extraction:
 
 
 def average(sources: Iterable[Source], weights: Iterable[float] | None = None) -> Checkpoint:
-    """The weighted mean of checkpoints, which is computed as it is read. That of adapters has the mean of their updates.
+    """The weighted mean of checkpoints, computed as it is read. That of adapters has the mean of their updates.
 
     The weights are divided by their sum if that is positive, so `[1, -1]` gives a difference.
     """

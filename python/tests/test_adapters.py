@@ -58,7 +58,7 @@ def loader(model):
         (lambda: mixtral(intermediate_size=8), {"target_modules": [], "target_parameters": FUSED[:1]}),
         (gpt_oss, {"target_modules": [], "target_parameters": FUSED}),
         (gemma, {"target_modules": ["q_proj", "v_proj"], "use_dora": True}),
-        (vit, {"target_modules": ["o_proj", "fc2"], "layers_to_transform": [1]}),
+        (vit, {"target_modules": r"layers\.1\..*(o_proj|fc2)"}),
     ],
     ids=["single experts", "square experts", "stacked experts", "renamed towers", "renamed layers"],
 )
@@ -67,6 +67,15 @@ def test_an_adapter_merges_into_the_weights_as_they_are_stored(make, settings):
     expected = tuned(load(), peft.LoraConfig(r=2, lora_alpha=3, **settings), "adapter")
     tensorkeep.save(tensorkeep.open("base", rules=Rules().lora("adapter")), "out/")
     torch.testing.assert_close(load("out").state_dict(), expected.state_dict())
+
+
+@pytest.mark.parametrize("stays_tied", [False, True])
+def test_a_trained_copy_of_a_tied_embedding_keeps_the_adapted_outputs(stays_tied):
+    load = loader(transformers.LlamaForCausalLM(transformers.LlamaConfig(**TEXT, tie_word_embeddings=True)))
+    config = peft.LoraConfig(modules_to_save=["embed_tokens"], ensure_weight_tying=stays_tied)
+    expected, ids = tuned(load(), config, "adapter"), torch.tensor([[3, 9, 4]])
+    tensorkeep.save(tensorkeep.open("base", rules=Rules().lora("adapter")), "out/")
+    torch.testing.assert_close(load("out")(ids).logits, expected(ids).logits)
 
 
 @pytest.mark.parametrize("kind", [peft.LoHaConfig, peft.LoKrConfig])

@@ -45,7 +45,7 @@ pub(crate) struct Args {
     #[arg(short, long)]
     force: bool,
 
-    /// Print one JSON object, with the `name`, `rank` and `error` of each of the `layers`
+    /// Print one JSON object, with the `name` and `error` of each of the `layers`
     #[arg(long)]
     json: bool,
 
@@ -67,13 +67,13 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let saved = saving::watched(options, |options| options.save(&adapter, &args.output))?;
 
     if args.json {
-        let layers = layers.iter().map(|layer| json!({"name": layer.name, "rank": layer.rank, "error": layer.error}));
+        let layers = layers.iter().map(|layer| json!({"name": layer.name, "error": layer.error}));
         terminal::print_json(&json!({"layers": layers.collect::<Vec<_>>(), "whole": whole}))?;
     } else {
         let mut out = terminal::stdout();
-        writeln!(out, " error  rank  weight")?;
+        writeln!(out, " error  weight")?;
         for layer in &layers {
-            writeln!(out, "{:>5.1}%  {:>4}  {}", 100.0 * layer.error, layer.rank, Escaped(&layer.name))?;
+            writeln!(out, "{:>5.1}%  {}", 100.0 * layer.error, Escaped(&layer.name))?;
         }
     }
     account::tell_of(&saved, false);

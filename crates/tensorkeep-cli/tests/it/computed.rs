@@ -59,9 +59,9 @@ fn an_extracted_adapter_merges_back_to_the_tuned_model() {
     folder.add_fixture("adapters/base.safetensors", "base.safetensors");
     folder.add_fixture("adapters/plain.safetensors", "tuned.safetensors");
 
-    let report = folder.run("extract base.safetensors tuned.safetensors -o adapter/ --rank 2 --json").succeeds().json();
+    let report = folder.run("extract base.safetensors tuned.safetensors -o adapter/ --rank 4 --json").succeeds().json();
     let layers = report["layers"].as_array().unwrap();
-    assert!(layers.len() == 3 && layers.iter().all(|layer| layer["error"].as_f64().unwrap() < 1e-5));
+    assert!(layers.len() == 4 && layers.iter().all(|layer| layer["error"].as_f64().unwrap() < 1e-5));
     folder.run("convert base.safetensors merged.safetensors --lora adapter").succeeds();
     folder.run("diff merged.safetensors tuned.safetensors --atol 1e-5").succeeds();
     folder.run("extract base.safetensors base.safetensors -o none/").fails_with("no adapter to extract");

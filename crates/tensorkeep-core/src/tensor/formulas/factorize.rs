@@ -23,15 +23,14 @@ pub struct Factorization {
     pub error: f64,
 }
 
-/// All of the axes of `tensor` but the first count as its columns. The rank is at most its shorter side.
+/// All of the axes of `tensor` but the first count as its columns. Any rank beyond its shorter side is filled with zeros.
 pub fn factorize(tensor: &Tensor, rank: usize) -> Result<Factorization> {
     let rows = tensor.axis_len(0)?;
     let columns = tensor.element_count().checked_div(rows).unwrap_or(0);
-    let rank = rank.min(rows).min(columns);
     let mut matrix = Matrix { values: memory::zeroed(tensor.element_count())?, columns };
     tensor.clone().cast(DType::F32)?.read_into(bytemuck::cast_slice_mut(&mut matrix.values))?;
     let size = norm(&matrix.values);
-    if rank == 0 || !size.is_finite() {
+    if rank == 0 || columns == 0 || !size.is_finite() {
         return Err(invalid!("only finite values can be factorized, at a rank of 1 or more").at_tensor(tensor.name()));
     }
 
@@ -88,8 +87,8 @@ fn strongest_combinations(matrix: &Matrix, count: usize) -> Matrix {
     }
     let mut order: Vec<usize> = (0..len).collect();
     order.sort_by(|&a, &b| gram[b * len + b].total_cmp(&gram[a * len + a]));
-    let values = order[..count].iter().flat_map(|&row| &vectors[row * len..][..len]).map(|&value| value as f32);
-    Matrix { values: values.collect(), columns: len }
+    let values = order.iter().flat_map(|&row| &vectors[row * len..][..len]).map(|&value| value as f32);
+    Matrix { values: values.chain(iter::repeat(0.0)).take(count * len).collect(), columns: len }
 }
 
 /// Row-major, and with at least one column.

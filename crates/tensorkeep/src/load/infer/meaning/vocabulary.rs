@@ -171,8 +171,12 @@ pub(super) const PLAIN: &[[&str; 2]] = &[
 ];
 
 /// The ends of the paths of projections whose own names don't say what they are.
-pub(super) const PROJECTIONS: &[(&str, Projection)] =
-    &[("net.0.proj", Projection::Up), ("net.2", Projection::Down), ("proj_mlp", Projection::Up)];
+pub(super) const PROJECTIONS: &[(&str, Projection)] = &[
+    ("net.0.proj", Projection::Up),
+    ("net.2", Projection::Down),
+    ("proj_mlp", Projection::Up),
+    ("weights_out", Projection::Down),
+];
 
 /// The two layers of a block that runs attention and feed-forward network side by side. The first holds query, key,
 /// value and up projection in that order. It counts only if the shapes agree.
@@ -199,6 +203,7 @@ pub(super) const FUSED: &[(&str, &[Projection])] = &[
     ("attn.attn", QKV),
     ("w12", GATE_UP),
     ("w13", GATE_UP),
+    ("weights_in", GATE_UP),
 ];
 
 /// The ends of the paths under which some code keeps each head's query, key and value rows together.

@@ -40,8 +40,6 @@ pub struct Extraction {
 pub struct ExtractedLayer {
     /// The name of the weight.
     pub name: String,
-    /// The rank that was asked for, or the weight's shorter side if that is less.
-    pub rank: usize,
     /// The Frobenius norm of what the factors miss, over that of the change: 0 is exact, and 1 is none of it.
     pub error: f64,
 }
@@ -64,6 +62,9 @@ impl Checkpoint {
         for side in [self, tuned] {
             check_alike(self, side).map_err(|error| side.blame(error))?;
         }
+        // All layers have one rank, since few programs but PEFT read a `rank_pattern`.
+        let shorter_side = |it: &Tensor| it.shape()[0].min(it.shape()[1..].iter().product());
+        let rank = rank.min(self.tensors().iter().filter(|it| takes_factors(it)).map(shorter_side).max().unwrap_or(1));
         let tensors = Tensors::of(self);
         let base = Base::new(&tensors);
         let (mut layers, mut reports, mut others, mut fan_in_fan_out) = (Vec::new(), Vec::new(), Vec::new(), false);
@@ -84,7 +85,7 @@ impl Checkpoint {
             if old.shape().len() == 2 && base.is_in_out(old)? {
                 (factors, fan_in_fan_out) = (factors.transposed()?, true);
             }
-            reports.push(ExtractedLayer { name: old.name().into(), rank: factors.rank(), error });
+            reports.push(ExtractedLayer { name: old.name().into(), error });
             layers.push(Layer::new(old.name(), Some(Update::LowRank(factors)), 1.0, Placement::Linear));
         }
         if layers.is_empty() {

@@ -192,10 +192,7 @@ impl<'a> Merger<'a> {
         if let Some(TiedHead { embedding, head, .. }) = self.tied.as_mut().filter(|_| !is_copy) {
             if old.name() == embedding {
                 *head = tensor.clone().named(head.name());
-            } else if old.name() == head.name()
-                && head.shape() == tensor.shape()
-                && self.changed.contains_key(embedding)
-            {
+            } else if old.name() == head.name() && self.changed.get(embedding) == Some(head) {
                 return Ok(());
             }
         }

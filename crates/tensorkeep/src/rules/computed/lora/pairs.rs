@@ -7,7 +7,7 @@ use tensorkeep_core::{
 };
 
 use super::{base::Base, detour::Detour};
-use crate::load::Slot;
+use crate::{load::Slot, model::jury::Jury};
 
 /// As deep as `state_dict.conditioner.embedders.0.transformer.text_model`.
 const DEEPEST_PREFIX: usize = 8;
@@ -87,8 +87,34 @@ impl Pairs {
             }
         }
         self.detour = Some(detour);
+        self.found.extend(self.by_neighbours(base, wanted));
         Ok(())
     }
+
+    /// Pairs what is left, such as a bias without its weight, by what became of its layer or else of its block.
+    fn by_neighbours(&self, base: &Base<'_>, wanted: &[Wanted<'_>]) -> Vec<(String, Tensor)> {
+        let mut renamed = Jury::new();
+        for (name, tensor) in self.found.iter().filter(|(_, tensor)| base.tensors.get(tensor.name()).is_some()) {
+            for (theirs, ours) in scopes(name).into_iter().zip(scopes(tensor.name())) {
+                renamed.hear(theirs, ours);
+            }
+        }
+        let taken: HashSet<&str> = self.found.values().map(Tensor::name).collect();
+        let follow = |each: &Wanted<'_>| {
+            let tensor = scopes(each.name).into_iter().find_map(|scope| {
+                base.tensors.get(&format!("{}{}", renamed.verdict([scope]).agreed()?, &each.name[scope.len()..]))
+            })?;
+            (!taken.contains(tensor.name())).then(|| (each.name.into(), tensor.clone()))
+        };
+        wanted.iter().filter(|each| !self.found.contains_key(each.name)).filter_map(follow).collect()
+    }
+}
+
+/// The path of a tensor's layer, and that of its block, which ends at the first index. Outside a block it is the layer's.
+fn scopes(name: &str) -> [&str; 2] {
+    let mut paths = name.match_indices('.').map(|(end, _)| &name[..end]);
+    let layer = paths.clone().next_back().unwrap_or(name);
+    [layer, paths.find(|path| path.rsplit('.').next().and_then(parse_index).is_some()).unwrap_or(layer)]
 }
 
 /// Whether code bases that have two names for this tensor are known to store it in two ways.
