@@ -55,10 +55,13 @@ impl Pairs {
     pub(super) fn infer(&mut self, base: &Base<'_>, wanted: &[Wanted<'_>]) -> Result<()> {
         let is_open = |each: &&Wanted<'_>| !self.found.contains_key(each.name) && !each.component.ends_with('_');
         let slot = |each: &Wanted<'_>| Some(Slot::new(each.name, DType::F32, each.shape.clone()?));
-        let slots: Vec<Slot> = wanted.iter().filter(is_open).filter_map(slot).collect();
+        let mut slots: Vec<Slot> = wanted.iter().filter(is_open).filter_map(slot).collect();
         if slots.is_empty() {
             return Ok(());
         }
+        let named: HashSet<&str> = wanted.iter().map(|each| each.name).collect();
+        let siblings: Vec<Slot> = slots.iter().filter_map(sibling).filter(|it| !named.contains(&*it.path)).collect();
+        slots.extend(siblings);
         // An adapter may leave blocks out, and those of the rest must not be taken to be numbered anew.
         let blocks: HashSet<_> = slots.iter().map(|slot| numbers(&slot.path).first().copied()).collect();
         let taken: HashSet<_> = self.found.values().map(|tensor| tensor.name.clone()).collect();
@@ -82,7 +85,9 @@ impl Pairs {
                 let (ours, theirs) = (numbers(source.name()), numbers(path));
                 ours.starts_with(&theirs) || theirs.starts_with(&ours)
             };
-            if let Some(&first) = sources.first().filter(|_| sources.iter().all(is_same_block)) {
+            // A layer that fits only when it is transposed is likelier another one, such as the up projection for the down.
+            let is_sound = sources.iter().all(is_same_block) && !(detour.is_rearranged(path) && placed.is_transposed());
+            if let Some(&first) = sources.first().filter(|_| is_sound) {
                 self.found.insert(path.clone(), if detour.is_rearranged(path) { placed } else { first }.clone());
             }
         }
@@ -115,6 +120,13 @@ fn scopes(name: &str) -> [&str; 2] {
     let mut paths = name.match_indices('.').map(|(end, _)| &name[..end]);
     let layer = paths.clone().next_back().unwrap_or(name);
     [layer, paths.find(|path| path.rsplit('.').next().and_then(parse_index).is_some()).unwrap_or(layer)]
+}
+
+/// The other layer of a plain feed-forward network. Only beside it does `fc1` or `fc2` have a role.
+fn sibling(slot: &Slot) -> Option<Slot> {
+    let ends = [("mlp.fc1.weight", "mlp.fc2.weight"), ("mlp.fc2.weight", "mlp.fc1.weight")];
+    let path = ends.iter().find_map(|(own, other)| Some(format!("{}{other}", slot.path.strip_suffix(own)?)))?;
+    Some(Slot::new(path, slot.dtype, slot.shape.iter().rev().copied().collect::<Vec<_>>()))
 }
 
 /// Whether code bases that have two names for this tensor are known to store it in two ways.
