@@ -81,6 +81,18 @@ fn layers_whose_kind_depends_on_their_place_may_move_only_by_whole_periods() {
 }
 
 #[test]
+fn a_layer_that_something_else_needs_is_not_dropped() {
+    let tapped = llama(&json!({"deepstack_visual_indexes": [1, 4]}));
+    assert_eq!(converted(&tapped, &without_layers("2"), &[]).unwrap()["deepstack_visual_indexes"], json!([1, 3]));
+    assert_says(converted(&tapped, &without_layers("4"), &[]), "`deepstack_visual_indexes`");
+
+    let names = ["model.layers.0.w", "model.layers.1.w", "model.layers.2.w", "model.layers.2.final_norm"];
+    let source = model(&names.map(|name| (name, &[2][..])), &json!({"model_type": "other", "num_layers": 3}));
+    assert_eq!(converted(&source, &without_layers("1"), &[]).unwrap()["num_layers"], 2);
+    assert_says(converted(&source, &without_layers("2"), &[]), "must stay the last");
+}
+
+#[test]
 fn each_part_of_a_model_has_its_own_count() {
     let names = ["encoder.block.0.w", "encoder.block.1.w", "decoder.block.0.w", "decoder.block.1.w"];
     let tensors = names.map(|name| (name, &[2][..]));

@@ -33,9 +33,10 @@ const TOWERS: [&[&str]; 5] = [&["decoder"], &["vision", "visual", "image"], &["a
 /// DeepSeek and its like store these after the layers that they count.
 const PREDICTING: &str = "num_nextn_predict_layers";
 
-/// Settings that list some layers by their numbers.
-const PLACES: [&str; 7] =
-    ["mlp_only_layers", "moe_layers", "cross_attention_layers", "_indices", "_indexes", "_idxs", "_layer_ids"];
+/// The ends of the settings that list the layers of some kind, by their numbers.
+const KINDS: [&str; 5] = ["mlp_only_layers", "moe_layers", "cross_attention_layers", "attn_layer_indices", "attn_idxs"];
+/// The same for layers whose output something else takes, and which so can't be done without.
+const TAPS: [&str; 5] = ["_indices", "_indexes", "_idxs", "_layer_ids", "deepstack_layers"];
 /// Settings by which every so many layers differ, each with the list that overrules it.
 const PERIODS: [(&str, &str); 9] = [
     ("sliding_window_pattern", "layer_types"),
@@ -51,12 +52,13 @@ const PERIODS: [(&str, &str); 9] = [
 /// Settings that count the first layers, which differ from the rest.
 const LEADING: [&str; 2] = ["first_k_dense_replace", "num_dense_layers"];
 /// Settings that hold only for the very layers that the model has.
-const RIGID: [&str; 5] = [
+const RIGID: [&str; 6] = [
     "attention_types",
+    "depths",
     "hybrid_override_pattern",
     "num_kv_shared_layers",
+    "out_features",
     "scale_attn_by_inverse_layer_idx",
-    "stage_names",
 ];
 /// Pieces of the names of lists that have no entry for each layer, whatever their length.
 const OTHER_LISTS: [&str; 8] =
@@ -94,6 +96,14 @@ pub(super) fn follow(comparison: &Comparison<'_>, settings: &mut Settings<'_>) -
         let is_stated = keys.iter().any(|key| settings.is_stated(key));
         if is_changed || is_measured || (is_stated && is_alone) {
             follow_list(list, origins, before.filter(|_| is_changed), &keys, settings)?;
+        }
+        if let Some((described, before)) = comparison.described.zip(before).filter(|_| is_changed)
+            && origins.values().next_back() != Some(&before.saturating_sub(1))
+            && !settings.followed.iter().any(|edit| edit.old.is_array())
+            && !settings.keys().iter().any(|key| key.ends_with(PREDICTING))
+            && has_special_last(described, list)
+        {
+            mismatch(format!("the last of `{list}` is unlike the others, and must stay the last"))?;
         }
         for key in keys {
             match bound.insert(key.clone(), (list, origins.len())) {
@@ -172,12 +182,14 @@ fn follow_each_layer(section: &str, counted: usize, origins: &Origins, settings:
                 Json::Bool(is_on) => *is_on && moves_by(&|number| number),
                 other => !other.is_null() && *other != 0,
             },
-            (Some(places), _) if PLACES.iter().any(|end| name.ends_with(end)) => {
+            (Some(places), _) if KINDS.iter().chain(&TAPS).any(|end| name.ends_with(end)) => {
                 let places: Option<Vec<usize>> = places.iter().map(as_number).collect();
                 let Some(places) = places else { return refusal(&key) };
                 let moved = origins.iter().filter(|(_, was)| places.contains(was)).map(|(&is, _)| is);
-                settings.follow(&key, moved.collect::<Vec<_>>())?;
-                false
+                let moved: Vec<usize> = moved.collect();
+                let loses_tap = moved.len() != places.len() && !KINDS.iter().any(|end| name.ends_with(end));
+                settings.follow(&key, moved)?;
+                loses_tap
             }
             (Some(each), _) if each.len() != counted || OTHER_LISTS.iter().any(|word| name.contains(word)) => false,
             // A short list may have that length by chance.
@@ -256,4 +268,19 @@ pub(super) fn numbers(name: &str) -> impl Iterator<Item = usize> {
 pub(super) fn count_under(contents: &Contents, list: &str) -> usize {
     let rests = contents.tensors().iter().filter_map(|tensor| tensor.name().strip_prefix(list));
     rests.filter_map(|rest| rest.split('.').next()?.parse().ok()).collect::<BTreeSet<usize>>().len()
+}
+
+/// Whether its layers all have the same tensors, bar the last, as when that one holds the final norm.
+fn has_special_last(contents: &Contents, list: &str) -> bool {
+    let mut layers: BTreeMap<usize, BTreeSet<&str>> = BTreeMap::new();
+    for tensor in contents.tensors() {
+        if let Some((number, rest)) = tensor.name().strip_prefix(list).and_then(|rest| rest.split_once('.'))
+            && let Ok(number) = number.parse()
+        {
+            layers.entry(number).or_default().insert(rest);
+        }
+    }
+    let last = layers.pop_last().map(|(_, names)| names);
+    let others: BTreeSet<_> = layers.values().collect();
+    layers.len() > 1 && others.len() == 1 && others.first().copied() != last.as_ref()
 }
