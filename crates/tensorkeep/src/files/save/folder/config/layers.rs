@@ -214,6 +214,10 @@ fn follow_each_layer(section: &str, counted: usize, origins: &Origins, settings:
     let key = format!("{section}{EXCEPTIONS}");
     if let Some(exceptions) = settings.get(&key).as_object().filter(|_| !settings.is_stated(&key)) {
         let of = |was| exceptions.iter().find(|(number, _)| number.parse() == Ok(was)).map(|(_, own)| own.clone());
+        // Gemma 4 makes its last layer one of these, whatever the configuration says.
+        if of(counted.saturating_sub(1)).is_some() && origins.values().next_back().and_then(|&was| of(was)).is_none() {
+            return refusal(&key);
+        }
         let moved = origins.iter().filter_map(|(is, &was)| Some((is.to_string(), of(was)?)));
         settings.follow(&key, moved.collect::<serde_json::Map<_, _>>())?;
     }
