@@ -24,7 +24,7 @@ from tensorkeep._modules import load_into
 from tensorkeep._native import VERSION
 from tensorkeep._planning import MismatchError, Report
 from tensorkeep._rules import Rules
-from tensorkeep._saving import Saved, save
+from tensorkeep._saving import GgufTensor, Saved, save
 from tensorkeep._training import Checkpointer, Step
 
 __version__ = VERSION
@@ -38,6 +38,7 @@ __all__ = [
     "Difference",
     "Extraction",
     "Fit",
+    "GgufTensor",
     "Inert",
     "LimitError",
     "LockedError",

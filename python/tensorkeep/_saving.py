@@ -14,6 +14,18 @@ from tensorkeep._streaming import Shapes, Stream
 
 
 @dataclasses.dataclass(frozen=True)
+class GgufTensor:
+    """One tensor of a GGUF that was saved."""
+
+    name: str
+    stored_as: str
+    """Its type as ggml spells it, such as `Q4_K`."""
+    bytes: int
+    error: float | None
+    """The norm of what quantizing changed, over that of the weights. It is `None` unless this save quantized it."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Saved:
     """The account of a save."""
 
@@ -31,6 +43,7 @@ class Saved:
     left_behind: list[str]
     removed: list[str]
     """The side files of a replaced model that the new one doesn't have."""
+    gguf_tensors: list[GgufTensor]
 
 
 @dataclasses.dataclass
@@ -45,13 +58,15 @@ class _Options:
     part: tuple[int, int] | None
     strict: bool
     config: list[tuple[str, str]]
+    quantize: str | None
 
 
 def save(
     state: Any,
     path: Location,
     *,
-    format: Literal["pt", "safetensors", "bpk", "npz"] | None = None,
+    format: Literal["pt", "safetensors", "bpk", "npz", "gguf"] | None = None,
+    quantize: Literal["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M", "Q6_K"] | None = None,
     metadata: Mapping[str, str] | None = None,
     max_shard_size: int | None = None,
     dedupe: bool = False,
@@ -79,6 +94,8 @@ def save(
     into a folder, and `config` dotted keys to set in its `config.json`. With `part`, a rank and the number of ranks,
     it writes one machine's shards. `allow` names the kinds of doubtful result to go ahead with, and `strict` refuses a
     save that has any warning.
+
+    A .gguf takes a `Checkpoint` that was opened with its configuration and tokenizer, and `quantize` names its type.
     """
     is_torch = _native.saves_for_pytorch(os.fspath(path), format)
     with contextlib.ExitStack() as cleanup:
@@ -97,8 +114,9 @@ def save(
             checkpoint = checkpoint.extended([], dict(metadata))
         globs = [include] if isinstance(include, str) else list(include)
         keys = [(key, json.dumps(value)) for key, value in (config or {}).items()]
-        options = _Options(format, is_nested, values, globs, overwrite, dedupe, max_shard_size, part, strict, keys)
-        saved = Saved(**_native.save(allowing(checkpoint, allow), os.fspath(path), options))
+        options = _Options(format, is_nested, values, globs, overwrite, dedupe, max_shard_size, part, strict, keys, quantize)
+        fields = _native.save(allowing(checkpoint, allow), os.fspath(path), options)
+    saved = Saved(**fields | {"gguf_tensors": [GgufTensor(*tensor) for tensor in fields["gguf_tensors"]]})
     warn(saved.warnings)
     if saved.decoded:
         warn([f"quantized or sparse tensors were saved as plain values, starting with {saved.decoded[0]!r}"])

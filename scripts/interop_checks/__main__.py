@@ -7,6 +7,7 @@ from interop_checks import (
     computed,
     editing,
     gpt2,
+    llama_cpp,
     memory,
     model_folders,
     resharding,
@@ -28,6 +29,7 @@ CHECKS = {
     "memory": memory.run,
     "gpt2": gpt2.run,
     "computed": computed.run,
+    "llama_cpp": llama_cpp.run,
     "zip64": zip64.run,
 }
 

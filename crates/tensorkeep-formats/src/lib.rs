@@ -185,6 +185,7 @@ formats! {
     Gguf {
         name: "gguf",
         sign: Sign::Magic(b"GGUF"),
+        extensions: ["gguf"],
         feature: "gguf",
         reader: Reader::file(gguf::read),
         folder: [Search::usual(folder::split_gguf::find_among_ggufs), Search::last(folder::split_gguf::find)],

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use pyo3::{exceptions::PyValueError, prelude::*};
-use tensorkeep::{Format, SaveOptions};
+use tensorkeep::{Format, Quantization, SaveOptions};
 
 use crate::{checkpoint::Checkpoint, errors::Raise, waiting, wording};
 
@@ -21,6 +21,7 @@ pub(crate) struct Options {
     strict: bool,
     /// Each value is JSON.
     config: Vec<(String, String)>,
+    quantize: Option<String>,
 }
 
 /// The fields of `tensorkeep.Saved`.
@@ -35,6 +36,8 @@ pub(crate) struct Saved {
     config_keys: Vec<String>,
     left_behind: Vec<String>,
     removed: Vec<String>,
+    /// The fields of each `tensorkeep.GgufTensor`.
+    gguf_tensors: Vec<(String, String, u64, Option<f32>)>,
 }
 
 #[pyfunction]
@@ -46,6 +49,9 @@ pub(crate) fn save(py: Python<'_>, checkpoint: &Checkpoint, path: PathBuf, given
     options = given.include.into_iter().fold(options, SaveOptions::include);
     options = given.max_shard_size.into_iter().fold(options, SaveOptions::max_shard_size);
     options = given.part.into_iter().fold(options, |options, (rank, of)| options.part(rank, of));
+    let quantization = given.quantize.map(|name| name.parse::<Quantization>()).transpose();
+    let quantization = quantization.map_err(|error| PyValueError::new_err(error.to_string()))?;
+    options = quantization.into_iter().fold(options, SaveOptions::quantize);
     let mut checkpoint = (*checkpoint.0).clone().strict(given.strict);
     given.config.iter().try_for_each(|(key, value)| checkpoint.set_config(key, value)).or_raise()?;
     let saved =
@@ -62,7 +68,8 @@ pub(crate) fn save(py: Python<'_>, checkpoint: &Checkpoint, path: PathBuf, given
         ..
     } = saved;
     let warnings = wording::warnings(&saved.warnings);
-    Ok(Saved { bytes, warnings, values, values_left_behind, decoded, side_files, config_keys, left_behind, removed })
+    let gguf_tensors = saved.gguf_tensors.into_iter().map(|one| (one.name, one.stored_as, one.bytes, one.error)).collect();
+    Ok(Saved { bytes, warnings, values, values_left_behind, decoded, side_files, config_keys, left_behind, removed, gguf_tensors })
 }
 
 /// Whether a save with these arguments writes PyTorch's format.
@@ -77,6 +84,7 @@ fn format(name: &str) -> PyResult<Format> {
         "safetensors" => Ok(Format::Safetensors),
         "bpk" => Ok(Format::Burnpack),
         "npz" => Ok(Format::Npz),
-        _ => Err(PyValueError::new_err(format!("the format `{name}` is none of pt, safetensors, bpk and npz"))),
+        "gguf" => Ok(Format::Gguf),
+        _ => Err(PyValueError::new_err(format!("the format `{name}` is none of pt, safetensors, bpk, npz and gguf"))),
     }
 }

@@ -36,6 +36,7 @@
 //! - `pytorch`: PyTorch's files and distributed checkpoints, and plain pickles.
 //! - `compression`: bzip2, xz, LZMA and LZ4 around a whole file, as joblib may write.
 //! - `flax`, `gguf`, `hdf5`, `numpy`, `onnx`: those formats.
+//! - `gguf-models`: saving a model as GGUF, [quantized](SaveOptions::quantize) or not, and a GGUF as a model's folder.
 //! - `burn-records`: the .mpk and .json records of Burn up to 0.21.
 //! - `archives`: zip, TAR and gzip around any format. The formats that come in zip files turn it on.
 //! - `save`: saving and editing files and folders. Without it, safetensors and burnpack can still be made as bytes.
@@ -76,6 +77,9 @@ pub use tensorkeep_core::{
 pub use tensorkeep_derive::Module;
 #[doc(inline)]
 pub use tensorkeep_formats::{Format, Value};
+#[cfg(feature = "gguf-models")]
+#[doc(inline)]
+pub use tensorkeep_gguf::{GgufTensor, Quantization};
 
 #[cfg(feature = "training")]
 pub use crate::training::{Best, Checkpointer, Parts, Step, StepSaved};

@@ -1,12 +1,13 @@
 //! `tensorkeep convert`.
 
+mod gguf;
 mod report;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use indicatif::BinaryBytes;
 use tensorkeep::{
-    Error, Format, ModelFolder, SaveOptions, Saved,
+    Error, Format, ModelFolder, Quantization, SaveOptions, Saved,
     text::{Escaped, display_name},
 };
 
@@ -25,6 +26,7 @@ Examples:
   tensorkeep convert train.pt model.safetensors --subtree model --cast bfloat16
   tensorkeep convert output/checkpoint-500 release/ --cast bfloat16
   tensorkeep convert hf://openai-community/gpt2 shards --max-shard-size 200MB
+  tensorkeep convert base/ tuned.gguf --lora adapter/ --quantize Q4_K_M
   tensorkeep convert model.pt model.bpk --rules rules.toml --strict --json";
 
 #[derive(clap::Args)]
@@ -34,14 +36,18 @@ pub(crate) struct Args {
     #[arg(value_name = "IN")]
     input: PathBuf,
 
-    /// The file to write, whose extension picks the format: .safetensors, .bpk, .pt or .npz. If it ends with `/`, a
-    /// model's folder: the weights, with IN's configuration and tokenizer
+    /// The file to write, whose extension picks the format: .safetensors, .bpk, .pt, .npz or .gguf. If it ends with
+    /// `/`, a model's folder: the weights, with IN's configuration and tokenizer
     #[arg(value_name = "OUT")]
     output: PathBuf,
 
     /// The format of the weights, whatever OUT is called
     #[arg(long, value_enum)]
     format: Option<Written>,
+
+    /// The type of a .gguf: Q4_K_M, Q5_K_M, Q6_K, Q8_0, Q4_0, F16, BF16 or F32. By default it has the weights' floats
+    #[arg(long, value_name = "TYPE")]
+    quantize: Option<Quantization>,
 
     #[command(flatten)]
     saving: Saving,
@@ -83,6 +89,7 @@ enum Written {
     #[value(alias = "burnpack")]
     Bpk,
     Npz,
+    Gguf,
 }
 
 impl From<Written> for Format {
@@ -92,6 +99,7 @@ impl From<Written> for Format {
             Written::Pt => Self::PyTorchZip,
             Written::Bpk => Self::Burnpack,
             Written::Npz => Self::Npz,
+            Written::Gguf => Self::Gguf,
         }
     }
 }
@@ -100,6 +108,7 @@ impl Args {
     fn options(&self) -> SaveOptions {
         let options = self.folder.add_to(self.saving.options()).dedupe(self.dedupe);
         let options = self.part.into_iter().fold(options, |options, (rank, of)| options.part(rank, of));
+        let options = self.quantize.into_iter().fold(options, SaveOptions::quantize);
         self.format.into_iter().map(Format::from).fold(options, SaveOptions::format)
     }
 }
@@ -133,7 +142,9 @@ pub(crate) fn run(args: &Args) -> Outcome {
     done.iter().for_each(|line| terminal::say(Escaped(line)));
     let (verb, path) = (if args.dry_run { "would write" } else { "wrote" }, Escaped(display_name(&args.output)));
     let path = args.part.map_or(path.to_string(), |(rank, of)| format!("part {rank}/{of} of {path}"));
-    terminal::say(format_args!("{verb} {path} ({}): {}", BinaryBytes(saved.bytes), summary(&model)));
+    gguf::tell_of_errors(&saved.gguf_tensors);
+    let summary = if saved.gguf_tensors.is_empty() { summary(&model) } else { gguf::summary(&saved.gguf_tensors) };
+    terminal::say(format_args!("{verb} {path} ({}): {summary}", BinaryBytes(saved.bytes)));
     if args.json {
         terminal::print_json(&report::Report::new(&args.output, args.dry_run, &model, &saved))?;
     }
@@ -159,6 +170,10 @@ fn save(args: &Args, model: &ModelFolder, makes_folder: bool) -> Outcome<Saved> 
     };
     if args.dry_run && !args.json {
         let mut out = terminal::stdout();
+        if !saved.gguf_tensors.is_empty() {
+            gguf::write_plan(&mut out, &saved.gguf_tensors)?;
+            return Ok(saved);
+        }
         for (name, weights) in model.components() {
             if !name.is_empty() {
                 writeln!(out, "{}/", Escaped(name))?;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::Serialize;
-use tensorkeep::{Checkpoint, DType, ModelFolder, Saved, Warning, text::display_name};
+use tensorkeep::{Checkpoint, DType, GgufTensor, ModelFolder, Saved, Warning, text::display_name};
 
 use crate::{account, advice};
 
@@ -24,7 +24,22 @@ pub(super) struct Report<'a> {
     config_keys: &'a [String],
     left_behind: &'a [String],
     removed: &'a [String],
+    gguf_tensors: Vec<Stored<'a>>,
     warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Stored<'a> {
+    name: &'a str,
+    stored_as: &'a str,
+    bytes: u64,
+    error: Option<f32>,
+}
+
+impl<'a> From<&'a GgufTensor> for Stored<'a> {
+    fn from(tensor: &'a GgufTensor) -> Self {
+        Self { name: &tensor.name, stored_as: &tensor.stored_as, bytes: tensor.bytes, error: tensor.error }
+    }
 }
 
 #[derive(Serialize)]
@@ -63,6 +78,7 @@ impl<'a> Report<'a> {
             config_keys: &saved.config_keys,
             left_behind: &saved.left_behind,
             removed: &saved.removed,
+            gguf_tensors: saved.gguf_tensors.iter().map(Stored::from).collect(),
             warnings: warnings.map(advice::warning_text).collect(),
         }
     }

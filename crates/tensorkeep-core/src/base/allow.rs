@@ -33,6 +33,8 @@ pub enum Allow {
     PyTorchLayout,
     /// A model's folder whose weights don't match its configuration.
     ConfigMismatch,
+    /// A GGUF from which llama.cpp gets other token ids for some texts.
+    OtherTokens,
 }
 
 impl Allow {
@@ -49,6 +51,7 @@ impl Allow {
         Self::LostValues,
         Self::PyTorchLayout,
         Self::ConfigMismatch,
+        Self::OtherTokens,
     ];
 
     /// Its name, such as `lossy-cast`.
@@ -65,6 +68,7 @@ impl Allow {
             Self::LostValues => "lost-values",
             Self::PyTorchLayout => "pytorch-layout",
             Self::ConfigMismatch => "config-mismatch",
+            Self::OtherTokens => "other-tokens",
         }
     }
 }

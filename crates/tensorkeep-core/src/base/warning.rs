@@ -85,6 +85,15 @@ pub enum Warning {
     LinkedSideFile { path: String },
     /// This other part in the folder is of another checkpoint, so the folder gets no index yet.
     ForeignPart { rank: usize },
+
+    /// The tensors that see, or that draft further tokens, are left out of a conversion to or from GGUF.
+    OnlyTextModel { first: String, count: usize },
+    /// llama.cpp lacks the model's sliding `window`, so the GGUF declares that as its context in place of `context`.
+    ShorterContext { window: usize, context: usize },
+    /// Added tokens have ids beyond the embedding, and so a GGUF has no place for them.
+    TokensWithoutRows { first: String, count: usize },
+    /// Added tokens take the whitespace beside them or only match whole words, and in llama.cpp they won't.
+    StrippingTokens { first: String, count: usize },
 }
 
 impl Warning {
@@ -101,6 +110,7 @@ impl Warning {
             NoTensors => Some(Allow::Empty),
             PyTorchLayoutInBurnpack { .. } => Some(Allow::PyTorchLayout),
             ConfigMismatch { .. } | ForeignNames { .. } => Some(Allow::ConfigMismatch),
+            TokensWithoutRows { .. } | StrippingTokens { .. } => Some(Allow::OtherTokens),
             ArraysLost { .. } | LargeValue { .. } | ValuesLost => Some(Allow::LostValues),
             _ => None,
         }
@@ -259,6 +269,26 @@ impl Warning {
             Self::ForeignPart { rank } => {
                 write!(f, "part {rank} there is of another checkpoint, so there is no index; run it again")
             }
+            Self::OnlyTextModel { first, count } => write!(
+                f,
+                "only the text model is converted, without the tensors that see or that draft tokens ({count} in \
+                 all, first `{first}`)"
+            ),
+            Self::ShorterContext { window, context } => write!(
+                f,
+                "llama.cpp has no sliding window for this architecture, so the GGUF declares a context of {window} \
+                 tokens, within which the two agree, and not {context}"
+            ),
+            Self::TokensWithoutRows { first, count } => write!(
+                f,
+                "the embedding has no rows for some added tokens, so llama.cpp would take them as plain text \
+                 ({count} in all, first `{first}`); resize the embedding"
+            ),
+            Self::StrippingTokens { first, count } => write!(
+                f,
+                "some added tokens have `lstrip`, `rstrip` or `single_word`, which llama.cpp lacks, so it would give \
+                 other ids for the text beside them ({count} in all, first `{first}`)"
+            ),
         }
     }
 }

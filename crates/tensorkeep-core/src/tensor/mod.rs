@@ -18,6 +18,7 @@ mod on_demand;
 mod ops;
 mod raw;
 pub mod read;
+mod rotary;
 mod supplied;
 
 pub use buffer::Buffer;

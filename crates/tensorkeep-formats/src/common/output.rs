@@ -85,6 +85,12 @@ impl<'a> Output<'a> {
         sink.rewrite_start(&index)
     }
 
+    /// Writes a whole file of `header` and the tensors' values, each padded to a multiple of `alignment`.
+    pub fn write_padded(&mut self, header: &[u8], tensors: &[&Tensor], alignment: u64) -> Result<()> {
+        self.write(header)?;
+        self.write_framed(tensors, |output, _, _| output.pad_to(alignment))
+    }
+
     /// Streams the tensors' values, and lets `frame` write before and after each, given its index.
     pub(crate) fn write_framed(
         &mut self,

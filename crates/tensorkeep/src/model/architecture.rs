@@ -15,6 +15,7 @@ pub(crate) struct Architecture {
     pub(crate) offset_norms: Vec<String>,
     pub(crate) negative_exp: Option<String>,
     pub(crate) conv1d: bool,
+    pub(crate) deals_heads: bool,
     pub(crate) ties_head: bool,
     pub(crate) scales_if_tied: bool,
     pub(crate) head: Option<String>,
@@ -39,6 +40,11 @@ mod table {
         version: u32,
         transformers: BTreeMap<String, Architecture>,
         gguf: BTreeMap<String, Architecture>,
+        #[cfg(feature = "gguf-models")]
+        to_gguf: tensorkeep_gguf::Table,
+        #[cfg(not(feature = "gguf-models"))]
+        #[serde(rename = "to_gguf")]
+        _to_gguf: serde::de::IgnoredAny,
     }
 
     static OURS: LazyLock<Table> =
@@ -76,6 +82,11 @@ mod table {
         /// By a GGUF's `general.architecture`.
         pub(crate) fn of_gguf(name: &str) -> Option<&'static Self> {
             USERS.iter().chain([&*OURS]).find_map(|table| table.gguf.get(name))
+        }
+
+        #[cfg(feature = "gguf-models")]
+        pub(crate) fn conversions() -> Vec<&'static tensorkeep_gguf::Table> {
+            USERS.iter().chain([&*OURS]).map(|table| &table.to_gguf).collect()
         }
     }
 }

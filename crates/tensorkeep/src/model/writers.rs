@@ -25,9 +25,10 @@ pub(super) fn mark_norms(config: &Config, contents: &mut Contents) -> Result<()>
     Ok(())
 }
 
-/// That converter has code of its own for each architecture, so of one that the table lacks, nothing is known.
+/// That converter has code of its own for each architecture, so of one that the table lacks, nothing is known. Nor
+/// does a load put back the heads that it has dealt out.
 pub(super) fn mark_unknown_gguf(config: &Config, contents: &mut Contents) {
-    if config.declared == Declared::Gguf && config.architecture.is_none() {
+    if config.declared == Declared::Gguf && config.architecture.is_none_or(|known| known.deals_heads) {
         for tensor in contents.tensors_mut().iter_mut().filter(|tensor| tensor.name().contains("blk.")) {
             tensor.layout.set_may_be_converted();
             note_word(tensor);

@@ -33,6 +33,7 @@ impl<'a> Destination<'a> {
                 Some(format) if options.wants_shards() && format != Format::Sharded => {
                     Err(invalid!("shards are always safetensors, so they can't be {format} files"))
                 }
+                Some(Format::Gguf) => Err(invalid!("a GGUF is one file, but this names a folder")),
                 asked => Ok(Self::Folder(asked.unwrap_or(Format::Safetensors))),
             };
         }
@@ -44,8 +45,8 @@ impl<'a> Destination<'a> {
             Some(format) => Ok(Self::File(first, format)),
             None => {
                 let refusal = unsupported!(
-                    "its extension names no format that can be written; use .safetensors, .bpk, .pt or .npz, or end \
-                     it with `/` for a model's folder"
+                    "its extension names no format that can be written; use .safetensors, .bpk, .pt, .npz or .gguf, \
+                     or end it with `/` for a model's folder"
                 );
                 Err(refusal.with_remedy(Remedy::Shard))
             }

@@ -11,6 +11,8 @@ pub(crate) mod fault_tests;
 mod file;
 #[cfg(feature = "save")]
 mod folder;
+#[cfg(feature = "gguf-models")]
+mod gguf;
 mod options;
 #[cfg(feature = "save")]
 mod path;

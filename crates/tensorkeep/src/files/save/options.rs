@@ -19,6 +19,8 @@ pub struct SaveOptions {
     pub(super) values: Option<bool>,
     pub(super) include: Vec<String>,
     pub(super) watch: Watch,
+#[cfg(feature = "gguf-models")]
+pub(super) quantization: Option<crate::Quantization>,
 }
 
 impl Default for SaveOptions {
@@ -33,6 +35,8 @@ impl Default for SaveOptions {
             values: None,
             include: Vec::new(),
             watch: Watch::new(),
+#[cfg(feature = "gguf-models")]
+quantization: None,
         }
     }
 }
@@ -47,6 +51,24 @@ impl SaveOptions {
     #[must_use]
     pub fn format(self, format: Format) -> Self {
         Self { format: Some(format), ..self }
+    }
+
+    /// Sets the type of a GGUF, which otherwise has the weights' own floats. It is an error for any other format.
+    ///
+    /// ```no_run
+    /// use tensorkeep::{Checkpoint, Quantization, Rules, SaveOptions};
+    ///
+    /// let tuned = Checkpoint::open("base")?.apply(&Rules::new().lora(&Checkpoint::open("adapter")?))?;
+    /// let saved = SaveOptions::new().quantize(Quantization::Q4_K_M).save(&tuned, "tuned.gguf")?;
+    /// for tensor in &saved.gguf_tensors {
+    ///     println!("{} is {}, and off by {:?}", tensor.name, tensor.stored_as, tensor.error);
+    /// }
+    /// # Ok::<(), tensorkeep::Error>(())
+    /// ```
+    #[cfg(feature = "gguf-models")]
+    #[must_use]
+    pub fn quantize(self, quantization: crate::Quantization) -> Self {
+        Self { quantization: Some(quantization), ..self }
     }
 
     /// Sets whether an existing checkpoint is replaced. It is by default.

@@ -62,7 +62,15 @@ impl SaveOptions {
         let watch = self.watch.or_current();
         let save = || match Destination::of(self, model, path, prefers_folder)? {
             Destination::File(checkpoint, format) => file::save(self, checkpoint, format, path, &watch, run),
-            Destination::Folder(format) => folder::save(self, model, format, path, &watch, run),
+            Destination::Folder(format) => {
+                #[cfg(feature = "gguf-models")]
+                if let Some((weights, warnings)) = super::gguf::as_transformers(model.first())? {
+                    let mut saved = folder::save(self, &weights.into(), format, path, &watch, run)?;
+                    saved.warnings.extend(warnings);
+                    return Ok(saved);
+                }
+                folder::save(self, model, format, path, &watch, run)
+            }
         };
         // The save counts its own progress, over all its files.
         watch.cancel_only().during(save).map_err(|error| error.in_file(Some(&location::display_name(path))))

@@ -33,6 +33,9 @@ pub(super) struct Plan<'a> {
     pub(super) keeps_structure: bool,
     /// What is known of the outcome so far.
     pub(super) saved: Saved,
+    /// A GGUF is a whole model in another form, and takes the place of `contents`.
+#[cfg(feature = "gguf-models")]
+pub(super) gguf: Option<tensorkeep_gguf::GgufFile>,
 }
 
 impl<'a> Plan<'a> {
@@ -46,6 +49,12 @@ impl<'a> Plan<'a> {
         checkpoint.check_savable()?;
         let is_file = matches!(target, Target::NewFile | Target::OwnFile);
         let is_in_place = matches!(target, Target::OwnFile | Target::OwnFolder);
+#[cfg(feature = "gguf-models")]
+        if format == Format::Gguf {
+            return Self::of_gguf(options, checkpoint, is_in_place);
+        } else if let Some(kind) = options.quantization {
+            return Err(tensorkeep_core::base::invalid!("only a GGUF can be {kind}; end its name with `.gguf`"));
+        }
         // A rule that computes may have gone by the change.
         #[cfg(feature = "std")]
         if let Some(edit) = checkpoint.model.edits.first().filter(|_| is_file && format != Format::Gguf)
@@ -76,7 +85,8 @@ impl<'a> Plan<'a> {
         let values_left_behind =
             top_level_keys(checkpoint.values()).into_iter().filter(|key| !carried.contains(key)).collect();
         let saved = Saved { values, values_left_behind, ..Saved::default() };
-        let mut plan = Self { checkpoint, contents, format, keeps_structure, saved };
+        let mut plan = Self { checkpoint, contents, format, keeps_structure, saved, #[cfg(feature = "gguf-models")]
+gguf: None };
         if format != Format::Sharded && !plan.keeps_pickle() {
             format.check_writable()?;
         }
@@ -92,6 +102,18 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
+#[cfg(feature = "gguf-models")]
+    fn of_gguf(options: &SaveOptions, checkpoint: &'a Checkpoint, is_in_place: bool) -> Result<Self> {
+        let mut saved = Saved::default();
+        let gguf = Some(super::gguf::plan(options, checkpoint, &mut saved)?);
+        let plan = Self { checkpoint, contents: Contents::new(), format: Format::Gguf, keeps_structure: false, saved, gguf };
+        plan.policy().check(&plan.saved.warnings)?;
+        if is_in_place {
+            plan.check_replaces_input(options)?;
+        }
+        Ok(plan)
+    }
+
     /// Writes `contents`, which are the plan's or a shard of them, as one file. Without a sink it only checks and counts.
     pub(super) fn write(
         &self,
@@ -99,8 +121,11 @@ impl<'a> Plan<'a> {
         mut sink: Option<&mut dyn Sink>,
         report: &dyn Fn(Progress) -> Result<()>,
     ) -> Result<Written> {
+        let expected = tensor_bytes(contents);
+        #[cfg(feature = "gguf-models")]
+let expected = self.gguf.as_ref().map_or(expected, |file| file.data_len());
         if let Some(sink) = &mut sink {
-            sink.expect(tensor_bytes(contents));
+            sink.expect(expected);
         }
         let mut output = Output::new(sink.map(|sink| sink as _), self.policy(), report);
         match self.format {
@@ -108,6 +133,8 @@ impl<'a> Plan<'a> {
             format if self.keeps_pickle() => {
                 tensorkeep_formats::write_structure(contents, format, &self.edits(), &mut output)?;
             }
+#[cfg(feature = "gguf-models")]
+            _ if let Some(file) = &self.gguf => file.write(&mut output)?,
             Format::Sharded => Format::Safetensors.write(contents, &mut output)?,
             format => format.write(contents, &mut output)?,
         }

@@ -30,6 +30,9 @@ pub struct Saved {
     pub left_behind: Vec<String>,
     /// The side files of the replaced model that were removed, since the new one doesn't have them.
     pub removed: Vec<String>,
+    /// If it is a GGUF, each of its tensors with its type and its error.
+#[cfg(feature = "gguf-models")]
+    pub gguf_tensors: Vec<crate::GgufTensor>,
 }
 
 impl Saved {

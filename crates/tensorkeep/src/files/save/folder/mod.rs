@@ -16,12 +16,12 @@
 //! | [`parts`] | several processes | in place, in a folder that has no index yet |
 
 mod bucket;
-mod config;
+pub(super) mod config;
 mod existing;
 mod fingerprint;
 mod old;
 mod parts;
-mod selection;
+pub(super) mod selection;
 mod side_files;
 mod staged;
 mod switch;

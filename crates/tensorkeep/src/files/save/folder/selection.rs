@@ -114,20 +114,20 @@ impl Selection {
 }
 
 /// The folders that a side file may really lie in: the model's own, and the Hub's cache if that holds the model.
-pub(super) struct Bounds {
+pub(in crate::files::save) struct Bounds {
     root: PathBuf,
     inside: PathBuf,
 }
 
 impl Bounds {
     /// `None` for a folder that is not on disk, and so has no links.
-    pub(super) fn of(folder: &dyn Folder) -> Option<Self> {
+    pub(in crate::files::save) fn of(folder: &dyn Folder) -> Option<Self> {
         let root = folder.local_path()?.canonicalize().ok()?;
         let cache = location::cached_repository(&root).and_then(Path::parent);
         Some(Self { inside: cache.unwrap_or(&root).into(), root })
     }
 
-    pub(super) fn leads_out(&self, path: &str) -> bool {
+    pub(in crate::files::save) fn leads_out(&self, path: &str) -> bool {
         let Ok(real) = self.root.join(path).canonicalize() else { return false };
         // The cache's own links all lead to its blobs. The rest of it may hold a token.
         let is_blob = real.starts_with(&self.inside) && real.ancestors().any(|folder| folder.ends_with("blobs"));

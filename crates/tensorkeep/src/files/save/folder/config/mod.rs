@@ -37,15 +37,15 @@ fn mismatch(problem: String) -> Verdict {
     Err(Warning::ConfigMismatch { problem })
 }
 
-pub(super) struct Updated {
-    pub(super) content: Window,
+pub(in crate::files::save) struct Updated {
+    pub(in crate::files::save) content: Window,
     /// The keys that were changed to match the tensors.
-    pub(super) followed: Vec<String>,
-    pub(super) mismatch: Option<Warning>,
+    pub(in crate::files::save) followed: Vec<String>,
+    pub(in crate::files::save) mismatch: Option<Warning>,
 }
 
 /// The configuration in `file`, for the weights as they are now. `moves_weights` says that they get their usual name.
-pub(super) fn updated(file: Window, weights: &Checkpoint, moves_weights: bool) -> Result<Updated> {
+pub(in crate::files::save) fn updated(file: Window, weights: &Checkpoint, moves_weights: bool) -> Result<Updated> {
     let (mut outdated, stated) = (weights.model.outdated, &weights.model.edits[..]);
     let (mut edits, mut mismatch) = (Vec::new(), None);
     if let Some(config) = weights.model.config().filter(|config| config.declared != Declared::Nothing) {
