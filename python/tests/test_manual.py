@@ -100,6 +100,8 @@ def prepared(tmp_path_factory):
     target = tensorkeep.open(folder / "model.pt").apply(tensorkeep.Rules().subtree("state_dict").transpose("*"))
     tensorkeep.save(target.apply(tensorkeep.Rules().convention("*", "burn")), folder / "target.bpk")
     tensorkeep.save(llama().state_dict(), folder / "model.safetensors")
+    bpe = {"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False}, "model": {"vocab": {}, "merges": []}}
+    (folder / "base/tokenizer.json").write_text(json.dumps(bpe))
     write_training_files(folder)
     write_adapter(folder / "adapter")
     return folder

@@ -14,8 +14,10 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 from interop_checks.command import Command
 from interop_checks.verdict import require
 
-TEXT = "The model's 12345 weights,  naïve 日本語!\n\n\tIT'S<|im_end|> saved<think>as   one file.\n"
-CORPUS = [Path(__file__).parents[2].joinpath("README.md").read_text(), TEXT * 20]
+# `llama-debug` takes special tokens as plain text, so its prompt has none.
+PROMPT = "The model's 12345 weights,  naïve 日本語!\n\n\tIT'S saved as   one file, in 2 s."
+TEXT = PROMPT + "<|im_end|> \nThen<think>it</s>ends"
+CORPUS = [Path(__file__).parents[2].joinpath("README.md").read_text(), PROMPT * 20]
 TEMPLATE = "{% for message in messages %}<|im_start|>{{ message.content }}<|im_end|>{% endfor %}"
 VOCABULARY = 640
 
@@ -122,11 +124,11 @@ def program(*words: str | Path) -> str:
 
 
 def run_in_llama_cpp(file: Path) -> tuple[list[int], torch.Tensor]:
-    """The ids of the text's tokens, and the logits after the last."""
+    """The ids of the text's tokens, and the logits after the prompt."""
     ids = program("llama-tokenize", "-m", file, "-p", TEXT, "--ids", "--no-escape", "--log-disable")
     # Its 16-bit cache would be most of the difference.
     exact = ["-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", "1", "-c", "256"]
-    program("llama-debug", "-m", file, "-p", TEXT, "--save-logits", "--logits-output-dir", file.parent, *exact)
+    program("llama-debug", "-m", file, "-p", PROMPT, "--save-logits", "--logits-output-dir", file.parent, *exact)
     return json.loads(ids), torch.from_numpy(np.fromfile(file.parent / f"llamacpp-{file.stem}.bin", np.float32))
 
 
@@ -142,12 +144,14 @@ def check(command: Command, scratch: Path, case: tuple[str, dict[str, Any], Toke
     name, settings, tokenizer, types = case
     original, floats, back = scratch / "original", scratch / "floats.gguf", scratch / "back"
     model, ids = save_model(original, name, settings, tokenizer), tokenizer.encode(TEXT).ids
-    logits = model(torch.tensor([ids])).logits[0]
+    prompt = torch.tensor([tokenizer.encode(PROMPT).ids])
+    logits = model(prompt).logits[0]
 
     command.convert(original, floats)
     their_ids, their_logits = run_in_llama_cpp(floats)
     error = distance(their_logits, logits[-1])
-    require(their_ids == ids and error < 0.005, f"{name}: llama.cpp has its token ids, and logits off by {error:.1e}")
+    require(their_ids == ids, f"{name}: llama.cpp gives its {len(ids)} token ids")
+    require(error < 0.005, f"{name}: llama.cpp's logits are off by {error:.1e}")
 
     for kind in types:
         ours, theirs = scratch / f"{kind}.gguf", scratch / "theirs.gguf"
@@ -159,7 +163,7 @@ def check(command: Command, scratch: Path, case: tuple[str, dict[str, Any], Toke
     returned, found = transformers.AutoModelForCausalLM.from_pretrained(
         back, output_loading_info=True, attn_implementation="eager"
     )
-    error = distance(returned(torch.tensor([ids])).logits[0], logits)
+    error = distance(returned(prompt).logits[0], logits)
     require(not any(found.values()) and error < 1e-4, f"{name}: it loads again, with logits off by {error:.1e}")
     again = transformers.AutoTokenizer.from_pretrained(back)
     is_same = (again(TEXT).input_ids, again.chat_template, again.eos_token) == (ids, TEMPLATE, "<|im_end|>")
@@ -168,6 +172,7 @@ def check(command: Command, scratch: Path, case: tuple[str, dict[str, Any], Toke
 
 def run(command: Command, scratch: Path) -> None:
     torch.manual_seed(0)
+    transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with torch.no_grad():
         for number, case in enumerate(cases()):

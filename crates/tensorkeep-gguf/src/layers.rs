@@ -64,7 +64,9 @@ pub(crate) fn write(settings: &mut Settings<'_>, metadata: &mut Metadata, warnin
         let context = settings.count(CONTEXT)?;
         let window = window_in_use(settings)?.filter(|&window| window < context);
         // Older builds require the key of a Phi-3, and take 0 for none.
-        metadata.put_count(WINDOW_KEY, window.unwrap_or(0))?;
+        if window.is_some() || settings.recipe.architecture == "phi3" {
+            metadata.put_count(WINDOW_KEY, window.unwrap_or(0))?;
+        }
         // Inside the window the two agree.
         if let Some(window) = window {
             if window < SHORTEST_CONTEXT {

@@ -23,6 +23,8 @@ mod flax;
 mod folders;
 #[cfg(feature = "gguf")]
 mod gguf;
+#[cfg(feature = "gguf-models")]
+mod gguf_models;
 mod growth;
 mod gzip;
 #[cfg(feature = "hdf5")]
