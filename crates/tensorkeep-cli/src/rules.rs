@@ -18,7 +18,7 @@ pub(crate) struct RuleFlags {
 
     /// Turn quantized layers' codes and scales into float weights
     #[arg(long)]
-    dequantize: bool,
+    pub(crate) dequantize: bool,
 
     /// Fold PyTorch's weight and spectral normalization into plain weights
     #[arg(long)]

@@ -25,7 +25,6 @@ mod table;
 #[doc(hidden)]
 mod tokenizer;
 
-pub use self::{file::GgufTensor, quantization::Quantization};
 #[doc(hidden)]
 pub use self::{
     file::GgufFile,
@@ -34,3 +33,4 @@ pub use self::{
     table::{Table, Tables},
     tokenizer::{MORE_TEMPLATES, TOKENIZER_FILES},
 };
+pub use self::{file::GgufTensor, quantization::Quantization};

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 use tensorkeep_core::{
-    base::{DType, Result, Warning, invalid},
+    base::{DType, Limits, Result, Warning, invalid, unsupported},
     io::{MemoryFolder, Window},
     tensor::{Tensor, read::same_bits},
 };
@@ -109,6 +109,10 @@ fn traits(settings: &Settings<'_>) -> Result<Traits> {
 }
 
 fn cross(crossing: &Crossing<'_>, places: &[Place<'_>], found: &[Tensor]) -> Result<Vec<Tensor>> {
+    let count = places.iter().map(|place| place.count_on(crossing.to)).fold(0, usize::saturating_add);
+    if count as u64 > Limits::default().tensors {
+        return Err(unsupported!("its experts would be {count} tensors, which is more than a checkpoint may have"));
+    }
     let mut tensors = Vec::new();
     for (place, tensor) in places.iter().zip(found) {
         tensors.extend(crossing.take(place, tensor)?);

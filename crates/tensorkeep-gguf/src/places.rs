@@ -51,8 +51,13 @@ impl<'a> Place<'a> {
     /// Every one, layer by layer.
     pub(crate) fn all(settings: &Settings<'a>, has_head: bool) -> Result<Vec<Self>> {
         let (vocabulary, width) = (settings.count(VOCABULARY)?, settings.count(WIDTH)?);
-        let outer = |gguf, transformers, shape: &[usize]| {
-            Self { layer: None, gguf, transformers, shape: shape.into(), gguf_shape: shape.into(), dealt: None }
+        let outer = |gguf, transformers, shape: &[usize]| Self {
+            layer: None,
+            gguf,
+            transformers,
+            shape: shape.into(),
+            gguf_shape: shape.into(),
+            dealt: None,
         };
         let mut places = vec![outer(EMBEDDING, "embed_tokens.weight", &[vocabulary, width])];
         for (layer, layer_type) in layers::types(settings)?.into_iter().enumerate() {
@@ -69,7 +74,13 @@ impl<'a> Place<'a> {
         Ok(places)
     }
 
-    fn in_layer(settings: &Settings<'_>, part: &Part, layer: usize, gguf: &'a str, entry: &'a [String]) -> Result<Self> {
+    fn in_layer(
+        settings: &Settings<'_>,
+        part: &Part,
+        layer: usize,
+        gguf: &'a str,
+        entry: &'a [String],
+    ) -> Result<Self> {
         let [transformers, axes @ ..] = entry else {
             return Err(invalid!("the table of architectures has no name for `{gguf}`"));
         };
@@ -96,6 +107,11 @@ impl<'a> Place<'a> {
 
     pub(crate) fn name(&self, side: Side) -> String {
         self.beside(side, if side == Side::Gguf { self.gguf } else { self.transformers })
+    }
+
+    /// How many tensors it is on that side.
+    pub(crate) fn count_on(&self, side: Side) -> usize {
+        self.shape.first().copied().filter(|_| self.name(side).contains(EXPERT)).unwrap_or(1)
     }
 
     /// The whole name of a tensor in the same layer.
@@ -157,7 +173,8 @@ impl<'a> Pool<'a> {
         if self.get(&name.replace(EXPERT, "0")).is_none() {
             for (fused, parts) in recipe.fused.iter().filter(|(_, parts)| parts.iter().any(|part| part == place.gguf)) {
                 let fused = place.beside(self.side, fused);
-                let parts: Option<Vec<_>> = parts.iter().map(|part| layer.iter().find(|one| one.gguf == part)).collect();
+                let parts: Option<Vec<_>> =
+                    parts.iter().map(|part| layer.iter().find(|one| one.gguf == part)).collect();
                 if let Some(parts) = parts.filter(|_| self.get(&fused).is_some()) {
                     return self.cut_from(&fused, &parts, place);
                 }
@@ -166,7 +183,8 @@ impl<'a> Pool<'a> {
         match shape {
             [experts, each @ ..] if name.contains(EXPERT) => {
                 let lifted = |expert: usize| {
-                    self.require(&name.replace(EXPERT, &expert.to_string()), each)?.reshape([&[1], each].concat().into())
+                    self.require(&name.replace(EXPERT, &expert.to_string()), each)?
+                        .reshape([&[1], each].concat().into())
                 };
                 Tensor::join(&(0..*experts).map(lifted).collect::<Result<Vec<_>>>()?, 0)
             }

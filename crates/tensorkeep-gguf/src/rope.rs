@@ -183,7 +183,8 @@ pub(crate) fn write(settings: &Settings<'_>, metadata: &mut Metadata) -> Result<
         "longrope" => return rope.write_long(metadata, pairs),
         "llama3" => {
             let (low, high) = (rope.number("low_freq_factor")?, rope.number("high_freq_factor")?);
-            let scaling = Llama3 { factor: rope.number("factor")?, low, high, original_context: rope.original_context()? };
+            let scaling =
+                Llama3 { factor: rope.number("factor")?, low, high, original_context: rope.original_context()? };
             return Ok(vec![vector(DIVISORS, scaling.divisors(base, pairs))?]);
         }
         _ => return Err(unsupported!("the rotary scaling `{kind}` is unknown")),

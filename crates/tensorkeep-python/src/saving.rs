@@ -68,8 +68,20 @@ pub(crate) fn save(py: Python<'_>, checkpoint: &Checkpoint, path: PathBuf, given
         ..
     } = saved;
     let warnings = wording::warnings(&saved.warnings);
-    let gguf_tensors = saved.gguf_tensors.into_iter().map(|one| (one.name, one.stored_as, one.bytes, one.error)).collect();
-    Ok(Saved { bytes, warnings, values, values_left_behind, decoded, side_files, config_keys, left_behind, removed, gguf_tensors })
+    let gguf_tensors =
+        saved.gguf_tensors.into_iter().map(|one| (one.name, one.stored_as, one.bytes, one.error)).collect();
+    Ok(Saved {
+        bytes,
+        warnings,
+        values,
+        values_left_behind,
+        decoded,
+        side_files,
+        config_keys,
+        left_behind,
+        removed,
+        gguf_tensors,
+    })
 }
 
 /// Whether a save with these arguments writes PyTorch's format.

@@ -7,7 +7,7 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use indicatif::BinaryBytes;
 use tensorkeep::{
-    Error, Format, ModelFolder, Quantization, SaveOptions, Saved,
+    Error, Format, ModelFolder, Quantization, Rules, SaveOptions, Saved,
     text::{Escaped, display_name},
 };
 
@@ -111,6 +111,10 @@ impl Args {
         let options = self.quantize.into_iter().fold(options, SaveOptions::quantize);
         self.format.into_iter().map(Format::from).fold(options, SaveOptions::format)
     }
+
+    fn writes_gguf(&self) -> bool {
+        self.format.map(Format::from).or(Format::for_path(&self.output)) == Some(Format::Gguf)
+    }
 }
 
 fn parse_part(text: &str) -> Result<(usize, usize), &'static str> {
@@ -126,6 +130,10 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let mut done = Vec::new();
     for (component, weights) in model.components_mut() {
         done.extend(args.settings.apply(component, weights)?);
+        // The save would do it, but by then a cast would have taken the codes.
+        if args.writes_gguf() && !args.rules.dequantize && !weights.quantized_layers().is_empty() {
+            *weights = weights.apply(&Rules::new().dequantize())?;
+        }
     }
     if done.len() < args.settings.count() {
         return Err(

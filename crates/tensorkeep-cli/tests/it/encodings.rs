@@ -37,3 +37,23 @@ fn inspect_does_not_say_that_a_gguf_has_pytorchs_names() {
     let listing = folder.run("inspect model.gguf").succeeds().stdout;
     assert!(listing.contains("its own names") && !listing.contains("PyTorch"), "{listing}");
 }
+
+#[test]
+fn quantizing_lists_the_worst_tensors_and_reports_them_all() {
+    let folder = Folder::new();
+    for name in ["config.json", "model.safetensors"] {
+        folder.add_fixture(&format!("rotary/llama/{name}"), name);
+    }
+    folder.run("convert model.safetensors out.gguf").fails_with("no `tokenizer.json`");
+    let splitter = r#"{"type": "ByteLevel", "add_prefix_space": false}"#;
+    let tokenizer = format!(r#"{{"pre_tokenizer": {splitter}, "model": {{"vocab": {{"a": 0}}, "merges": []}}}}"#);
+    std::fs::write(folder.path("tokenizer.json"), tokenizer).unwrap();
+
+    let run = folder.run("convert model.safetensors out.gguf --quantize q4_0 --json").succeeds();
+    assert!(run.stderr.contains("20 tensors (14 Q4_0, 5 F32, 1 Q8_0)"), "{}", run.stderr);
+    let report = run.json();
+    let error = |tensor: &&serde_json::Value| (tensor["error"].as_f64().unwrap_or(0.0) * 1e9) as u64;
+    let worst = report["gguf_tensors"].as_array().unwrap().iter().max_by_key(error).unwrap();
+    let first_listed = run.stderr.lines().nth(1).unwrap();
+    assert!(first_listed.ends_with(&format!("Q4_0  {}", worst["name"].as_str().unwrap())), "{}", run.stderr);
+}

@@ -7,23 +7,23 @@ impl Tensor {
     /// The tensor with the rows of its heads moved from the other order to that of `rotary`.
     #[doc(hidden)]
     pub fn reorder_rotary_rows(&self, rotary: Rotary) -> Result<Self> {
-    let axis = rotary.axis;
-    let len = self.axis_len(axis)?;
-    if !rotary.fits(len) {
-        let (shape, size) = (&self.shape, rotary.head_size);
-        return Err(
-            invalid!("axis {axis} of {shape:?} doesn't hold those heads of {size} rows").at_tensor(&self.name)
-        );
+        let axis = rotary.axis;
+        let len = self.axis_len(axis)?;
+        if !rotary.fits(len) {
+            let (shape, size) = (&self.shape, rotary.head_size);
+            return Err(
+                invalid!("axis {axis} of {shape:?} doesn't hold those heads of {size} rows").at_tensor(&self.name)
+            );
+        }
+        let moved = if self.element_count() == 0 {
+            self.clone()
+        } else {
+            change_start(self, axis, rotary.span(len), |heads| reorder_heads(&heads, rotary))?
+        };
+        let mut reordered = Self { body: moved.body, ..self.clone() };
+        reordered.layout.set_rotary(RotaryRows::Known(rotary));
+        Ok(reordered)
     }
-    let moved = if self.element_count() == 0 {
-        self.clone()
-    } else {
-        change_start(self, axis, rotary.span(len), |heads| reorder_heads(&heads, rotary))?
-    };
-let mut reordered = Self { body: moved.body, ..self.clone() };
-reordered.layout.set_rotary(RotaryRows::Known(rotary));
-Ok(reordered)
-}
 }
 
 /// The axis of `rotary` must hold whole heads and nothing else.

@@ -63,7 +63,11 @@ fn ids(json: Option<&Json>) -> Vec<usize> {
 
 impl Tokenizer {
     /// It has a token for each row of the model's embedding.
-    pub(crate) fn from_folder(folder: &MemoryFolder, settings: &Settings<'_>, warnings: &mut Vec<Warning>) -> Result<Self> {
+    pub(crate) fn from_folder(
+        folder: &MemoryFolder,
+        settings: &Settings<'_>,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Self> {
         let size = settings.count(VOCABULARY)?;
         if size > MOST_TOKENS {
             return Err(unsupported!("its vocabulary of {size} tokens is larger than the most, {MOST_TOKENS}"));
@@ -90,7 +94,8 @@ impl Tokenizer {
             if config["tokenizer_class"].as_str().is_some_and(|class| class.starts_with("LlamaTokenizer")) {
                 *adds_space = config["add_prefix_space"].as_bool().unwrap_or(*adds_space);
             }
-            tokenizer.unmark_spaces();
+            let adds_space = *adds_space;
+            tokenizer.unmark_spaces(adds_space);
         }
         let mut seen = HashSet::new();
         match tokenizer.tokens.iter().find(|token| !seen.insert(&token.text)) {
@@ -115,7 +120,10 @@ impl Tokenizer {
         // The configuration has the same with more detail, if it has any.
         let mut added: BTreeMap<String, usize> = json_or_default(folder, ADDED_TOKENS)?;
         added.retain(|_, id| config["added_tokens_decoder"].get(id.to_string()).is_none());
-        Ok((tokenizer, added.into_iter().map(|(content, id)| AddedToken { id, content, ..Default::default() }).collect()))
+        Ok((
+            tokenizer,
+            added.into_iter().map(|(content, id)| AddedToken { id, content, ..Default::default() }).collect(),
+        ))
     }
 
     fn add(&mut self, added: &[AddedToken], warnings: &mut Vec<Warning>) {
@@ -130,7 +138,8 @@ impl Tokenizer {
             && added.iter().all(|token| token.rstrip != UNSTRIPPED_IN_PHI_3.contains(&token.content.as_str()));
 
         let is_lost = |token: &AddedToken| token.id >= self.tokens.len() && token.content != IMAGE_PLACEHOLDER;
-        let strips = |token: &AddedToken| token.lstrip || token.single_word || (token.rstrip && !self.strips_like_phi_3);
+        let strips =
+            |token: &AddedToken| token.lstrip || token.single_word || (token.rstrip && !self.strips_like_phi_3);
         let first_and_count = |concerns: &dyn Fn(&AddedToken) -> bool| {
             let mut concerned = added.iter().filter(|token| concerns(token));
             concerned.next().map(|first| (first.content.clone(), 1 + concerned.count()))
@@ -146,10 +155,11 @@ impl Tokenizer {
     fn assign_roles(&mut self, config: &Json, settings: &Settings<'_>, generation: &Json) {
         let size = self.tokens.len();
         let ids_of = |json| ids(json).into_iter().filter(|&id| id < size);
-        let mut named = Vec::new();
+        let mut named = HashSet::new();
         for (role, name) in Role::NAMED {
-            let by_text = content(&config[format!("{name}_token")]).and_then(|text| self.id_of(text));
-            named.extend(by_text);
+            let text = content(&config[format!("{name}_token")]);
+            named.extend(text);
+            let by_text = text.and_then(|text| self.id_of(text));
             // A token that is put around every text keeps its role.
             let is_settled = (role == Role::Bos && self.adds_bos) || (role == Role::Eos && self.adds_eos);
             let known = self.roles.get(&role).copied();
@@ -160,9 +170,11 @@ impl Tokenizer {
         }
         // transformers cuts these out of a text, though they are not listed as added.
         for key in ["additional_special_tokens", "extra_special_tokens"] {
-            named.extend(config[key].as_array().into_iter().flatten().filter_map(|token| self.id_of(content(token)?)));
+            named.extend(config[key].as_array().into_iter().flatten().filter_map(content));
         }
-        named.into_iter().for_each(|id| self.tokens[id].kind = Kind::Control);
+        for token in self.tokens.iter_mut().filter(|token| named.contains(token.text.as_str())) {
+            token.kind = Kind::Control;
+        }
         if let (Scheme::SentencePiece { .. }, Some(&id)) = (&self.scheme, self.roles.get(&Role::Unk))
             && self.tokens[id].kind == Kind::Control
         {
@@ -179,12 +191,12 @@ impl Tokenizer {
         self.roles.extend([Role::Eot, Role::Eom].into_iter().zip(other_ends));
     }
 
-    /// llama.cpp looks for a user-defined token in the raw text, and prints it as it is. One that merges make can do
-    /// without that.
-    fn unmark_spaces(&mut self) {
+    /// llama.cpp looks for a user-defined token in the raw text, and prints it as it is, so it must have plain spaces.
+    /// It is better made by merging, where it has a merge or where llama.cpp would add a space after it.
+    fn unmark_spaces(&mut self, adds_space: bool) {
         let is_marked = |token: &&mut Token| token.kind == Kind::UserDefined && token.text.contains(SPACE);
         for token in self.tokens.iter_mut().filter(is_marked) {
-            if token.score > Token::NO_SCORE && token.score < 0.0 {
+            if token.score > Token::NO_SCORE && (token.score.is_sign_negative() || adds_space) {
                 token.kind = Kind::Normal;
             } else {
                 token.text = token.text.replace(SPACE, " ");
@@ -218,7 +230,9 @@ impl Tokenizer {
             config[format!("{name}_token")] = json!(self.text_of(role).filter(|_| is_added));
         }
         match self.templates.get(DEFAULT_TEMPLATE) {
-            Some(only) if self.templates.len() == 1 => drop(files.insert(TEMPLATE.into(), Window::memory(only.clone()))),
+            Some(only) if self.templates.len() == 1 => {
+                drop(files.insert(TEMPLATE.into(), Window::memory(only.clone())))
+            }
             _ if self.templates.is_empty() => {}
             _ => {
                 let entry = |(name, template)| json!({"name": name, "template": template});

@@ -63,7 +63,8 @@ impl Tokenizer {
         for (name, template) in &self.templates {
             metadata.put(&template_key(name), template.as_str());
         }
-        let names: Vec<&str> = self.templates.keys().map(String::as_str).filter(|&name| name != DEFAULT_TEMPLATE).collect();
+        let names: Vec<&str> =
+            self.templates.keys().map(String::as_str).filter(|&name| name != DEFAULT_TEMPLATE).collect();
         if !names.is_empty() {
             metadata.put_list(TEMPLATE_NAMES, names.into_iter());
         }
@@ -74,7 +75,9 @@ impl Tokenizer {
         // The second of each is whether llama.cpp starts a text with a token, where the file doesn't say.
         let (scheme, adds_bos) = match entries.get::<String>(MODEL)?.as_deref() {
             None | Some("none" | "no_vocab") => return Ok(None),
-            Some(SENTENCEPIECE) => (Scheme::SentencePiece { adds_space: entries.get(ADDS_SPACE)?.unwrap_or(true) }, true),
+            Some(SENTENCEPIECE) => {
+                (Scheme::SentencePiece { adds_space: entries.get(ADDS_SPACE)?.unwrap_or(true) }, true)
+            }
             Some(BYTE_LEVEL) => {
                 let name: String = entries.require(PATTERN)?;
                 let pattern = Pattern::named(&name)

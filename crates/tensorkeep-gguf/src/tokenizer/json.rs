@@ -57,7 +57,8 @@ pub(super) fn read(text: &str, size: usize) -> Result<(Tokenizer, Vec<AddedToken
         let name = model.r#type.as_deref().unwrap_or("unknown");
         return Err(unsupported!("its model is {name}, and only byte-level and SentencePiece BPE can be converted"));
     };
-    if [&model.continuing_subword_prefix, &model.end_of_word_suffix].into_iter().flatten().any(|mark| !mark.is_empty()) {
+    if [&model.continuing_subword_prefix, &model.end_of_word_suffix].into_iter().flatten().any(|mark| !mark.is_empty())
+    {
         return Err(unsupported!("it marks the parts of words, and llama.cpp's BPE doesn't"));
     }
 
@@ -82,7 +83,11 @@ pub(super) fn read(text: &str, size: usize) -> Result<(Tokenizer, Vec<AddedToken
             return Err(invalid!("it has a merge with a space in it, which no byte-level token has"));
         }
         let merges = pairs.iter().map(|(left, right)| [&*left.0, &*right.0].join(" ")).collect();
-        Scheme::ByteLevel { pattern: pattern(&splitters, model.ignore_merges)?, merges, is_nfc: !normalizers.is_empty() }
+        Scheme::ByteLevel {
+            pattern: pattern(&splitters, model.ignore_merges)?,
+            merges,
+            is_nfc: !normalizers.is_empty(),
+        }
     } else {
         let adds_space = adds_space(&normalizers, &splitters, &tokens)?;
         if !model.byte_fallback || model.ignore_merges {
@@ -245,7 +250,8 @@ impl Tokenizer {
     }
 
     fn frame(&self) -> Json {
-        let token = |role, is_added: bool| self.text_of(role).filter(|_| is_added).map(|text| (text, self.roles[&role]));
+        let token =
+            |role, is_added: bool| self.text_of(role).filter(|_| is_added).map(|text| (text, self.roles[&role]));
         let (before, after) = (token(Role::Bos, self.adds_bos), token(Role::Eos, self.adds_eos));
         let framed = |sequence: &str, type_id: usize| -> Vec<Json> {
             let special = |(text, _)| json!({"SpecialToken": {"id": text, "type_id": type_id}});

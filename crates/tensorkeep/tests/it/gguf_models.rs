@@ -80,7 +80,8 @@ fn its_layers_have_the_names_rows_and_blocks_that_the_gguf_package_gives() {
     let in_pairs = Rules::new().rotary("*.{q,k}_proj.*", Rotary::to_pairs(8));
     for weights in [model.weights(), model.weights().apply(&in_pairs).unwrap()] {
         model.save(&weights, "out.gguf", Some(Quantization::Q4_0)).unwrap();
-        let [mut ours, mut theirs] = [model.open("out.gguf"), fixtures::open("rotary/llama.gguf")].map(|one| fingerprints(&one));
+        let [mut ours, mut theirs] =
+            [model.open("out.gguf"), fixtures::open("rotary/llama.gguf")].map(|one| fingerprints(&one));
         // llama-quantize gives a tied embedding more bits.
         assert_ne!(ours.remove("token_embd.weight").unwrap(), theirs.remove("token_embd.weight").unwrap());
         assert_eq!(ours, theirs);
@@ -143,7 +144,8 @@ fn the_way_back_gives_the_weights_and_converts_to_the_same_file() {
         "rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
         "original_max_position_embeddings": 8192,
     });
-    let old_spelling = json!({"rope_parameters": null, "rope_theta": 5e5, "rope_scaling": scaling, "bos_token_id": null});
+    let old_spelling =
+        json!({"rope_parameters": null, "rope_theta": 5e5, "rope_scaling": scaling, "bos_token_id": null});
     let model = Model::new().with("config.json", old_spelling);
     model.save(&model.convert().unwrap(), "back/", None).unwrap();
     let (back, config) = (model.open("back"), model.json("back/config.json"));
@@ -161,6 +163,7 @@ fn the_way_back_gives_the_weights_and_converts_to_the_same_file() {
 fn sentencepiece_has_scores_in_the_order_of_its_merges() {
     let vocab = json!({"<unk>": 0, "<0x0A>": 1, "▁": 2, "▁a": 3, "a": 4, "aa": 7});
     let changes = json!({
+        "added_tokens": [{"id": 0, "content": "<unk>", "special": true}],
         "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false},
         "model": {"vocab": vocab, "merges": ["a a", "▁ a"], "byte_fallback": true, "unk_token": "<unk>"},
     });

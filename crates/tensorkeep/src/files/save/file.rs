@@ -42,7 +42,7 @@ pub(super) fn save(
         written
     };
     let mut saved = plan.saved;
-#[cfg(feature = "gguf-models")]
+    #[cfg(feature = "gguf-models")]
     saved.gguf_tensors.extend(plan.gguf.iter().flat_map(|file| file.report()));
     saved.add(written);
     Ok(saved)

@@ -58,7 +58,13 @@ fn from_transformers(options: &SaveOptions, checkpoint: &Checkpoint, saved: &mut
     }
     saved.config_keys = updated.followed;
     let (config, files) = (parse_file(&updated.content)?, tokenizer_files(checkpoint, folder)?);
-    GgufModel::from_transformers(&tables(), &config, dequantized.tensors(), checkpoint.model.ties_missing_head(), &files)
+    GgufModel::from_transformers(
+        &tables(),
+        &config,
+        dequantized.tensors(),
+        checkpoint.model.ties_missing_head(),
+        &files,
+    )
 }
 
 /// Those of the model, or of an adapter that was merged into it.
@@ -88,7 +94,8 @@ pub(super) fn as_transformers(checkpoint: &Checkpoint) -> Result<Option<(Checkpo
     if !describes_model(&checkpoint.contents) {
         return Ok(None);
     }
-    let model = TransformersModel::from_gguf(&tables(), &checkpoint.contents).map_err(|error| checkpoint.blame(error))?;
+    let model =
+        TransformersModel::from_gguf(&tables(), &checkpoint.contents).map_err(|error| checkpoint.blame(error))?;
     checkpoint.policy.check(&model.warnings)?;
 
     let mut contents = Contents::new();

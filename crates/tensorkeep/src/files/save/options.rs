@@ -19,8 +19,8 @@ pub struct SaveOptions {
     pub(super) values: Option<bool>,
     pub(super) include: Vec<String>,
     pub(super) watch: Watch,
-#[cfg(feature = "gguf-models")]
-pub(super) quantization: Option<crate::Quantization>,
+    #[cfg(feature = "gguf-models")]
+    pub(super) quantization: Option<crate::Quantization>,
 }
 
 impl Default for SaveOptions {
@@ -35,8 +35,8 @@ impl Default for SaveOptions {
             values: None,
             include: Vec::new(),
             watch: Watch::new(),
-#[cfg(feature = "gguf-models")]
-quantization: None,
+            #[cfg(feature = "gguf-models")]
+            quantization: None,
         }
     }
 }

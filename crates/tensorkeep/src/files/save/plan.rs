@@ -34,8 +34,8 @@ pub(super) struct Plan<'a> {
     /// What is known of the outcome so far.
     pub(super) saved: Saved,
     /// A GGUF is a whole model in another form, and takes the place of `contents`.
-#[cfg(feature = "gguf-models")]
-pub(super) gguf: Option<tensorkeep_gguf::GgufFile>,
+    #[cfg(feature = "gguf-models")]
+    pub(super) gguf: Option<tensorkeep_gguf::GgufFile>,
 }
 
 impl<'a> Plan<'a> {
@@ -49,7 +49,7 @@ impl<'a> Plan<'a> {
         checkpoint.check_savable()?;
         let is_file = matches!(target, Target::NewFile | Target::OwnFile);
         let is_in_place = matches!(target, Target::OwnFile | Target::OwnFolder);
-#[cfg(feature = "gguf-models")]
+        #[cfg(feature = "gguf-models")]
         if format == Format::Gguf {
             return Self::of_gguf(options, checkpoint, is_in_place);
         } else if let Some(kind) = options.quantization {
@@ -85,8 +85,15 @@ impl<'a> Plan<'a> {
         let values_left_behind =
             top_level_keys(checkpoint.values()).into_iter().filter(|key| !carried.contains(key)).collect();
         let saved = Saved { values, values_left_behind, ..Saved::default() };
-        let mut plan = Self { checkpoint, contents, format, keeps_structure, saved, #[cfg(feature = "gguf-models")]
-gguf: None };
+        let mut plan = Self {
+            checkpoint,
+            contents,
+            format,
+            keeps_structure,
+            saved,
+            #[cfg(feature = "gguf-models")]
+            gguf: None,
+        };
         if format != Format::Sharded && !plan.keeps_pickle() {
             format.check_writable()?;
         }
@@ -102,11 +109,12 @@ gguf: None };
         Ok(plan)
     }
 
-#[cfg(feature = "gguf-models")]
+    #[cfg(feature = "gguf-models")]
     fn of_gguf(options: &SaveOptions, checkpoint: &'a Checkpoint, is_in_place: bool) -> Result<Self> {
         let mut saved = Saved::default();
         let gguf = Some(super::gguf::plan(options, checkpoint, &mut saved)?);
-        let plan = Self { checkpoint, contents: Contents::new(), format: Format::Gguf, keeps_structure: false, saved, gguf };
+        let plan =
+            Self { checkpoint, contents: Contents::new(), format: Format::Gguf, keeps_structure: false, saved, gguf };
         plan.policy().check(&plan.saved.warnings)?;
         if is_in_place {
             plan.check_replaces_input(options)?;
@@ -123,7 +131,7 @@ gguf: None };
     ) -> Result<Written> {
         let expected = tensor_bytes(contents);
         #[cfg(feature = "gguf-models")]
-let expected = self.gguf.as_ref().map_or(expected, |file| file.data_len());
+        let expected = self.gguf.as_ref().map_or(expected, |file| file.data_len());
         if let Some(sink) = &mut sink {
             sink.expect(expected);
         }
@@ -133,7 +141,7 @@ let expected = self.gguf.as_ref().map_or(expected, |file| file.data_len());
             format if self.keeps_pickle() => {
                 tensorkeep_formats::write_structure(contents, format, &self.edits(), &mut output)?;
             }
-#[cfg(feature = "gguf-models")]
+            #[cfg(feature = "gguf-models")]
             _ if let Some(file) = &self.gguf => file.write(&mut output)?,
             Format::Sharded => Format::Safetensors.write(contents, &mut output)?,
             format => format.write(contents, &mut output)?,

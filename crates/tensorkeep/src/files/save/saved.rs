@@ -31,7 +31,7 @@ pub struct Saved {
     /// The side files of the replaced model that were removed, since the new one doesn't have them.
     pub removed: Vec<String>,
     /// If it is a GGUF, each of its tensors with its type and its error.
-#[cfg(feature = "gguf-models")]
+    #[cfg(feature = "gguf-models")]
     pub gguf_tensors: Vec<crate::GgufTensor>,
 }
 
