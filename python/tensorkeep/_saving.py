@@ -114,9 +114,12 @@ def save(
             checkpoint = checkpoint.extended([], dict(metadata))
         globs = [include] if isinstance(include, str) else list(include)
         keys = [(key, json.dumps(value)) for key, value in (config or {}).items()]
-        options = _Options(format, is_nested, values, globs, overwrite, dedupe, max_shard_size, part, strict, keys, quantize)
+        options = _Options(
+            format, is_nested, values, globs, overwrite, dedupe, max_shard_size, part, strict, keys, quantize
+        )
         fields = _native.save(allowing(checkpoint, allow), os.fspath(path), options)
-    saved = Saved(**fields | {"gguf_tensors": [GgufTensor(*tensor) for tensor in fields["gguf_tensors"]]})
+    fields["gguf_tensors"] = [GgufTensor(*tensor) for tensor in fields["gguf_tensors"]]
+    saved = Saved(**fields)
     warn(saved.warnings)
     if saved.decoded:
         warn([f"quantized or sparse tensors were saved as plain values, starting with {saved.decoded[0]!r}"])

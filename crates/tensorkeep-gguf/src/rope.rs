@@ -168,7 +168,7 @@ pub(crate) fn write(settings: &Settings<'_>, metadata: &mut Metadata) -> Result<
     }
     if row.has_rope_sections {
         // Text has one position for all three sections. Under an uneven split llama.cpp leaves some pairs unrotated.
-        let sections = [(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0].map(|len| len as i32);
+        let sections = [pairs.div_ceil(3), (pairs + 1) / 3, pairs / 3, 0].map(|len| len as i32);
         metadata.put_list(&metadata.own("rope.dimension_sections"), sections.into_iter());
     }
 
