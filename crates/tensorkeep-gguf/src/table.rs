@@ -121,7 +121,10 @@ impl<'a> Recipe<'a> {
     pub(crate) fn for_gguf(tables: &Tables<'a>, entries: Entries<'_>) -> Result<Self> {
         let name = entries.architecture;
         let has_experts = entries.own::<u32>("expert_count")?.is_some_and(|count| count > 0);
-        for (model_type, row) in rows(tables).filter(|(_, row)| row.architecture == name) {
+        // A user's model that shares an architecture with one of ours must not capture every such file.
+        let ours_first = tables.sections.iter().rev().flat_map(|table| table.models.keys());
+        let in_force = ours_first.filter_map(|model_type| rows(tables).find(|(other, _)| *other == model_type));
+        for (model_type, row) in in_force.filter(|(_, row)| row.architecture == name) {
             let recipe = Self::new(tables, model_type, row)?;
             if recipe.parts.iter().any(|part| part.counts.contains_key("expert_count")) == has_experts {
                 return Ok(recipe);
