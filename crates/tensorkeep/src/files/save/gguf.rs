@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tensorkeep_core::{
-    base::{Result, Warning, invalid, unsupported},
+    base::{DType, Result, Warning, invalid, unsupported},
     io::{Folder, MemoryFolder},
 };
 use tensorkeep_formats::{Contents, Format};
@@ -18,7 +18,7 @@ use super::{
 use crate::{
     checkpoint::Checkpoint,
     model::{Architecture, library_files::CONFIG, side_files::parse_file},
-    rules::{Pattern, Rules},
+    rules::{Cast, Pattern, Rules},
 };
 
 /// The GGUF of `checkpoint`. What there is to tell of it goes to `saved`.
@@ -50,7 +50,12 @@ fn from_transformers(options: &SaveOptions, checkpoint: &Checkpoint, saved: &mut
         saved.warn(Warning::ValuesLost);
     }
 
-    let dequantized = checkpoint.apply(&Rules::new().dequantize())?;
+    let mut rules = Rules::new().dequantize();
+    if options.quantization.is_some() {
+        // A merged weight is then rounded only to its final type, even if its rows move first.
+        rules = rules.cast(Cast::to(DType::F32).floats_only());
+    }
+    let dequantized = checkpoint.apply(&rules)?;
     let updated = config::updated(folder.require(CONFIG)?, &dequantized, false)?;
     // Every tensor is checked against the settings anyway. That can't show whether moved layers have kept their types.
     if !updated.followed.is_empty() {
