@@ -25,6 +25,7 @@ from tensorkeep._native import VERSION
 from tensorkeep._planning import MismatchError, Report
 from tensorkeep._rules import Rules
 from tensorkeep._saving import GgufTensor, Saved, save
+from tensorkeep._tracing import Comparison, LayerPair, compare, trace
 from tensorkeep._training import Checkpointer, Step
 
 __version__ = VERSION
@@ -33,6 +34,7 @@ __all__ = [
     "CheckpointError",
     "CheckpointWarning",
     "Checkpointer",
+    "Comparison",
     "DamagedError",
     "Diff",
     "Difference",
@@ -40,6 +42,7 @@ __all__ = [
     "Fit",
     "GgufTensor",
     "Inert",
+    "LayerPair",
     "LimitError",
     "LockedError",
     "MismatchError",
@@ -54,6 +57,7 @@ __all__ = [
     "UnstorableError",
     "Verification",
     "average",
+    "compare",
     "diff",
     "extract",
     "fit",
@@ -62,5 +66,6 @@ __all__ = [
     "open",
     "salvage",
     "save",
+    "trace",
     "verify",
 ]

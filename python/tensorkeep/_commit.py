@@ -113,14 +113,24 @@ def commit(root: Any, changes: list[Change], then: Callable[[], None] | None) ->
     if then is None:
         _apply_all(changes)
         return
-    backups = [_Backup(module) for module in root.modules()]
+    restore = backup(root)
     try:
         _apply_all(changes)
         then()
     except BaseException:
-        for backup in backups:
-            backup.restore()
+        restore()
         raise
+
+
+def backup(root: Any) -> Callable[[], None]:
+    """Copies a module's values, and returns what puts them back."""
+    backups = [_Backup(module) for module in root.modules()]
+
+    def restore() -> None:
+        for one in backups:
+            one.restore()
+
+    return restore
 
 
 class _Backup:

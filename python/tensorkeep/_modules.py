@@ -1,10 +1,11 @@
 """Loading into a `torch.nn.Module`."""
 
 import collections
-from collections.abc import Iterator, Mapping
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
-from tensorkeep import _arrays, _checkpoint, _commit, _initial, _native, _slots, _state
+from tensorkeep import _arrays, _checkpoint, _commit, _initial, _native, _proving, _slots, _state, _tracing
 from tensorkeep._errors import CheckpointError, warn
 from tensorkeep._planning import Options, Plan, Planner, Report
 from tensorkeep._reading import Reading
@@ -27,6 +28,9 @@ def load_into(
     device: object = None,
     in_place: bool = False,
     allow: _checkpoint.Allow = (),
+    check: _checkpoint.Source | None = None,
+    run: Callable[..., Any] | None = None,
+    tolerance: float | None = None,
 ) -> Report:
     """Loads a checkpoint of any format into a `torch.nn.Module`, all or nothing. Raises `MismatchError` if it can't.
 
@@ -37,11 +41,26 @@ def load_into(
 
     `infer_rules` works out renames, transpositions and splits, and applies them if there is no doubt. `in_place` reads
     into the memory that the parameters have, and so needs no more; but a read that fails then leaves some changed.
+
+    `check` is a `trace` of the original model. The module is run on its inputs, with each answer to each doubt, and is
+    loaded only if it then matches. `run(module, *args, **kwargs)` runs a module that takes those inputs in another way,
+    and `tolerance` is that of `compare`.
     """
+    if check is None and (run is not None or tolerance is not None):
+        raise TypeError("`run` and `tolerance` are for a load with `check`")
     slots, other_keys = _slots.describe(module)
     state = _state.of(source, rules, allow, other_keys, any(_commit.loading_code(module)))
     options = Options(infer_rules, allow_partial, allow_unused, skip_wrong_shapes, rotary, keep_rotary_rows, cast)
-    plan = Planner(module, slots, state, options, device).plan()
+    planner = Planner(module, slots, state, options, device)
+    if check is None:
+        return _load(planner, in_place)
+    planner.options = dataclasses.replace(options, infer_rules=True)
+    return _proving.load(planner, _tracing.read(check, tolerance), run, lambda it, warn: _load(it, in_place, warn))
+
+
+def _load(planner: Planner, in_place: bool, warn: _proving.Warn = warn) -> Report:
+    module, state, options, device = planner.root, planner.state, planner.options, planner.device
+    plan = planner.plan()
 
     chosen = _one_for_each_tie(plan)
     new_types = {slot.id: tensor.dtype for slot, tensor in chosen}
@@ -49,7 +68,7 @@ def load_into(
     _commit.check_writable(module, ((slot, new_types[slot.id]) for slot in filled))
     computed = plan.computed + _initial.compute(module, _initial.meta_buffers(module), device)
     undone = list(_left_undone(module, [*filled, *computed], state))
-    if undone and not (allow_partial or skip_wrong_shapes):
+    if undone and not (options.allow_partial or options.skip_wrong_shapes):
         raise CheckpointError(f"nothing was loaded: {undone[0]}, or pass `allow_partial=True`")
 
     state.checkpoint.prepare_load()

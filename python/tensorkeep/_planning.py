@@ -12,6 +12,7 @@ from tensorkeep._reading import Reading
 from tensorkeep._rules import Rules
 from tensorkeep._slots import Slot
 from tensorkeep._state import State
+from tensorkeep._tracing import Comparison
 from tensorkeep._transformers import Conversion, Translation
 
 BATCH_COUNTER = "num_batches_tracked"
@@ -25,8 +26,8 @@ class Report:
     ok: bool
     text: str
     applied: list[str]
-    grounds: dict[str, Literal["same", "known", "inferred"]]
-    """For each of those, why its tensor is right: by its name, by what is declared, or by inference."""
+    grounds: dict[str, Literal["same", "known", "inferred", "checked"]]
+    """For each of those, why its tensor is right: by its name, by what is declared, by inference or by running."""
     missing: list[str]
     unused: list[str]
     wrong_shapes: list[str]
@@ -46,6 +47,8 @@ class Report:
     """The rules that were worked out and applied, on request."""
     proposal: Fit
     """For a load that fails, the rules that would help."""
+    comparison: Comparison | None = None
+    """For a load with `check`, the module's run beside the trace."""
 
     def __repr__(self) -> str:
         return self.text
@@ -193,7 +196,7 @@ class Planner:
 
     def _leave_to_hooks(self, translation: Translation, report: Report) -> Plan:
         """A module's own loading code may know the names and shapes that don't fit. Only running it can tell."""
-        refusal = _refusal(report)
+        refusal = mismatch(report)
         prefixes = tuple(prefix for prefix, _ in _commit.loading_code(self.root))
         misfits = [*report.missing, *report.unused, *report.wrong_shapes]
         if not misfits or not all(name.startswith(prefixes) for name in misfits):
@@ -234,7 +237,7 @@ class Planner:
         options = Options(False, False, True, False, self.options.rotary, self.options.keep_rotary_rows, True)
         native = self._native_plan(checkpoint, stand_ins, options)
         if not (report := _report(native, [], [], [])).ok:
-            raise _refusal(report)
+            raise mismatch(report)
         return {slot.path: tensor for slot, tensor in zip(stand_ins, native.tensors(), strict=True) if tensor}
 
 
@@ -271,7 +274,7 @@ def _report(plan: _native.Plan, converted: list[str], ignored: list[str], initia
     return Report(converted=converted, ignored=ignored, initialized=initialized, **fields)
 
 
-def _refusal(report: Report) -> MismatchError:
+def mismatch(report: Report) -> MismatchError:
     error = MismatchError(report.text)
     error.report = report
     return error

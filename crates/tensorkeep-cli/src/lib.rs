@@ -3,6 +3,7 @@
 mod account;
 mod advice;
 mod average;
+mod compare;
 mod convert;
 mod diff;
 mod edit;
@@ -70,6 +71,8 @@ enum Command {
     Fit(Box<fit::Args>),
     /// Compare the names, shapes, types and values of two checkpoints
     Diff(diff::Args),
+    /// Name the first layer at which two traces of a model's run differ
+    Compare(compare::Args),
     /// Read every byte against every checksum
     #[command(after_help = verify::VERIFY_EXAMPLES)]
     Verify(verify::VerifyArgs),
@@ -109,6 +112,7 @@ fn run(cli: Cli) -> Outcome {
         }
         Command::Inspect(args) => inspect::run(&args),
         Command::Diff(args) => diff::run(&args),
+        Command::Compare(args) => compare::run(&args),
         Command::Verify(args) => verify::verify(&args),
         Command::Salvage(args) => verify::salvage(&args),
         Command::Fit(args) => fit::run(&args),

@@ -12,6 +12,7 @@ mod plan;
 mod rules;
 mod saving;
 mod tensor;
+mod trace;
 mod training;
 mod waiting;
 mod wording;
@@ -34,6 +35,7 @@ mod _native {
         rules::Rules,
         saving::{save, saves_for_pytorch},
         tensor::{Reader, Tensor, first_of_ties, snapshot},
+        trace::{Recorder, Trace},
         training::Checkpointer,
     };
 

@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(FromPyObject)]
-struct Slot {
+pub(crate) struct Slot {
     path: String,
     dtype: String,
     shape: Vec<usize>,
@@ -47,7 +47,7 @@ impl Slot {
 
 /// The arguments of `tensorkeep.load_into`.
 #[derive(FromPyObject)]
-struct Options {
+pub(crate) struct Options {
     infer_rules: bool,
     allow_partial: bool,
     allow_unused: bool,
@@ -87,13 +87,8 @@ fn rotary_order(name: Option<String>) -> PyResult<Option<RotaryOrder>> {
     }
 }
 
-#[pyclass(frozen, module = "tensorkeep._native")]
-pub(crate) struct Plan(adapter::Plan);
-
-#[pymethods]
-impl Plan {
-    #[new]
-    fn new(py: Python<'_>, checkpoint: &Checkpoint, slots: Vec<Slot>, options: Options) -> PyResult<Self> {
+/// A load, in the library's terms.
+pub(crate) fn request(checkpoint: &Checkpoint, slots: Vec<Slot>, options: Options) -> PyResult<(ModuleRecord, Vec<adapter::Slot>, Habits)> {
         let slots = slots.into_iter().map(Slot::described).collect::<PyResult<Vec<_>>>()?;
         let record = ModuleRecord::from(checkpoint.for_pytorch())
             .with_dtype_policy(if options.cast { DTypePolicy::CastToModule } else { DTypePolicy::FromRecord })
@@ -105,6 +100,17 @@ impl Plan {
         let record = rotary_order(options.rotary)?.into_iter().fold(record, ModuleRecord::rotary);
         let habits = Habits::default().dropping_bookkeeping();
         let habits = rotary_order(options.own_rotary)?.into_iter().fold(habits, Habits::rotating);
+Ok((record, slots, habits))
+}
+
+#[pyclass(frozen, module = "tensorkeep._native")]
+pub(crate) struct Plan(adapter::Plan);
+
+#[pymethods]
+impl Plan {
+    #[new]
+    fn new(py: Python<'_>, checkpoint: &Checkpoint, slots: Vec<Slot>, options: Options) -> PyResult<Self> {
+        let (record, slots, habits) = request(checkpoint, slots, options)?;
         waiting::abandonable(py, move || adapter::Plan::new(&record, &slots, habits))?.map(Self).or_raise()
     }
 

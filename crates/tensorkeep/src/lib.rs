@@ -11,7 +11,8 @@
 //! # Ok::<(), tensorkeep::Error>(())
 //! ```
 //!
-//! To load a model, see [`Module`], [`Rules`] and the crates `tensorkeep-burn` and `tensorkeep-candle`.
+//! To load a model, see [`Module`], [`Rules`] and the crates `tensorkeep-burn` and `tensorkeep-candle`. To prove a
+//! port by running it, see the module `trace`.
 //!
 //! # Extending it
 //!
@@ -58,6 +59,8 @@ mod files;
 mod load;
 mod model;
 mod rules;
+#[cfg(feature = "std")]
+pub mod trace;
 #[cfg(feature = "training")]
 mod training;
 

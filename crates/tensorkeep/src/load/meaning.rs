@@ -148,6 +148,11 @@ pub(super) fn may_make_queries(name: &str) -> bool {
     })
 }
 
+#[cfg(feature = "std")]
+pub(super) fn may_make_keys(name: &str) -> bool {
+    leaf(parent(name)).to_lowercase().split('_').any(|word| ["k", "wk", "key", "keys"].contains(&word))
+}
+
 fn order_of(tensor: &Tensor) -> Option<RotaryOrder> {
     match tensor.layout.rotary()? {
         RotaryRows::Known(rotary) | RotaryRows::Interleaved(rotary) => Some(rotary.order),
@@ -212,7 +217,7 @@ fn as_is(checkpoint: &Checkpoint, names: &[String]) -> Result<Rules> {
     Ok(script.rules)
 }
 
-fn other_order(checkpoint: &Checkpoint, names: &[String]) -> Result<Rules> {
+pub(super) fn other_order(checkpoint: &Checkpoint, names: &[String]) -> Result<Rules> {
     let mut script = Script::new(checkpoint.clone());
     let reversed =
         names.iter().filter_map(|name| Some((name, checkpoint.get(name)?.layout.known_rotary()?.reversed())));

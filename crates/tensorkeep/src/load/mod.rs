@@ -2,6 +2,8 @@
 
 #[cfg(feature = "std")]
 mod by_values;
+#[cfg(feature = "std")]
+pub(crate) mod checked;
 mod declared;
 #[cfg(feature = "std")]
 mod encoded;

@@ -25,6 +25,8 @@ mod turning;
 mod wanted;
 mod writing;
 
+#[cfg(feature = "std")]
+pub(super) use meaning::vocabulary::HEAD_SIZES;
 pub use proposal::{Answer, Doubt, Proposal};
 pub(super) use propose::{only_doubts, propose_for_weights};
 pub(crate) use sides::Target;

@@ -29,6 +29,15 @@ impl Report {
     }
 
     fn write(&self, f: &mut Formatter<'_>, wording: &Wording) -> fmt::Result {
+        #[cfg(feature = "std")]
+        if let Some(verdict) = &self.check {
+            write!(f, "{}", verdict.worded(wording))?;
+            // The checkpoint fits, so the rest has nothing to add.
+            if !verdict.is_proven() && verdict.comparison.is_some() {
+                return Ok(());
+            }
+            writeln!(f)?;
+        }
         let Wording { allow_partial, allow_unused, cast_to_module, keep_rotary_rows, .. } = wording;
         let total = self.applied.len()
             + self.missing.len()
@@ -106,18 +115,18 @@ impl Report {
             section(f, "no longer quantized", "the checkpoint has floats", plain(&self.dequantized), no_hint)?;
             section(f, "dropped", "bookkeeping that the model has no use for", plain(&self.dropped), no_hint)?;
         }
-        rules(f, "these rules were inferred and applied", &self.inferred, wording)?;
+        write_rules(f, "these rules were inferred and applied", &self.inferred, wording)?;
         let outcome = if self.proposal.unmatched.is_empty() { "make it fit" } else { "get part of the way" };
         let title = match self.options.infer_rules {
             true => format!("once that is answered, these rules {outcome}"),
             false => format!("these rules {outcome}; `apply` them, or load {}", self.again(wording)),
         };
-        rules(f, &title, &self.proposal.rules, wording)?;
+        write_rules(f, &title, &self.proposal.rules, wording)?;
         self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {}", (wording.warning)(warning)))
     }
 
     fn write_grounds(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if !self.is_ok() || self.grounds.iter().all(|&ground| ground == Ground::Same) {
+        if !self.is_ok() || self.grounds.iter().all(|ground| matches!(ground, Ground::Same | Ground::Checked)) {
             return Ok(());
         }
         let count = |wanted| self.grounds.iter().filter(|&&ground| ground == wanted).count();
@@ -150,7 +159,7 @@ impl fmt::Debug for Report {
     }
 }
 
-fn rules(f: &mut Formatter<'_>, title: &str, rules: &Rules, wording: &Wording) -> fmt::Result {
+pub(in crate::load) fn write_rules(f: &mut Formatter<'_>, title: &str, rules: &Rules, wording: &Wording) -> fmt::Result {
     if rules.is_empty() {
         return Ok(());
     }

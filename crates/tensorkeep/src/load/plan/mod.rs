@@ -13,6 +13,8 @@ mod report;
 mod restore;
 mod route;
 
+#[cfg(feature = "std")]
+pub(super) use display::write_rules;
 pub use export::{note_rotary_order, to_burn, to_pytorch};
 #[cfg(feature = "std")]
 pub use low_rank::LowRank;

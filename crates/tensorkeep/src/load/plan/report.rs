@@ -58,6 +58,9 @@ pub struct Report {
     pub proposal: Proposal,
     /// The rules that were inferred and applied, on request.
     pub inferred: Rules,
+    /// What came of running the model, for a load that was checked against a trace.
+    #[cfg(feature = "std")]
+    pub check: Option<crate::trace::Verdict>,
     pub(super) options: LoadOptions,
     /// The model has no parameters, and the checkpoint no tensors.
     pub(super) nothing_to_do: bool,
@@ -73,6 +76,8 @@ pub enum Ground {
     Known,
     /// Inference gave it the parameter's name.
     Inferred,
+    /// The model that has it matched a trace. That says nothing of a layer which the traced run didn't use.
+    Checked,
 }
 
 /// A tensor and its parameter disagree.
@@ -90,6 +95,10 @@ pub struct Mismatch<T> {
 impl Report {
     /// Whether the load can go ahead, under the record's options.
     pub fn is_ok(&self) -> bool {
+        #[cfg(feature = "std")]
+        if self.check.as_ref().is_some_and(|verdict| !verdict.is_proven()) {
+            return false;
+        }
         (self.missing.is_empty() || self.options.allow_partial)
             && (self.unused.is_empty() || self.options.allow_unused)
             && (self.wrong_shapes.is_empty() || self.options.skip_wrong_shapes)

@@ -1,0 +1,192 @@
+//! Giving each of the port's values the one of the reference that it is nearest to.
+
+use std::collections::HashMap;
+
+use tensorkeep_core::base::DType;
+
+use crate::{
+    trace::{Trace, coarsest},
+    view::View,
+};
+
+/// Two values with a larger error have little to do with each other.
+const UNRELATED: f64 = 0.6;
+/// How far from the last pair a value is looked for. It keeps the work linear.
+const HORIZON: usize = 2048;
+/// How far from it a part of a fused value is.
+const NEARBY: usize = 16;
+
+/// How much error rounding can explain.
+#[derive(Clone, Copy)]
+pub(super) struct Tolerance {
+    /// What one layer adds.
+    pub(super) step: f64,
+    /// By how much a layer may multiply the error before it.
+    gain: f64,
+    ceiling: f64,
+}
+
+impl Tolerance {
+    pub(super) fn of(precision: DType) -> Self {
+        match precision {
+            DType::BF16 => Self { step: 1.2e-2, gain: 2.5, ceiling: 0.35 },
+            DType::F16 => Self { step: 2e-3, gain: 4.0, ceiling: 0.1 },
+            _ => Self { step: 1e-5, gain: 8.0, ceiling: 1e-2 },
+        }
+    }
+
+    /// For a value that is `steps` layers past the last pair. Rounding errors add up as a random walk does.
+    fn limit(self, level: f64, steps: usize) -> f64 {
+        self.ceiling.min(self.step * (steps.max(4) as f64).sqrt() + self.gain * level)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Status {
+    Agrees,
+    /// It is wrong, or the reference doesn't record it.
+    Unexplained,
+    /// An input, or a constant that both have. It shows nothing.
+    Neutral,
+}
+
+#[derive(Clone)]
+pub(super) struct Pair {
+    pub(super) reference: usize,
+    pub(super) view: View,
+    pub(super) error: f64,
+}
+
+/// What was found for one of the port's entries.
+pub(super) struct Finding {
+    pub(super) status: Status,
+    pub(super) nearest: Option<Pair>,
+    /// The largest error that would agree.
+    pub(super) limit: f64,
+    /// The furthest entry of the reference that an earlier one agrees with.
+    pub(super) anchor: usize,
+}
+
+pub(super) struct Alignment<'a> {
+    pub(super) reference: &'a Trace,
+    pub(super) port: &'a Trace,
+    pub(super) precision: DType,
+    /// One for each of the port's entries.
+    pub(super) findings: Vec<Finding>,
+    /// For each of the reference's, whether the port has it too.
+    pub(super) is_explained: Vec<bool>,
+}
+
+impl<'a> Alignment<'a> {
+    pub(super) fn of(reference: &'a Trace, port: &'a Trace) -> Self {
+        let precision = coarsest([reference.precision(), port.precision()]);
+        let tolerance = Tolerance::of(precision);
+        let mut finder = Finder { reference, port, views: HashMap::new() };
+        let mut is_explained: Vec<bool> = reference.entries.iter().map(|entry| entry.is_given()).collect();
+        let mut findings = Vec::new();
+        // The reference's entry of the last pair, the furthest that agreed, and the largest error that did.
+        let (mut cursor, mut anchor, mut level) = (0, 0, 0.0);
+
+        for (place, entry) in port.entries.iter().enumerate() {
+            let nearest = if entry.is_given() { None } else { finder.nearest(place, cursor) };
+            let steps = nearest.as_ref().map_or(0, |pair| pair.reference.saturating_sub(cursor));
+            let limit = reference.tolerance.unwrap_or(tolerance.limit(level, steps));
+            let explained = match &nearest {
+                Some(pair) if pair.error <= limit => finder.explained(place, pair, limit),
+                _ => Vec::new(),
+            };
+            let status = match explained.first() {
+                None if entry.is_given() => Status::Neutral,
+                None => Status::Unexplained,
+                Some(&like) if entry.activation.is_constant() || reference.entries[like].is_given() => Status::Neutral,
+                Some(_) => Status::Agrees,
+            };
+            explained.iter().for_each(|&like| is_explained[like] = true);
+
+            let before = anchor;
+            if let Some(pair) = nearest.as_ref().filter(|_| status != Status::Neutral) {
+                cursor = pair.reference;
+                if status == Status::Agrees {
+                    (anchor, level) = (anchor.max(pair.reference), pair.error.max(level));
+                }
+            }
+            findings.push(Finding { status, nearest, limit, anchor: before });
+        }
+        Self { reference, port, precision, findings, is_explained }
+    }
+
+    pub(super) fn has_common_values(&self) -> bool {
+        let is_like = |pair: &Pair| !self.reference.entries[pair.reference].is_given();
+        let is_common = |finding: &Finding| finding.status != Status::Neutral && finding.nearest.iter().any(is_like);
+        self.findings.iter().any(is_common)
+    }
+
+    /// The port's first entry that is no input.
+    pub(super) fn first_computed(&self) -> usize {
+        self.port.entries.iter().position(|entry| !entry.is_given()).unwrap_or(0)
+    }
+
+    /// The pair of one of the port's entries, if it is the same value on both sides.
+    pub(super) fn agreeing(&self, entry: usize) -> Option<&Pair> {
+        let Finding { status, nearest, .. } = &self.findings[entry];
+        nearest.as_ref().filter(|_| *status != Status::Unexplained)
+    }
+}
+
+struct Finder<'a> {
+    reference: &'a Trace,
+    port: &'a Trace,
+    views: HashMap<[&'a [usize]; 2], Vec<View>>,
+}
+
+impl Finder<'_> {
+    /// The nearest places come first, since a good pair makes short work of all the others.
+    fn nearest(&mut self, entry: usize, cursor: usize) -> Option<Pair> {
+        let (reference, count) = (self.reference, self.port.activation(entry).count);
+        let outward = (0..HORIZON.min(reference.entries.len())).flat_map(|distance| {
+            let after = Some(cursor + 1 + distance).filter(|&place| place < reference.entries.len());
+            after.into_iter().chain(cursor.checked_sub(distance))
+        });
+        let is_possible =
+            |&place: &usize| reference.activation(place).count == count || place.abs_diff(cursor) <= NEARBY;
+        let outputs = reference.outputs().iter().copied().filter(|_| self.port.outputs().contains(&entry));
+        let places: Vec<usize> = outputs.chain(outward.filter(is_possible)).collect();
+
+        let mut best: Option<Pair> = None;
+        for place in places {
+            let bound = best.as_ref().map_or(UNRELATED, |pair| pair.error);
+            best = self.pair(entry, place, bound).or(best);
+        }
+        best
+    }
+
+    fn pair(&mut self, entry: usize, place: usize, mut bound: f64) -> Option<Pair> {
+        let (own, other) = (self.port.activation(entry), self.reference.activation(place));
+        if own.count == other.count && own.statistics.distance(&other.statistics) >= bound {
+            return None;
+        }
+        // A user takes two outputs of one shape to have the same axes.
+        let must_lie_alike = own.shape == other.shape && self.port.outputs().contains(&entry);
+        let views = self.views.entry([&other.shape, &own.shape]).or_insert_with(|| View::all(other, own));
+        let mut best = None;
+        for view in views.iter().filter(|view| !(must_lie_alike && view.moves_axes())) {
+            if let Some(error) = view.error_below(bound, other, own) {
+                (bound, best) = (error, Some(view));
+            }
+        }
+        best.map(|view| Pair { reference: place, view: view.clone(), error: bound })
+    }
+
+    /// The reference's entries that an entry agrees with, given that `pair` does. A fused one needs all of its parts.
+    fn explained(&mut self, entry: usize, pair: &Pair, limit: f64) -> Vec<usize> {
+        let (reference, count) = (self.reference, self.port.activation(entry).count);
+        let size = |place: usize| reference.activation(place).count;
+        if size(pair.reference) >= count || reference.outputs().contains(&pair.reference) {
+            return vec![pair.reference];
+        }
+        let around = pair.reference.saturating_sub(NEARBY)..reference.entries.len().min(pair.reference + NEARBY);
+        let is_part = |&place: &usize| size(place) < count && self.pair(entry, place, limit.next_up()).is_some();
+        let parts: Vec<usize> = around.filter(is_part).collect();
+        if parts.iter().map(|&part| size(part)).sum::<usize>() >= count { parts } else { Vec::new() }
+    }
+}
