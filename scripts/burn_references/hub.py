@@ -1,13 +1,22 @@
 """The outputs of real models. The examples of the same names make the same inputs."""
 
+import math
+from typing import Any
+
 import timm
 import torch
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSpeechSeq2Seq
 
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FRAMES = 16
 
-def resnet18() -> torch.Tensor:
-    image = (torch.arange(3 * 64 * 64) * 37 % 101 / 50 - 1).reshape(1, 3, 64, 64)
-    return timm.create_model("resnet18.a1_in1k", pretrained=True).eval()(image)
+
+def pattern(*shape: int) -> torch.Tensor:
+    return (torch.arange(math.prod(shape)) * 37 % 101 / 50 - 1).reshape(shape)
+
+
+def resnet18() -> Any:
+    return timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
 
 
 def minilm() -> torch.Tensor:
@@ -24,25 +33,24 @@ def sampled(logits: torch.Tensor) -> torch.Tensor:
     return logits[..., ::128].contiguous()
 
 
-def language_model(name: str) -> torch.Tensor:
-    return sampled(AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()(token_ids()).logits)
+def language_model(name: str) -> Any:
+    return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
 
 
-def whisper() -> torch.Tensor:
+def whisper() -> Any:
     model = AutoModelForSpeechSeq2Seq.from_pretrained("openai/whisper-tiny").eval()
     # transformers insists on as many frames as there are positions, so the table is cut to suit a short input.
-    frames, encoder = 16, model.model.encoder
-    encoder.embed_positions = torch.nn.Embedding.from_pretrained(encoder.embed_positions.weight[: frames // 2])
-    encoder.config.max_source_positions = frames // 2
-    spectrum = (torch.arange(80 * frames) * 37 % 101 / 50 - 1).reshape(1, 80, frames)
-    return sampled(model(spectrum, decoder_input_ids=token_ids()).logits)
+    encoder = model.model.encoder
+    encoder.embed_positions = torch.nn.Embedding.from_pretrained(encoder.embed_positions.weight[: FRAMES // 2])
+    encoder.config.max_source_positions = FRAMES // 2
+    return model
 
 
 def outputs() -> dict[str, torch.Tensor]:
     return {
-        "resnet18": resnet18(),
+        "resnet18": resnet18()(pattern(1, 3, 64, 64)),
         "minilm": minilm(),
-        "smollm2": language_model("HuggingFaceTB/SmolLM2-135M-Instruct"),
-        "distilgpt2": language_model("distilbert/distilgpt2"),
-        "whisper": whisper(),
+        "smollm2": sampled(language_model(SMOLLM2)(token_ids()).logits),
+        "distilgpt2": sampled(language_model("distilbert/distilgpt2")(token_ids()).logits),
+        "whisper": sampled(whisper()(pattern(1, 80, FRAMES), decoder_input_ids=token_ids()).logits),
     }

@@ -15,6 +15,7 @@
 //! ```
 
 mod aliases;
+mod checked;
 mod describe;
 mod dtypes;
 #[cfg(feature = "learner")]
@@ -27,13 +28,14 @@ mod settings;
 mod statistics;
 #[cfg(feature = "store")]
 mod store;
+pub mod trace;
 #[cfg(feature = "training")]
 pub mod training;
 
 use std::path::Path;
 
 use burn_core::module::Module;
-use tensorkeep::{Checkpoint, Convention, ModuleRecord, RecordError, Report, Saved};
+use tensorkeep::{Checkpoint, Convention, ModuleRecord, RecordError, Report, Saved, trace::Trace};
 
 #[cfg(feature = "store")]
 pub use crate::store::Store;
@@ -51,6 +53,19 @@ pub trait Weights: Module {
     /// checkpoint that doesn't follow Burn's convention is cast to the module's types unless the record says otherwise.
     fn load_weights_from(&mut self, source: impl Into<ModuleRecord>) -> Result<Report, RecordError> {
         load::load(self, &source.into())
+    }
+
+    /// Loads `source` only if the module then computes what `reference` recorded of the original.
+    ///
+    /// It infers rules, and settles their doubts and such hidden choices as the rotary order by calling `run`, which
+    /// runs the module on the reference's [inputs](trace::input). The report has the rules that were found, to keep.
+    fn load_checked<O: trace::Outputs>(
+        &mut self,
+        source: impl Into<ModuleRecord>,
+        reference: &Trace,
+        run: impl FnMut(&Self) -> O,
+    ) -> Result<Report, RecordError> {
+        checked::load(self, &source.into(), reference, run)
     }
 
     /// The report that a load would give. Nothing is read and nothing changes.

@@ -3,6 +3,7 @@
 use std::{
     any::Any,
     collections::{HashSet, VecDeque},
+    rc::Rc,
     vec,
 };
 
@@ -72,7 +73,17 @@ fn note_quantization(report: &mut Report, model: &Description, stays_quantized: 
 
 pub(crate) fn load<M: Module>(module: &mut M, record: &ModuleRecord) -> Result<Report, RecordError> {
     let model = Description::of(module)?;
-    let mut plan = plan_for(&model, record)?.accepted()?;
+    let plan = plan_for(&model, record)?.accepted()?;
+    fill(module, &model, plan, record)
+}
+
+/// Gives the module the tensors of a plan for `record`.
+pub(crate) fn fill<M: Module>(
+    module: &mut M,
+    model: &Description,
+    mut plan: Plan,
+    record: &ModuleRecord,
+) -> Result<Report, RecordError> {
     let stays_quantized = stays_quantized(&plan, record)?;
     let mut quantized = Vec::new();
     for (slot, &stays) in stays_quantized.iter().enumerate() {
@@ -85,15 +96,14 @@ pub(crate) fn load<M: Module>(module: &mut M, record: &ModuleRecord) -> Result<R
         return Err(failure);
     }
     let mut report = plan.finish()?;
-    note_quantization(&mut report, &model, &stays_quantized);
+    note_quantization(&mut report, model, &stays_quantized);
 
-    statistics::catch_up(module);
-    *module = module.clone().map(&mut Commit(staged.into_iter()));
+    commit(module, staged);
     Ok(report)
 }
 
 /// A parameter's replacement, of its own type.
-type Staged = Option<Box<dyn Any>>;
+type Staged = Option<Rc<dyn Any>>;
 
 struct Stage {
     plan: Plan,
@@ -171,18 +181,48 @@ impl EachParam for Stage {
     {
         if self.failure.is_none() {
             match self.replacement(param) {
-                Ok(replacement) => self.staged.push(replacement.map(|param| Box::new(param) as Box<dyn Any>)),
+                Ok(replacement) => self.staged.push(replacement.map(|param| Rc::new(param) as Rc<dyn Any>)),
                 Err(error) => self.failure = Some(error),
             }
         }
     }
 }
 
+/// A module's parameters as they are now. They share their memory with it, and lazy ones stay lazy.
+pub(crate) struct Snapshot(Vec<Staged>);
+
+impl Snapshot {
+    pub(crate) fn of(module: &impl Module) -> Self {
+        statistics::catch_up(module);
+        params::for_each(module, Self(Vec::new()))
+    }
+
+    pub(crate) fn restore(&self, module: &mut impl Module) {
+        commit(module, self.0.clone());
+    }
+}
+
+impl EachParam for Snapshot {
+    fn param<const D: usize, K: Kind>(&mut self, _: &[Segment], param: &Param<Tensor<D, K>>)
+    where
+        Tensor<D, K>: Parameter,
+        Param<Tensor<D, K>>: Module,
+    {
+        self.0.push(Some(Rc::new(param.clone())));
+    }
+}
+
+fn commit<M: Module>(module: &mut M, staged: Vec<Staged>) {
+    statistics::catch_up(module);
+    *module = module.clone().map(&mut Commit(staged.into_iter()));
+}
+
 struct Commit(vec::IntoIter<Staged>);
 
 impl Commit {
-    fn swap<P: Any>(&mut self, old: P) -> P {
-        self.0.next().flatten().map_or(old, |new| *new.downcast().expect("a module maps the parameters that it visits"))
+    fn swap<P: Any + Clone>(&mut self, old: P) -> P {
+        let Some(new) = self.0.next().flatten() else { return old };
+        Rc::unwrap_or_clone(new.downcast().expect("a module maps the parameters that it visits"))
     }
 }
 

@@ -15,6 +15,7 @@ mod loader;
 mod quantized;
 mod requests;
 mod tensors;
+pub mod trace;
 mod var_map;
 
 pub use builder::Weights;

@@ -12,14 +12,16 @@ use std::{
 use candle_core::{DType, Device, Shape, Tensor};
 use candle_nn::{Init, VarBuilder, var_builder::SimpleBackend};
 use tensorkeep::{
-    Checkpoint, Error, ModuleRecord, RecordError, Report, RotaryOrder,
+    Checkpoint, Error, ModuleRecord, RecordError, Report, RotaryOrder, Rules,
     adapter::{Habits, Plan},
+    trace::{Trace, search},
 };
 
 use crate::{
     builder::refuse_burn_layout,
     requests::{self, Request},
     tensors,
+    trace::{self, Outputs},
 };
 
 /// Builds a candle model from a checkpoint that fits it, and from no other.
@@ -85,6 +87,32 @@ impl Loader {
         let built = model(VarBuilder::from_backend(Box::new(backend), dtype, device.clone()));
         let report = reading.into_inner().unwrap_or_else(PoisonError::into_inner).finish(built.is_ok())?;
         Ok((built.map_err(from_model)?, report))
+    }
+
+    /// The same, if the model computes what `reference` recorded of the original.
+    ///
+    /// It settles the doubts of inference, and such hidden choices as the rotary order, by building the model with each
+    /// answer and calling `run`, which runs it on the reference's [inputs](trace::input). The report has the rules that
+    /// were found, to keep.
+    pub fn build_checked<M, O: Outputs>(
+        &self,
+        dtype: DType,
+        device: &Device,
+        mut model: impl FnMut(VarBuilder<'_>) -> candle_core::Result<M>,
+        reference: &Trace,
+        mut run: impl FnMut(&mut M) -> candle_core::Result<O>,
+    ) -> Result<(M, Report), RecordError> {
+        let requests = requests::of(self.record.checkpoint()?, dtype, device, &mut model).map_err(from_model)?;
+        let slots = requests::slots(&requests)?;
+        let mut build = |record| Self { record, habits: self.habits }.build(dtype, device, &mut model);
+        let mut trial = |rules: &Rules| match build(self.record.clone().apply(rules)?.infer_rules(false)) {
+            Ok((mut built, _)) => Ok(Some(trace::record(reference, || run(&mut built))?)),
+            Err(RecordError::Validation(_)) => Ok(None),
+            Err(error) => Err(error),
+        };
+        let verdict = search(&self.record, &slots, self.habits, reference, &mut trial)?;
+        let (built, report) = build(verdict.record(&self.record, &slots, self.habits)?)?;
+        Ok((built, verdict.complete(report)))
     }
 }
 

@@ -3,10 +3,10 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use candle_core::{DType, Device::Cpu, Tensor};
-use candle_nn::VarBuilder;
+use candle_nn::{Linear, Module, VarBuilder, VarMap};
 use candle_transformers::models::llama::{Cache, Config, Llama};
-use tensorkeep::{Checkpoint, Convention, ModuleRecord, RecordError, Report, Rotary, RotaryOrder, Rules, TensorData};
-use tensorkeep_candle::Loader;
+use tensorkeep::{Checkpoint, Convention, ModuleRecord, RecordError, Report, Rotary, RotaryOrder, Rules, TensorData, trace::Trace};
+use tensorkeep_candle::{Loader, VarMapWeights, trace::{self, Tap}};
 
 const LLAMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tensorkeep/tests/fixtures/rotary/llama");
 
@@ -189,4 +189,40 @@ fn gemmas_norms_get_their_one_only_for_a_model_that_says_its_own_are_plain() {
     let plain = |builder: VarBuilder| candle_nn::rms_norm(16, 1e-6, builder.pp("model.norm"));
     let (norm, _) = loader.plain_norms().build(DType::F32, &Cpu, plain).unwrap();
     assert_eq!(norm.into_inner().weight().to_vec1::<f32>().unwrap(), (stored + 1.0).unwrap().to_vec1::<f32>().unwrap());
+}
+
+/// Two layers of one shape, which run in the order of their `names`.
+fn two_layers(builder: &VarBuilder<'_>, names: [&str; 2]) -> candle_core::Result<Vec<Linear>> {
+    names.iter().map(|name| candle_nn::linear_no_bias(32, 32, builder.pp(name))).collect()
+}
+
+fn in_turn(layers: &[Linear], x: &Tensor) -> candle_core::Result<Tensor> {
+    x.through("first", |x| layers[0].forward(x))?.apply(&layers[1])
+}
+
+#[test]
+fn a_check_settles_doubts_by_running() {
+    let source = fixture(Rules::new().subtree("model.layers.0.self_attn").keep("{q,o}_proj.*").as_is("*"));
+    let original = |builder: VarBuilder<'_>| two_layers(&builder, ["q_proj", "o_proj"]);
+    let (original, _) = Loader::new(&source).build(DType::F32, &Cpu, original).unwrap();
+    let x = TensorData::from_vec((0..96).map(|n| (n as f32).sin()).collect(), [3, 32]).unwrap();
+    let inputs = Trace::of_inputs([("x", x)]);
+    let x = trace::input(&inputs, "x", &Cpu).unwrap();
+    let reference = trace::record(&inputs, || in_turn(&original, &x)).unwrap();
+    let output = |layers: &[Linear]| in_turn(layers, &x).unwrap().to_vec2::<f32>().unwrap();
+
+    for names in [["left", "right"], ["right", "left"]] {
+        let build = |builder: VarBuilder<'_>| two_layers(&builder, names);
+        let built = Loader::new(&source).build_checked(DType::F32, &Cpu, build, &reference, |it| in_turn(it, &x));
+        assert_eq!(output(&built.unwrap().0), output(&original));
+
+        let map = VarMap::new();
+        let layers = build(VarBuilder::from_varmap(&map, DType::F32, &Cpu)).unwrap();
+        let before = output(&layers);
+        let error = map.load_checked(&source, &reference, || in_turn(&layers, &x)?.relu()).unwrap_err();
+        assert!(error.to_string().contains("the first layer that differs is `(model)`"), "{error}");
+        assert_eq!(output(&layers), before);
+        drop(map.load_checked(&source, &reference, || in_turn(&layers, &x)).unwrap());
+        assert_eq!(output(&layers), output(&original));
+    }
 }

@@ -16,6 +16,7 @@ pages! {
     computed = "docs/computed.md",
     model_folders = "docs/model-folders.md",
     modules = "docs/modules.md",
+    porting = "docs/porting.md",
     remote = "docs/remote.md",
     rules = "docs/rules.md",
     training = "docs/training.md",

@@ -74,6 +74,11 @@ impl Recorder {
         Ok(self.trace)
     }
 
+    /// The path of a layer inside the one that was last entered.
+    pub(crate) fn path_of(&self, name: impl fmt::Display) -> String {
+        if self.current == 0 { name.to_string() } else { format!("{}.{name}", self.trace.calls[self.current].name) }
+    }
+
     fn begin(&mut self, name: &str) -> Result<()> {
         self.spend(name.len())?;
         self.trace.calls.push(Call { name: name.into(), parent: self.current, inputs: None, outputs: Vec::new() });

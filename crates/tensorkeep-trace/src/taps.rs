@@ -30,12 +30,12 @@ pub fn record(source: &Trace, run: impl FnOnce() -> Result<Vec<TensorData>>) -> 
 
 /// Notes one value.
 pub fn tap(name: impl Display, output: impl FnOnce() -> Result<TensorData>) {
-    if_recording(|recorder| recorder.tap(&name.to_string(), output()?));
+    if_recording(|recorder| recorder.tap(&recorder.path_of(name), output()?));
 }
 
-/// Notes that a layer is called.
+/// Notes that a layer is called. Its name is a prefix of those that are noted until it returns.
 pub fn enter(name: impl Display, input: impl FnOnce() -> Result<TensorData>) {
-    if_recording(|recorder| recorder.enter(&name.to_string(), &[input()?]));
+    if_recording(|recorder| recorder.enter(&recorder.path_of(name), &[input()?]));
 }
 
 /// Notes that the layer which was last entered returns.

@@ -131,6 +131,12 @@ impl Trace {
         let Entry { call, is_input, .. } = self.entries[entry];
         is_input || self.calls.get(call + 1).is_some_and(|next| next.parent == call)
     }
+
+    /// Whether an entry has just the values of a recent one, as when heads are split.
+    pub(crate) fn is_rearranged(&self, entry: usize) -> bool {
+        let own = &self.activation(entry).statistics;
+        (entry.saturating_sub(8)..entry).any(|earlier| self.activation(earlier).statistics.are_alike(own, 1e-9))
+    }
 }
 
 /// Whichever of `BF16`, `F16` and `F32` has the precision of the coarsest float.

@@ -88,13 +88,11 @@ impl<'a> Alignment<'a> {
         let (mut cursor, mut anchor, mut level) = (0, 0, 0.0);
 
         for (place, entry) in port.entries.iter().enumerate() {
-            let nearest = if entry.is_given() { None } else { finder.nearest(place, cursor) };
-            let steps = nearest.as_ref().map_or(0, |pair| pair.reference.saturating_sub(cursor));
-            let limit = reference.tolerance.unwrap_or(tolerance.limit(level, steps));
-            let explained = match &nearest {
-                Some(pair) if pair.error <= limit => finder.explained(place, pair, limit),
-                _ => Vec::new(),
+            let limit_for = |pair: &Pair| {
+                reference.tolerance.unwrap_or(tolerance.limit(level, pair.reference.saturating_sub(cursor)))
             };
+            let (nearest, explained) = finder.find(place, cursor, limit_for);
+            let limit = nearest.as_ref().map_or(reference.tolerance.unwrap_or(tolerance.limit(level, 0)), limit_for);
             let status = match explained.first() {
                 None if entry.is_given() => Status::Neutral,
                 None => Status::Unexplained,
@@ -140,24 +138,38 @@ struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    /// The nearest places come first, since a good pair makes short work of all the others.
-    fn nearest(&mut self, entry: usize, cursor: usize) -> Option<Pair> {
-        let (reference, count) = (self.reference, self.port.activation(entry).count);
-        let outward = (0..HORIZON.min(reference.entries.len())).flat_map(|distance| {
-            let after = Some(cursor + 1 + distance).filter(|&place| place < reference.entries.len());
-            after.into_iter().chain(cursor.checked_sub(distance))
-        });
-        let is_possible =
-            |&place: &usize| reference.activation(place).count == count || place.abs_diff(cursor) <= NEARBY;
-        let outputs = reference.outputs().iter().copied().filter(|_| self.port.outputs().contains(&entry));
-        let places: Vec<usize> = outputs.chain(outward.filter(is_possible)).collect();
-
-        let mut best: Option<Pair> = None;
-        for place in places {
-            let bound = best.as_ref().map_or(UNRELATED, |pair| pair.error);
-            best = self.pair(entry, place, bound).or(best);
+    /// The pair of an entry, and the reference's entries that it agrees with. One of its own size is preferred to a part.
+    fn find(&mut self, entry: usize, cursor: usize, limit: impl Fn(&Pair) -> f64) -> (Option<Pair>, Vec<usize>) {
+        let (reference, port) = (self.reference, self.port);
+        if port.entries[entry].is_given() {
+            return (None, Vec::new());
         }
-        best
+        // The nearest places come first, since a good pair makes short work of all the others.
+        let outward = |horizon: usize| {
+            let outputs = reference.outputs().iter().copied().filter(|_| port.outputs().contains(&entry));
+            let at = |distance| [Some(cursor + 1 + distance), cursor.checked_sub(distance)];
+            let places = (0..horizon.min(reference.entries.len())).flat_map(at).flatten();
+            outputs.chain(places.filter(|&place| place < reference.entries.len()))
+        };
+        let has_size = |&place: &usize| reference.activation(place).count == port.activation(entry).count;
+
+        let whole = self.nearest(entry, outward(HORIZON).filter(has_size));
+        if let Some(pair) = whole.as_ref().filter(|pair| pair.error <= limit(pair)) {
+            let like = pair.reference;
+            return (whole, vec![like]);
+        }
+        let part = self.nearest(entry, outward(NEARBY).filter(|place| !has_size(place)));
+        let explained = match &part {
+            Some(pair) if pair.error <= limit(pair) => self.explained(entry, pair, limit(pair)),
+            _ => Vec::new(),
+        };
+        (if explained.is_empty() { whole.or(part) } else { part }, explained)
+    }
+
+    fn nearest(&mut self, entry: usize, places: impl Iterator<Item = usize>) -> Option<Pair> {
+        places.fold(None, |best: Option<Pair>, place| {
+            self.pair(entry, place, best.as_ref().map_or(UNRELATED, |pair| pair.error)).or(best)
+        })
     }
 
     fn pair(&mut self, entry: usize, place: usize, mut bound: f64) -> Option<Pair> {

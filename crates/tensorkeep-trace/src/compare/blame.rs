@@ -119,10 +119,17 @@ impl Alignment<'_> {
                 return gap.clone().any(|entry| !self.counterparts(entry).is_empty()).then_some(gap);
             }
             if self.findings[entry].status == Status::Agrees {
-                siblings += 1;
                 let like = self.agreeing(entry)?.reference;
-                if siblings > SIBLINGS || self.port.is_between_layers(entry) || self.reference.is_between_layers(like) {
+                let is_mixed = |trace: &Trace, entry| trace.is_between_layers(entry) && !trace.is_rearranged(entry);
+                if is_mixed(self.port, entry) || is_mixed(self.reference, like) {
                     return None;
+                }
+                // Only where the port doesn't record a layer's input is it a guess that the layer didn't use the gap.
+                match &self.port.call_of(entry).inputs {
+                    Some(inputs) if inputs.iter().any(|&input| self.is_unexplained(input)) => return None,
+                    Some(_) => {}
+                    None if siblings == SIBLINGS => return None,
+                    None => siblings += 1,
                 }
             }
         }
@@ -131,19 +138,29 @@ impl Alignment<'_> {
 
     /// The first entry that is plainly wrong, even if its error is lost in the rounding by the end.
     fn first_evident(&self) -> Option<usize> {
-        // For each label, how many more of its entries agree than don't.
-        let mut margins: HashMap<_, isize> = HashMap::new();
-        for (entry, finding) in self.findings.iter().enumerate() {
-            *margins.entry(label(self.port, entry)).or_default() += if finding.status == Status::Agrees { 1 } else { -1 };
+        let mut by_label: HashMap<_, Vec<usize>> = HashMap::new();
+        for entry in 0..self.findings.len() {
+            by_label.entry(label(self.port, entry)).or_default().push(entry);
         }
+        // The same spot agrees in every block before, or in most of all.
+        let is_odd_one = |entry: usize| {
+            let alike = &by_label[&label(self.port, entry)];
+            let agrees = |&&other: &&usize| self.findings[other].status == Status::Agrees;
+            let first_other = alike.iter().find(|other| !agrees(other));
+            (first_other == Some(&entry) && alike[0] != entry) || 2 * alike.iter().filter(agrees).count() >= alike.len()
+        };
         (0..self.findings.len()).filter(|&entry| self.is_unexplained(entry)).find(|&entry| {
-            let (limit, own) = (self.findings[entry].limit, self.port.activation(entry));
-            let is_reordered = |like: &usize| self.reference.activation(*like).statistics.are_alike(&own.statistics, limit);
+            let limit = self.findings[entry].limit;
             self.error(entry).is_some_and(|error| {
-                let is_odd_one = || margins[&label(self.port, entry)] >= 0 && !self.counterparts(entry).iter().any(is_reordered);
-                error > 2.0 * limit && (error < NEAR_MISS || is_odd_one())
+                error > 2.0 * limit && (error < NEAR_MISS || (is_odd_one(entry) && !self.is_reordered(entry)))
             })
         })
+    }
+
+    /// Whether the reference may have an entry's values in another order, as with a layer's units permuted.
+    fn is_reordered(&self, entry: usize) -> bool {
+        let (own, limit) = (&self.port.activation(entry).statistics, self.findings[entry].limit);
+        self.counterparts(entry).iter().any(|&place| self.reference.activation(place).statistics.are_alike(own, limit))
     }
 
     pub(super) fn is_unexplained(&self, entry: usize) -> bool {

@@ -78,7 +78,7 @@ impl<'a> Evidence<'a> {
         let explains = |fit: &Fit| fit.residual < (0.1 * self.error).max(self.limit).min(0.4 * self.error);
         let fits: Vec<Fit> = tests.iter().filter_map(|test| test(self)).filter(explains).collect();
         let least = fits.iter().map(|fit| fit.residual).fold(f64::INFINITY, f64::min);
-        let best = fits.into_iter().find(|fit| fit.residual <= 2.0 * least + 0.05 * self.limit);
+        let best = fits.into_iter().find(|fit| fit.residual <= 2.0 * least + 0.05 * self.limit + 0.01 * self.error);
         best.map(|fit| fit.cause).or_else(|| self.other_order()).or_else(|| self.later_positions())
     }
 

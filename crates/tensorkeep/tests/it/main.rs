@@ -62,6 +62,7 @@ mod sound_files;
 mod stored_metadata;
 mod structure;
 mod support;
+mod traces;
 mod training;
 mod values;
 mod views;

@@ -5,6 +5,7 @@ use burn::{
     nn::{Embedding, EmbeddingConfig, LayerNorm, LayerNormConfig, Linear, RotaryEncoding, RotaryEncodingConfig},
     tensor::{Int, Tensor, activation::gelu},
 };
+use tensorkeep_burn::trace::Tap;
 
 use super::{HEAD_SIZE, HIDDEN, LAYERS, Original, WIDTH, WORDS, attend, heads, linear, unbiased};
 use crate::support::cpu;
@@ -13,20 +14,20 @@ use crate::support::cpu;
 const ROTATED: usize = HEAD_SIZE / 2;
 
 #[derive(Module, Debug)]
-struct NeoX {
+pub(super) struct NeoX {
     tokens: Embedding,
-    blocks: Vec<Block>,
+    pub(super) blocks: Vec<Block>,
     final_norm: LayerNorm,
     head: Linear,
     rope: RotaryEncoding,
 }
 
 #[derive(Module, Debug)]
-struct Block {
+pub(super) struct Block {
     attention_norm: LayerNorm,
     attention: Attention,
     ffn_norm: LayerNorm,
-    ffn: FeedForward,
+    pub(super) ffn: FeedForward,
 }
 
 #[derive(Module, Debug)]
@@ -38,13 +39,13 @@ struct Attention {
 }
 
 #[derive(Module, Debug)]
-struct FeedForward {
+pub(super) struct FeedForward {
     up: Linear,
-    down: Linear,
+    pub(super) down: Linear,
 }
 
 impl NeoX {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         let norm = || LayerNormConfig::new(WIDTH).init(&cpu());
         let square = || linear(WIDTH, WIDTH);
         let block = |_| Block {
@@ -62,11 +63,14 @@ impl NeoX {
         }
     }
 
-    fn forward(&self, tokens: Tensor<2, Int>) -> Tensor<3> {
+    pub(super) fn forward(&self, tokens: Tensor<2, Int>) -> Tensor<3> {
         let mut x = self.tokens.forward(tokens);
-        for Block { attention_norm, attention, ffn_norm, ffn } in &self.blocks {
-            let attended = attention.forward(attention_norm.forward(x.clone()), &self.rope);
-            x = x.clone() + attended + ffn.down.forward(gelu(ffn.up.forward(ffn_norm.forward(x))));
+        for (number, Block { attention_norm, attention, ffn_norm, ffn }) in self.blocks.iter().enumerate() {
+            x = x.through(format_args!("blocks.{number}"), |x| {
+                let attended = attention.forward(attention_norm.forward(x.clone()), &self.rope).tap("attention");
+                let normed = ffn_norm.forward(x.clone());
+                x + attended + normed.through("ffn", |normed| ffn.down.forward(gelu(ffn.up.forward(normed))))
+            });
         }
         self.head.forward(self.final_norm.forward(x))
     }

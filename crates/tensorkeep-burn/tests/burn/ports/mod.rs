@@ -6,6 +6,7 @@ mod dinov2;
 mod gemma3;
 mod gpt_neox;
 mod mixtral;
+mod proving;
 mod wav2vec2;
 
 use std::path::PathBuf;

@@ -23,7 +23,8 @@ use crate::rules::Rules;
 /// Finds the rules with which a model's run matches `reference`. It is for the authors of a framework's adapter.
 ///
 /// `run` loads `source` with the rules that it is given, infers no others, and records the model on the reference's
-/// inputs. It gives `None` if the load is refused. Afterwards put the model back as it was, and [`Verdict::load`].
+/// inputs. It gives `None` if the load is refused. Afterwards put the model back as it was, and load
+/// [`Verdict::record`].
 pub fn search(
     source: &ModuleRecord,
     slots: &[Slot],

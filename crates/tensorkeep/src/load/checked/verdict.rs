@@ -36,25 +36,23 @@ impl Verdict {
         self.matches && self.undecided.is_empty()
     }
 
-    /// Calls `load` with the source and the rules if they are proven. Otherwise it fails with the reason.
-    pub fn load(
-        self,
-        source: &ModuleRecord,
-        slots: &[Slot],
-        habits: Habits,
-        load: impl FnOnce(&ModuleRecord) -> Result<Report, RecordError>,
-    ) -> Result<Report, RecordError> {
+    /// What to load: the source with the rules, if they are proven. Otherwise it fails with a report of why not.
+    pub fn record(&self, source: &ModuleRecord, slots: &[Slot], habits: Habits) -> Result<ModuleRecord, RecordError> {
         let record = source.clone().apply(&self.rules)?.infer_rules(self.comparison.is_none());
-        if !self.is_proven() {
-            let mut report = Plan::new(&record, slots, habits)?.report;
-            report.check = Some(self);
-            return Err(RecordError::Validation(report.into()));
+        if self.is_proven() {
+            return Ok(record);
         }
-        let mut report = load(&record)?;
+        let mut report = Plan::new(&record, slots, habits)?.report;
+        report.check = Some(self.clone());
+        Err(RecordError::Validation(report.into()))
+    }
+
+    /// Adds itself to the report of that load.
+    pub fn complete(self, mut report: Report) -> Report {
         report.grounds.fill(Ground::Checked);
         report.inferred = self.rules.clone();
         report.check = Some(self);
-        Ok(report)
+        report
     }
 
     /// As a report prints it, with its rules in the caller's language.
