@@ -209,11 +209,11 @@ def test_fused_layers_and_split_heads_are_paired(reference, port):
     assert compared(reference, port).first.startswith("blocks.1")
 
 
-def test_other_inputs_and_other_models_are_errors(reference, port, folder):
+def test_other_inputs_and_other_models_are_errors(original, reference, port, folder):
     with pytest.raises(tensorkeep.CheckpointError, match="different inputs"):
         compared(reference, port, IDS + 1)
     with pytest.raises(tensorkeep.CheckpointError, match="nothing in common"):
-        compared(reference, Port())
+        compared(reference, transformers.LlamaForCausalLM(original.config))
     with pytest.raises(tensorkeep.CheckpointError, match="not a trace"):
         tensorkeep.compare(reference, folder)
 

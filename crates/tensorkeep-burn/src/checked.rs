@@ -20,7 +20,8 @@ pub(crate) fn load<M: Module, O: Outputs>(
 ) -> Result<Report, RecordError> {
     let model = Description::of(module)?;
     let verdict = {
-        let mut trial = Trial { before: Snapshot::of(module), module: module.clone(), held: vec![None; model.slots.len()] };
+        let mut trial =
+            Trial { before: Snapshot::of(module), module: module.clone(), held: vec![None; model.slots.len()] };
         trace::search(source, &model.slots, model.habits(), reference, &mut |rules| {
             if !trial.load(&model, source, rules)? {
                 return Ok(None);

@@ -10,7 +10,11 @@ use tensorkeep::{
     trace::{Trace, search},
 };
 
-use crate::{builder::refuse_burn_layout, tensors, trace::{self, Outputs}};
+use crate::{
+    builder::refuse_burn_layout,
+    tensors,
+    trace::{self, Outputs},
+};
 
 /// Loading and saving a [`VarMap`] in any format.
 pub trait VarMapWeights {
@@ -98,7 +102,9 @@ fn habits() -> Habits {
 }
 
 fn slots(variables: &[(String, Var)]) -> Result<Vec<Slot>, Error> {
-    let slot = |(name, variable): &(String, Var)| Ok(Slot::new(name, tensors::from_candle(variable.dtype())?, variable.dims()));
+    let slot = |(name, variable): &(String, Var)| {
+        Ok(Slot::new(name, tensors::from_candle(variable.dtype())?, variable.dims()))
+    };
     variables.iter().map(slot).collect()
 }
 

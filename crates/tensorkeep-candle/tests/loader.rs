@@ -5,8 +5,13 @@ use std::sync::{Arc, atomic::AtomicBool};
 use candle_core::{DType, Device::Cpu, Tensor};
 use candle_nn::{Linear, Module, VarBuilder, VarMap};
 use candle_transformers::models::llama::{Cache, Config, Llama};
-use tensorkeep::{Checkpoint, Convention, ModuleRecord, RecordError, Report, Rotary, RotaryOrder, Rules, TensorData, trace::Trace};
-use tensorkeep_candle::{Loader, VarMapWeights, trace::{self, Tap}};
+use tensorkeep::{
+    Checkpoint, Convention, ModuleRecord, RecordError, Report, Rotary, RotaryOrder, Rules, TensorData, trace::Trace,
+};
+use tensorkeep_candle::{
+    Loader, VarMapWeights,
+    trace::{self, Tap},
+};
 
 const LLAMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tensorkeep/tests/fixtures/rotary/llama");
 

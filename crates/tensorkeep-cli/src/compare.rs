@@ -44,7 +44,11 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let open = |path: &Path| Trace::try_from(&args.reading.open_to_look(path)?);
     let reference = args.tolerance.into_iter().try_fold(open(&args.a)?, Trace::with_tolerance)?;
     let comparison = reference.compare(&open(&args.b)?)?;
-    terminal::unless_closed(if args.json { terminal::print_json(&Report::new(&comparison)) } else { print(&comparison) })?;
+    terminal::unless_closed(if args.json {
+        terminal::print_json(&Report::new(&comparison))
+    } else {
+        print(&comparison)
+    })?;
     Ok(if comparison.first.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -88,19 +88,23 @@ fn rotary_order(name: Option<String>) -> PyResult<Option<RotaryOrder>> {
 }
 
 /// A load, in the library's terms.
-pub(crate) fn request(checkpoint: &Checkpoint, slots: Vec<Slot>, options: Options) -> PyResult<(ModuleRecord, Vec<adapter::Slot>, Habits)> {
-        let slots = slots.into_iter().map(Slot::described).collect::<PyResult<Vec<_>>>()?;
-        let record = ModuleRecord::from(checkpoint.for_pytorch())
-            .with_dtype_policy(if options.cast { DTypePolicy::CastToModule } else { DTypePolicy::FromRecord })
-            .infer_rules(options.infer_rules)
-            .allow_partial(options.allow_partial)
-            .allow_unused(options.allow_unused)
-            .keep_rotary_rows(options.keep_rotary_rows)
-            .validate(!options.skip_wrong_shapes);
-        let record = rotary_order(options.rotary)?.into_iter().fold(record, ModuleRecord::rotary);
-        let habits = Habits::default().dropping_bookkeeping();
-        let habits = rotary_order(options.own_rotary)?.into_iter().fold(habits, Habits::rotating);
-Ok((record, slots, habits))
+pub(crate) fn request(
+    checkpoint: &Checkpoint,
+    slots: Vec<Slot>,
+    options: Options,
+) -> PyResult<(ModuleRecord, Vec<adapter::Slot>, Habits)> {
+    let slots = slots.into_iter().map(Slot::described).collect::<PyResult<Vec<_>>>()?;
+    let record = ModuleRecord::from(checkpoint.for_pytorch())
+        .with_dtype_policy(if options.cast { DTypePolicy::CastToModule } else { DTypePolicy::FromRecord })
+        .infer_rules(options.infer_rules)
+        .allow_partial(options.allow_partial)
+        .allow_unused(options.allow_unused)
+        .keep_rotary_rows(options.keep_rotary_rows)
+        .validate(!options.skip_wrong_shapes);
+    let record = rotary_order(options.rotary)?.into_iter().fold(record, ModuleRecord::rotary);
+    let habits = Habits::default().dropping_bookkeeping();
+    let habits = rotary_order(options.own_rotary)?.into_iter().fold(habits, Habits::rotating);
+    Ok((record, slots, habits))
 }
 
 #[pyclass(frozen, module = "tensorkeep._native")]

@@ -54,24 +54,26 @@ impl Trace {
     /// `run` loads with the rules that it is given and records the model, or gives `None` if the load is refused.
     fn search(
         &self,
+        py: Python<'_>,
         checkpoint: &Checkpoint,
         slots: Vec<Slot>,
         options: Options,
-        run: &Bound<'_, PyAny>,
+        run: Py<PyAny>,
     ) -> PyResult<Verdict> {
         let (record, slots, habits) = plan::request(checkpoint, slots, options)?;
         let mut run = |rules: &tensorkeep::Rules| {
-            let run = run.call1((Rules(rules.clone()),)).and_then(|run| Ok(run.extract::<Option<Self>>()?));
+            let run = Python::attach(|py| {
+                run.bind(py).call1((Rules(rules.clone()),))?.extract::<Option<Self>>().map_err(PyErr::from)
+            });
             Ok(run.map_err(Error::custom)?.map(|run| run.0))
         };
-        let verdict = trace::search(&record, &slots, habits, &self.0, &mut run).or_raise()?;
+        let verdict = py.detach(|| trace::search(&record, &slots, habits, &self.0, &mut run)).or_raise()?;
         let text = verdict.worded(&wording::PYTHON).to_string();
         Ok(Verdict {
             is_proven: verdict.is_proven(),
             text,
             rules: Rules(verdict.rules),
             comparison: verdict.comparison.map(Comparison::from),
-            runs: verdict.runs,
         })
     }
 }
@@ -114,7 +116,6 @@ struct Verdict {
     text: String,
     rules: Rules,
     comparison: Option<Comparison>,
-    runs: usize,
 }
 
 /// The fields of `tensorkeep.Comparison`.

@@ -75,6 +75,9 @@ impl Trace {
         let Some(index) = left.remove(INDEX) else {
             return Err(invalid!("this is not a trace of a model's run: it has no tensor `{INDEX}`"));
         };
+        if index.dtype != DType::U8 {
+            return Err(changed(index));
+        }
         let index = Index::parse(index.read()?.as_bytes())?;
         let mut take = |name: &str| left.remove(name).ok_or_else(|| malformed!("the trace lacks its tensor `{name}`"));
 
@@ -91,6 +94,10 @@ impl Trace {
     }
 }
 
+fn changed(tensor: &Tensor) -> Error {
+    malformed!("it is not what the trace recorded; a trace can't be cast or cut").at_tensor(tensor.name())
+}
+
 fn input_name(name: &str) -> String {
     format!("inputs.{name}")
 }
@@ -101,7 +108,7 @@ impl Index {
         struct Versioned {
             version: u32,
         }
-        let damaged = |error| malformed!("the trace's index is damaged: {error}");
+        let damaged = |error| malformed!("the trace's index is not valid: {error}");
         let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
         if version != VERSION {
             return Err(unsupported!("this trace has version {version} of the format; it needs a newer tensorkeep"));
@@ -112,7 +119,7 @@ impl Index {
             call.parent < index.calls.len() && entries.all(|&entry| entry < index.entries.len())
         };
         if !index.calls.iter().all(is_sound) || index.entries.iter().any(|entry| entry.call >= index.calls.len()) {
-            return Err(malformed!("the trace's index is damaged: it names a call or a value that it doesn't have"));
+            return Err(malformed!("the trace's index names a call or a value that it doesn't have"));
         }
         Ok(index)
     }
@@ -124,8 +131,7 @@ impl StoredEntry {
         let count = shape.iter().try_fold(1, |count: usize, &len| count.checked_mul(len));
         let fits = |&count: &usize| count > 0 && stride > 0 && count.div_ceil(stride) == tensor.element_count();
         let Some(count) = count.filter(fits).filter(|_| tensor.dtype == DType::F32) else {
-            let changed = malformed!("it is not what the trace recorded; a trace can't be cast or cut");
-            return Err(changed.at_tensor(tensor.name()));
+            return Err(changed(tensor));
         };
         let sample = tensor.read()?.into_vec()?;
         let activation = Activation { dtype: self.dtype.parse()?, shape, count, stride, sample, statistics };

@@ -105,7 +105,7 @@ impl TextDecoder {
         let mut x = self.tokens.forward(tokens) + support::first_rows(&self.positions, len);
         for (number, layer) in self.transformer.layers.iter().enumerate() {
             // Only a whole decoder hands its output back, so each layer runs as one.
-            let alone = TransformerDecoder { layers: vec![layer.clone()] };
+            let alone = TransformerDecoder { layers: vec![layer.clone()], ..self.transformer.clone() };
             let input = |x| TransformerDecoderInput::new(x, audio.clone()).target_mask_attn(future.clone());
             x = x.through(format_args!("decoder.{number}"), |x| alone.forward(input(x)));
         }

@@ -16,6 +16,9 @@ const HORIZON: usize = 2048;
 /// How far from it a part of a fused value is.
 const NEARBY: usize = 16;
 
+/// Over how many of the reference's values an error may live on: those of a block or two.
+const MEMORY: usize = 32;
+
 /// How much error rounding can explain.
 #[derive(Clone, Copy)]
 pub(super) struct Tolerance {
@@ -84,10 +87,12 @@ impl<'a> Alignment<'a> {
         let mut finder = Finder { reference, port, views: HashMap::new() };
         let mut is_explained: Vec<bool> = reference.entries.iter().map(|entry| entry.is_given()).collect();
         let mut findings = Vec::new();
-        // The reference's entry of the last pair, the furthest that agreed, and the largest error that did.
-        let (mut cursor, mut anchor, mut level) = (0, 0, 0.0);
+        // The reference's entry of the last pair, and the furthest that agreed.
+        let (mut cursor, mut anchor) = (0, 0usize);
+        let mut errors = vec![0.0; reference.entries.len()];
 
         for (place, entry) in port.entries.iter().enumerate() {
+            let level = errors[anchor.saturating_sub(MEMORY)..=anchor].iter().copied().fold(0.0, f64::max);
             let limit_for = |pair: &Pair| {
                 reference.tolerance.unwrap_or(tolerance.limit(level, pair.reference.saturating_sub(cursor)))
             };
@@ -105,7 +110,7 @@ impl<'a> Alignment<'a> {
             if let Some(pair) = nearest.as_ref().filter(|_| status != Status::Neutral) {
                 cursor = pair.reference;
                 if status == Status::Agrees {
-                    (anchor, level) = (anchor.max(pair.reference), pair.error.max(level));
+                    (anchor, errors[pair.reference]) = (anchor.max(pair.reference), pair.error);
                 }
             }
             findings.push(Finding { status, nearest, limit, anchor: before });
@@ -113,10 +118,16 @@ impl<'a> Alignment<'a> {
         Self { reference, port, precision, findings, is_explained }
     }
 
+    /// Two unrelated models may share a value or two that needs no weights, such as the angles of a rotary encoding.
     pub(super) fn has_common_values(&self) -> bool {
         let is_like = |pair: &Pair| !self.reference.entries[pair.reference].is_given();
-        let is_common = |finding: &Finding| finding.status != Status::Neutral && finding.nearest.iter().any(is_like);
-        self.findings.iter().any(is_common)
+        let is_common = |&entry: &usize| {
+            let Finding { status, nearest, .. } = &self.findings[entry];
+            *status != Status::Neutral && nearest.iter().any(is_like)
+        };
+        let common = (0..self.findings.len()).filter(is_common).count();
+        let has_common_end = is_common(&self.first_computed()) || self.port.outputs().iter().any(is_common);
+        has_common_end || common > 2 || 4 * common >= self.findings.len()
     }
 
     /// The port's first entry that is no input.

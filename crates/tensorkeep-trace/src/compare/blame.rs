@@ -151,10 +151,23 @@ impl Alignment<'_> {
         };
         (0..self.findings.len()).filter(|&entry| self.is_unexplained(entry)).find(|&entry| {
             let limit = self.findings[entry].limit;
-            self.error(entry).is_some_and(|error| {
-                error > 2.0 * limit && (error < NEAR_MISS || (is_odd_one(entry) && !self.is_reordered(entry)))
-            })
+            self.starts_drift(entry)
+                || self.error(entry).is_some_and(|error| {
+                    error > 2.0 * limit && (error < NEAR_MISS || (is_odd_one(entry) && !self.is_reordered(entry)))
+                })
         })
+    }
+
+    /// Whether several values in a row, from `entry` on, are each just a little off one that only the reference has.
+    fn starts_drift(&self, entry: usize) -> bool {
+        let is_off = |entry: usize| {
+            let nearest = self.findings.get(entry).and_then(|finding| finding.nearest.as_ref());
+            nearest.is_some_and(|pair| {
+                let (own, other) = (self.port.activation(entry), self.reference.activation(pair.reference));
+                self.is_unexplained(entry) && own.count == other.count && !self.is_explained[pair.reference]
+            })
+        };
+        (entry..=entry + SIBLINGS).all(is_off)
     }
 
     /// Whether the reference may have an entry's values in another order, as with a layer's units permuted.
@@ -175,13 +188,21 @@ impl Alignment<'_> {
         let end = next_like.map_or(finding.anchor + AHEAD, |pair| pair.reference.max(finding.anchor) + SIBLINGS);
         let around = finding.anchor.saturating_sub(SIBLINGS)..end.min(reference.entries.len());
         let mut around: Vec<usize> = around.take(AHEAD).filter(has_size).collect();
-        around.sort_by_key(|&place| !self.have_same_input(entry, place));
+        let usual = self.like_in_block_before(entry).map(|place| label(reference, place));
+        around
+            .sort_by_cached_key(|&place| (usual != Some(label(reference, place)), !self.have_same_input(entry, place)));
 
         let outputs = reference.outputs().iter().copied().filter(|_| self.port.outputs().contains(&entry));
         let nearest = finding.nearest.iter().map(|pair| pair.reference);
         let mut all: Vec<usize> = nearest.chain(outputs.filter(has_size)).chain(around).collect();
         all.retain(|&place| !self.is_explained[place]);
         all
+    }
+
+    fn like_in_block_before(&self, entry: usize) -> Option<usize> {
+        let own = label(self.port, entry);
+        let earlier = (entry.saturating_sub(AHEAD)..entry).rfind(|&earlier| label(self.port, earlier) == own)?;
+        Some(self.agreeing(earlier)?.reference)
     }
 
     /// Whether two entries are the outputs of layers of one depth that were given the same value.
@@ -206,7 +227,11 @@ impl Alignment<'_> {
     pub(super) fn error_against(&self, entry: usize, place: usize) -> Option<f64> {
         match self.findings[entry].nearest.as_ref().filter(|pair| pair.reference == place) {
             Some(pair) => Some(pair.error),
-            None => View::default().error_below(f64::INFINITY, self.reference.activation(place), self.port.activation(entry)),
+            None => View::default().error_below(
+                f64::INFINITY,
+                self.reference.activation(place),
+                self.port.activation(entry),
+            ),
         }
     }
 }

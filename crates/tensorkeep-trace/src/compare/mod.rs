@@ -10,9 +10,10 @@ use tensorkeep_core::{
     tensor::TensorData,
 };
 
-pub use self::{report::{Comparison, Difference, LayerPair}, score::{Fingerprint, Score}};
-use self::{
-    align::{Alignment, Tolerance},
+use self::align::{Alignment, Tolerance};
+pub use self::{
+    report::{Comparison, Difference, LayerPair},
+    score::{Fingerprint, Score},
 };
 use crate::{
     activation::Activation,
@@ -33,8 +34,8 @@ impl Trace {
         }
         let first = &port.call_of(alignment.first_computed()).name;
         Err(invalid!(
-            "the traces have nothing in common: no value of the port is like one of the reference, starting with that \
-             of `{first}`; check that both ran the same weights on the same inputs"
+            "the traces have nothing in common: the port's values are unlike the reference's from the first, that of \
+             `{first}`; check that both ran the same weights on the same inputs"
         ))
     }
 

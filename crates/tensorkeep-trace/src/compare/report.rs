@@ -112,20 +112,20 @@ impl Comparison {
     /// What it prints above the errors by depth.
     pub fn summary(&self) -> impl fmt::Display {
         fmt::from_fn(|f| {
-        match &self.first {
-            Some(first) => write!(f, "{first}")?,
-            None => {
-                let largest = self.layers.iter().map(|pair| pair.error).fold(0.0, f64::max);
-                let values = Count(self.layers.len(), "value");
-                write!(f, "the runs agree in {}: {values}, with errors up to {largest:.1e}", self.precision)?;
+            match &self.first {
+                Some(first) => write!(f, "{first}")?,
+                None => {
+                    let largest = self.layers.iter().map(|pair| pair.error).fold(0.0, f64::max);
+                    let values = Count(self.layers.len(), "value");
+                    write!(f, "the runs agree in {}: {values}, with errors up to {largest:.1e}", self.precision)?;
+                }
             }
-        }
-        if let Some(note) = &self.note {
-            write!(f, "\n{}", Escaped(note))?;
-        }
-Ok(())
-})
-}
+            if let Some(note) = &self.note {
+                write!(f, "\n{}", Escaped(note))?;
+            }
+            Ok(())
+        })
+    }
 
     /// The places in `layers` that are printed.
     fn shown_rows(&self) -> Vec<usize> {

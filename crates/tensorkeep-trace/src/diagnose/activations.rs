@@ -76,7 +76,8 @@ impl Evidence<'_> {
                     let operands = Operands { argument: factor, factor: Some(argument) };
                     Fit { cause: Cause::ExchangedGate, residual: error_of(operands, function, |point| point.port) }
                 });
-                let other = (port != reference).then_some(Fit { cause: Cause::Activation { reference, port }, residual });
+                let other =
+                    (port != reference).then_some(Fit { cause: Cause::Activation { reference, port }, residual });
                 return best(other.into_iter().chain(exchanged), |fit| fit.residual).map(|(fit, _)| fit);
             }
         }

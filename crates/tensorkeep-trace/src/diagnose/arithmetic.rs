@@ -17,7 +17,8 @@ struct Sums {
 
 impl Sums {
     fn add(&mut self, x: f64, y: f64) {
-        *self = Self { count: self.count + 1.0, x: self.x + x, y: self.y + y, xx: self.xx + x * x, xy: self.xy + x * y };
+        *self =
+            Self { count: self.count + 1.0, x: self.x + x, y: self.y + y, xx: self.xx + x * x, xy: self.xy + x * y };
     }
 
     /// Of a line whose slope is 1.

@@ -77,7 +77,9 @@ impl fmt::Display for Cause {
             Self::NotFinite => f.write_str("the port has NaN or infinite values"),
             Self::MissingStep => f.write_str("the port stops here, and the reference has a further step"),
             Self::Offset(by) => write!(f, "an offset: the port's values are {} by {:.3e}", side(by), by.abs()),
-            Self::Scale(by) => write!(f, "a scale: the port's values are the reference's times {by:.4}, or over {:.4}", 1.0 / by),
+            Self::Scale(by) => {
+                write!(f, "a scale: the port's values are the reference's times {by:.4}, or over {:.4}", 1.0 / by)
+            }
             Self::ChannelOffset => f.write_str("each channel has an offset of its own: a missing or different bias"),
             Self::ChannelScale => {
                 f.write_str("each channel has a scale of its own: another norm's weight, or a batch norm's epsilon")
@@ -91,7 +93,9 @@ impl fmt::Display for Cause {
                 write!(f, "another activation: the reference computes {reference}, and the port {port}")
             }
             Self::ExchangedGate => f.write_str("the activation is on the other factor: gate and up are exchanged"),
-            Self::TransposedWeight => f.write_str("a transposition: the port's square weight is the reference's, transposed"),
+            Self::TransposedWeight => {
+                f.write_str("a transposition: the port's square weight is the reference's, transposed")
+            }
             Self::SwappedHalves => f.write_str("the two halves of each row are swapped"),
             Self::OtherOrder => {
                 f.write_str("the values are the same in another order: a transposition, or a reshape in place of one")

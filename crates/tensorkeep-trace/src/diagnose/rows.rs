@@ -21,11 +21,17 @@ impl Evidence<'_> {
             };
             (0..width).map(term).sum()
         };
-        let both = |(u, v)| (product(u, v, |point| point.reference), product(v, u, |point| point.port));
-        let pairs: Vec<(f64, f64)> = rows.clone().flat_map(|u| rows.clone().map(move |v| (u, v))).map(both).collect();
-        let typical = pairs.iter().map(|(product, _)| product.abs()).sum::<f64>() / pairs.len() as f64;
-        let says_something = pairs.len() >= 4 && typical > 0.0;
-        says_something.then(|| Fit { cause: Cause::TransposedWeight, residual: error(pairs.into_iter(), typical) })
+        let pairs = || rows.clone().flat_map(|u| rows.clone().map(move |v| (u, v)));
+        let of_reference: Vec<f64> = pairs().map(|(u, v)| product(u, v, |point| point.reference)).collect();
+        let typical = of_reference.iter().map(|product| product.abs()).sum::<f64>() / of_reference.len() as f64;
+        let error_if = |is_transposed: bool| {
+            let of_port = pairs().map(|(u, v)| if is_transposed { (v, u) } else { (u, v) });
+            let of_port = of_port.map(|(u, v)| product(u, v, |point| point.port));
+            error(of_reference.iter().copied().zip(of_port), typical)
+        };
+        // A block that mostly passes its input on fits both ways, so what counts is the share that this explains.
+        let residual = self.error * error_if(true) / error_if(false);
+        (of_reference.len() >= 4).then_some(Fit { cause: Cause::TransposedWeight, residual })
     }
 
     pub(super) fn moved_rows(&self) -> Option<Fit> {
@@ -35,7 +41,9 @@ impl Evidence<'_> {
         }
         // `source` gives for each place in a run of the port's values its place in the reference's.
         let moved = |cause, run: usize, source: &dyn Fn(usize) -> usize| {
-            self.fit(cause, |&Point { position, .. }| self.points[position / run * run + source(position % run)].reference)
+            self.fit(cause, |&Point { position, .. }| {
+                self.points[position / run * run + source(position % run)].reference
+            })
         };
         let mut fits = vec![moved(Cause::SwappedHalves, width, &|place| (place + width / 2) % width)];
         for head in head_sizes(width) {

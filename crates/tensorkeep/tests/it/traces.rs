@@ -78,17 +78,14 @@ fn a_changed_trace_is_an_error() {
     let index = String::from_utf8(stored.tensor("trace_index").unwrap().read().unwrap().into_vec().unwrap()).unwrap();
     let edits = [
         (r#""version":1"#, r#""version":2"#, "needs a newer tensorkeep"),
-        (r#""parent":0"#, r#""parent":9"#, "index is damaged"),
+        (r#""parent":0"#, r#""parent":9"#, "index names a call"),
         (r#""stride":2"#, r#""stride":0"#, "not what the trace recorded"),
     ];
     for (old, new, words) in edits {
         let (mut edited, text) = (stored.apply(&Rules::new().drop("trace_index")).unwrap(), index.replace(old, new));
-        edited.insert("trace_index", TensorData::from_bytes(text.as_bytes(), DType::U8, [text.len()]).unwrap()).unwrap();
+        edited
+            .insert("trace_index", TensorData::from_bytes(text.as_bytes(), DType::U8, [text.len()]).unwrap())
+            .unwrap();
         assert_says(Trace::try_from(&edited), words);
     }
-}
-
-#[test]
-fn aaa_make() {
-    trace::save(&run(1.0, false, f32::tanh), fixtures::path("tensorkeep/trace_version_1.safetensors")).unwrap();
 }

@@ -58,7 +58,8 @@ struct Step {
 impl Explorer {
     /// Says whether there was one to try.
     fn try_answer(&mut self, trials: &mut Trials<'_>) -> Result<bool, RecordError> {
-        let Some(Step { parent, question, answer }) = self.next(trials, false).or_else(|| self.next(trials, true)) else {
+        let Some(Step { parent, question, answer }) = self.next(trials, false).or_else(|| self.next(trials, true))
+        else {
             return Ok(false);
         };
         let child = trials.try_choice(trials.all[parent].choice.with_answer(question, answer))?;
@@ -115,7 +116,8 @@ impl Explorer {
 /// The trials that agree furthest, with the most promising first.
 fn leaders(trials: &Trials<'_>) -> Vec<usize> {
     let furthest = trials.all[trials.best()].reach();
-    let mut leaders: Vec<usize> = (0..trials.all.len()).filter(|&place| trials.all[place].reach() == furthest).collect();
+    let mut leaders: Vec<usize> =
+        (0..trials.all.len()).filter(|&place| trials.all[place].reach() == furthest).collect();
     leaders.sort_by(|&a, &b| trials.all[a].rank(&trials.all[b]));
     leaders
 }

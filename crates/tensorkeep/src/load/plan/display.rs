@@ -159,7 +159,12 @@ impl fmt::Debug for Report {
     }
 }
 
-pub(in crate::load) fn write_rules(f: &mut Formatter<'_>, title: &str, rules: &Rules, wording: &Wording) -> fmt::Result {
+pub(in crate::load) fn write_rules(
+    f: &mut Formatter<'_>,
+    title: &str,
+    rules: &Rules,
+    wording: &Wording,
+) -> fmt::Result {
     if rules.is_empty() {
         return Ok(());
     }
