@@ -188,14 +188,15 @@ impl Alignment<'_> {
         let end = next_like.map_or(finding.anchor + AHEAD, |pair| pair.reference.max(finding.anchor) + SIBLINGS);
         let around = finding.anchor.saturating_sub(SIBLINGS)..end.min(reference.entries.len());
         let mut around: Vec<usize> = around.take(AHEAD).filter(has_size).collect();
-        let usual = self.like_in_block_before(entry).map(|place| label(reference, place));
-        around
-            .sort_by_cached_key(|&place| (usual != Some(label(reference, place)), !self.have_same_input(entry, place)));
+        around.sort_by_key(|&place| !self.have_same_input(entry, place));
 
         let outputs = reference.outputs().iter().copied().filter(|_| self.port.outputs().contains(&entry));
         let nearest = finding.nearest.iter().map(|pair| pair.reference);
         let mut all: Vec<usize> = nearest.chain(outputs.filter(has_size)).chain(around).collect();
         all.retain(|&place| !self.is_explained[place]);
+        if let Some(usual) = self.like_in_block_before(entry).map(|place| label(reference, place)) {
+            all.sort_by_cached_key(|&place| label(reference, place) != usual);
+        }
         all
     }
 
