@@ -32,7 +32,7 @@ class Comparison:
 
     @classmethod
     def _of(cls, fields: dict[str, Any]) -> Self:
-        return cls(**fields | {"layers": [LayerPair(*pair) for pair in fields["layers"]]})
+        return cls(fields["text"], fields["first"], fields["cause"], [LayerPair(*pair) for pair in fields["layers"]])
 
     def __bool__(self) -> bool:
         return self.first is not None

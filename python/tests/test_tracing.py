@@ -153,6 +153,13 @@ def test_a_fault_is_found_and_explained(reference, port, block, plant, layer, ca
     assert comparison.first == f"blocks.{block}{layer}" and cause in str(comparison), comparison
 
 
+def test_a_fault_is_followed_past_a_layer_that_takes_it_and_does_not_use_it(original, reference):
+    faulty = copy.deepcopy(original)
+    faulty.model.embed_tokens.weight.data += 0.05
+    comparison = compared(reference, faulty)
+    assert (comparison.first, comparison.cause) == ("model.embed_tokens", "offset"), comparison
+
+
 def test_a_last_step_that_is_missing_or_extra_differs(original, port):
     hidden = tensorkeep.trace(original.model, IDS)
     assert compared(hidden, port).first is None

@@ -123,7 +123,11 @@ impl<'a> Alignment<'a> {
         let is_like = |pair: &Pair| !self.reference.entries[pair.reference].is_given();
         let is_common = |&entry: &usize| {
             let Finding { status, nearest, .. } = &self.findings[entry];
-            *status != Status::Neutral && nearest.iter().any(is_like)
+            // Among all the parts of a tensor, one may be roughly alike by chance.
+            let has_size =
+                |pair: &Pair| self.reference.activation(pair.reference).count == self.port.activation(entry).count;
+            *status == Status::Agrees
+                || (*status == Status::Unexplained && nearest.iter().any(|pair| is_like(pair) && has_size(pair)))
         };
         let common = (0..self.findings.len()).filter(is_common).count();
         let has_common_end = is_common(&self.first_computed()) || self.port.outputs().iter().any(is_common);

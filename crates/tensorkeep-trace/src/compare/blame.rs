@@ -3,9 +3,9 @@
 //! Both have no like in the reference. But a wrong value spoils all that is computed from it, and after the other kind
 //! the two runs agree again. So the outputs say whether there is a fault, and the way back from them says where.
 
-use std::{collections::HashMap, ops::Range};
+use std::{collections::HashMap, iter::successors, ops::Range};
 
-use super::align::{Alignment, Status};
+use super::align::{Alignment, Finding, Status};
 use crate::{trace::Trace, view::View};
 
 /// So many layers may take one input and agree after a wrong one, as the key and value do after the query.
@@ -85,7 +85,27 @@ impl Alignment<'_> {
         let is_own = |entry| first_with_label.get(&label(self.port, entry)).is_some_and(|&at| self.is_unexplained(at));
         let mut unexplained = (start..=end).filter(|&entry| self.is_unexplained(entry));
         let suspect = unexplained.clone().find(|&entry| !is_own(entry) && !self.counterparts(entry).is_empty());
-        suspect.or(unexplained.next()).unwrap_or(end)
+        let wrong = suspect.or(unexplained.next()).unwrap_or(end);
+        self.onset(successors(Some(wrong), |&entry| self.wrong_input(entry)).last().unwrap_or(wrong))
+    }
+
+    /// The input of the layer that gave an entry, if that was wrong already.
+    fn wrong_input(&self, entry: usize) -> Option<usize> {
+        let input = *self.port.call_of(entry).inputs.as_ref()?.first()?;
+        (input < entry && self.is_unexplained(input) && !self.counterparts(input).is_empty()).then_some(input)
+    }
+
+    /// A fault that is hardly above the rounding may pass for it at first, and be over the limit only a few values on.
+    fn onset(&self, wrong: usize) -> usize {
+        let Some(error) = self.error(wrong) else { return wrong };
+        let is_at_edge = |&entry: &usize| {
+            let Finding { status, nearest, limit, .. } = &self.findings[entry];
+            nearest.as_ref().is_some_and(|pair| {
+                let is_paired = *status == Status::Agrees || !self.is_explained[pair.reference];
+                is_paired && (0.75 * limit..1.5 * limit).contains(&pair.error) && 2.0 * pair.error > error
+            })
+        };
+        (wrong.saturating_sub(SIBLINGS)..wrong).find(is_at_edge).unwrap_or(wrong)
     }
 
     /// Whether `entry` is the last of some wrong values, after which the runs agree only as they start on another input.

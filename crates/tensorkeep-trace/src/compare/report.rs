@@ -143,18 +143,20 @@ impl Comparison {
 impl Difference {
     fn at(entry: usize, alignment: &Alignment<'_>) -> Self {
         let (reference, port, finding) = (alignment.reference, alignment.port, &alignment.findings[entry]);
-        let (mut counterpart, mut cause, mut call) = (None, None, port.entries[entry].call);
-        if let (Ending::StopsBefore(next), Some(_)) = (alignment.ending(), alignment.agreeing(entry)) {
-            (counterpart, cause, call) = (Some(next), Some(Cause::MissingStep), 0);
-        } else if alignment.is_unexplained(entry) {
-            let counterparts = alignment.counterparts(entry);
+        let mut call = port.entries[entry].call;
+        let like = alignment.agreeing(entry).map(|pair| vec![pair.reference]);
+        let (counterpart, cause) = if let (Ending::StopsBefore(next), Some(_)) = (alignment.ending(), &like) {
+            call = 0;
+            (Some(next), Some(Cause::MissingStep))
+        } else {
+            let counterparts = like.unwrap_or_else(|| alignment.counterparts(entry));
             let examine = |&place: &usize| {
                 let view = finding.nearest.as_ref().filter(|pair| pair.reference == place).map(|pair| &pair.view);
                 Some((place, Evidence::new(reference, place, port.activation(entry), view, finding.limit).cause()?))
             };
-            (counterpart, cause) = counterparts.iter().take(MOST_EXAMINED).find_map(examine).unzip();
-            counterpart = counterpart.or(counterparts.first().copied());
-        }
+            let (explained, cause) = counterparts.iter().take(MOST_EXAMINED).find_map(examine).unzip();
+            (explained.or(counterparts.first().copied()), cause)
+        };
         // The code that made a layer's input belongs to the module around it.
         if port.entries[entry].is_input && port.calls[call].parent != 0 {
             call = port.calls[call].parent;
@@ -191,6 +193,9 @@ impl fmt::Display for Difference {
         if let Some((reference, error)) = self.reference.as_ref().zip(self.error) {
             let (reference, tolerance) = (Escaped(reference), self.tolerance);
             write!(f, "\nit is off by {error:.1e} from `{reference}`, where rounding explains {tolerance:.1e}")?;
+            if error <= tolerance {
+                write!(f, "; the values after it are off by more")?;
+            }
         }
         self.cause.iter().try_for_each(|cause| write!(f, "\ncause: {cause}"))
     }

@@ -94,7 +94,8 @@ impl Evidence<'_> {
 
     /// In a causal attention the first position sees only itself, whatever the scores are.
     pub(super) fn later_positions(&self) -> Option<Cause> {
-        self.positions()?;
+        // A language model's first position is huge, and with coarse rounding agrees through any fault.
+        self.positions().filter(|_| self.limit < 0.05)?;
         let first = self.points.iter().take_while(|point| point.position < self.reference.width());
         let of_first = error(first.map(|point| (point.reference, point.port)), self.reference.statistics.typical);
         (of_first < self.limit.min(0.1 * self.error)).then_some(Cause::LaterPositions)

@@ -139,7 +139,8 @@ impl Changer<'_> {
         if rows > columns && rows.is_multiple_of(2) {
             changes.push(self.each(&members, |rules, pattern, axis| rules.reorder(pattern, axis, [1, 0])));
         }
-        let sizes = HEAD_SIZES.iter().filter(|&&size| rows == 3 * columns && size < columns && columns % size == 0);
+        let sizes =
+            HEAD_SIZES.iter().filter(|&&size| rows == 3 * columns && size < columns && columns.is_multiple_of(size));
         for heads in sizes.map(|size| columns / size) {
             changes.push(self.each(&members, |rules, pattern, axis| rules.regroup(pattern, axis, heads, [1; 3])));
             changes.push(self.each(&members, |rules, pattern, axis| rules.interleave(pattern, axis, heads, [1; 3])));
