@@ -95,15 +95,16 @@ impl Alignment<'_> {
         (input < entry && self.is_unexplained(input) && !self.counterparts(input).is_empty()).then_some(input)
     }
 
-    /// A fault that is hardly above the rounding may pass for it at first, and be over the limit only a few values on.
+    /// A fault that is hardly above the rounding may pass for it, or be hidden by a residual, until a few values on.
     fn onset(&self, wrong: usize) -> usize {
         let Some(error) = self.error(wrong) else { return wrong };
         let is_at_edge = |&entry: &usize| {
             let Finding { status, nearest, limit, .. } = &self.findings[entry];
-            nearest.as_ref().is_some_and(|pair| {
-                let is_paired = *status == Status::Agrees || !self.is_explained[pair.reference];
-                is_paired && (0.75 * limit..1.5 * limit).contains(&pair.error) && 2.0 * pair.error > error
-            })
+            match status {
+                Status::Agrees => nearest.as_ref().is_some_and(|pair| pair.error > (0.75 * limit).max(0.5 * error)),
+                Status::Unexplained => self.like_in_block_before(entry).is_some(),
+                Status::Neutral => false,
+            }
         };
         (wrong.saturating_sub(SIBLINGS)..wrong).find(is_at_edge).unwrap_or(wrong)
     }
