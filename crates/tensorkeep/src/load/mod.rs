@@ -10,18 +10,17 @@ mod encoded;
 mod fit;
 pub(crate) mod infer;
 mod inverse;
-mod layer;
 mod meaning;
 pub(crate) mod module;
-mod names;
 pub(crate) mod plan;
 mod script;
 mod slot;
 mod wording;
 
-pub use layer::LayerKind;
 pub(crate) use slot::is_bookkeeping;
 pub use slot::{Alias, Slot};
 pub use tensorkeep_core::tensor::{NormScale, Orientation};
+pub use tensorkeep_naming::LayerKind;
+use tensorkeep_naming::names;
 
 pub use self::wording::Wording;

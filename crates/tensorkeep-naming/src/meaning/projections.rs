@@ -16,7 +16,7 @@ use super::{
     },
     words::{Concepts, Lexicon},
 };
-use crate::load::names::{ancestors, leaf, numbered, stem};
+use crate::names::{ancestors, leaf, numbered, stem};
 
 const NAMED: [(Concept, Projection); 6] = [
     (Concept::Query, Projection::Query),

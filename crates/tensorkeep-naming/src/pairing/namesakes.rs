@@ -12,7 +12,7 @@ use super::{
     families::{kind, sort},
     state::{Pairing, State},
 };
-use crate::load::{infer::meaning::Layer, names::template};
+use crate::{meaning::Layer, names::template};
 
 pub(super) fn pair(pairing: &mut Pairing<'_>) {
     let real_sources = pairing.source.layers.iter().enumerate().filter(|(_, layer)| !layer.is_fusion());

@@ -13,7 +13,7 @@ use super::{
     families::{Family, Grain, RivalIndex, families},
     state::{Pairing, Side, State},
 };
-use crate::load::infer::meaning::{Layer, Lexicon, Role, Signature};
+use crate::meaning::{Layer, Lexicon, Role, Signature};
 
 /// Each round's pairs are evidence for their neighbours in the next. Real models take two or three.
 const MOST_ROUNDS: usize = 8;

@@ -11,36 +11,36 @@ const SHORTEST_ABBREVIATION: usize = 3;
 
 /// A set of concepts.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Concepts(u64);
+pub struct Concepts(u64);
 
 impl Concepts {
-    pub(crate) fn of(concepts: &[Concept]) -> Self {
+    pub fn of(concepts: &[Concept]) -> Self {
         Self(concepts.iter().fold(0, |bits, &concept| bits | (1 << concept as u32)))
     }
 
     /// Those that any of `sets` has.
-    pub(crate) fn union(sets: &[Self]) -> Self {
+    pub fn union(sets: &[Self]) -> Self {
         sets.iter().copied().fold(Self::default(), BitOr::bitor)
     }
 
-    pub(crate) fn has(self, concept: Concept) -> bool {
+    pub fn has(self, concept: Concept) -> bool {
         self.has_any(&[concept])
     }
 
-    pub(crate) fn has_any(self, concepts: &[Concept]) -> bool {
+    pub fn has_any(self, concepts: &[Concept]) -> bool {
         self.0 & Self::of(concepts).0 != 0
     }
 
     /// Whether it has none but these. An empty set does.
-    pub(crate) fn is_within(self, concepts: &[Concept]) -> bool {
+    pub fn is_within(self, concepts: &[Concept]) -> bool {
         self.without(concepts).is_empty()
     }
 
-    pub(crate) fn without(self, concepts: &[Concept]) -> Self {
+    pub fn without(self, concepts: &[Concept]) -> Self {
         Self(self.0 & !Self::of(concepts).0)
     }
 
-    pub(crate) fn is_empty(self) -> bool {
+    pub fn is_empty(self) -> bool {
         self.0 == 0
     }
 }
@@ -54,10 +54,10 @@ impl BitOr for Concepts {
 }
 
 /// The vocabulary, ready for looking words up.
-pub(crate) struct Lexicon(HashMap<&'static str, Concepts>);
+pub struct Lexicon(HashMap<&'static str, Concepts>);
 
 impl Lexicon {
-    pub(crate) fn new() -> Self {
+    pub fn new() -> Self {
         let mut meanings: HashMap<_, _> = FILLERS.split(' ').map(|word| (word, Concepts::default())).collect();
         for &(concept, spellings) in SPELLINGS {
             for word in spellings.split(' ') {
@@ -69,7 +69,7 @@ impl Lexicon {
     }
 
     /// All that a segment speaks of.
-    pub(crate) fn concepts(&self, segment: &str) -> Concepts {
+    pub fn concepts(&self, segment: &str) -> Concepts {
         self.read(segment).into_iter().fold(Concepts::default(), |all, (_, meaning)| all | meaning)
     }
 
@@ -97,7 +97,7 @@ impl Lexicon {
     }
 
     /// The words that say what a head is for, such as the `sop` of `sop_classifier.dense`.
-    pub(crate) fn purpose(&self, path: &str) -> Words {
+    pub fn purpose(&self, path: &str) -> Words {
         let is_of_head = |segment: &&str| self.concepts(segment).has_any(&[Concept::Head, Concept::Task]);
         let segments: Vec<&str> = path.split('.').collect();
         let start = segments.iter().position(is_of_head).unwrap_or(segments.len() - 1);
@@ -110,7 +110,7 @@ impl Lexicon {
     }
 
     /// The words of a path that can tell one layer from another.
-    pub(crate) fn words(&self, path: &str) -> Words {
+    pub fn words(&self, path: &str) -> Words {
         let mut words = Words::default();
         for segment in path.split('.') {
             let read = self.read(segment);
@@ -153,13 +153,13 @@ fn split_words(segment: &str) -> Vec<String> {
 }
 
 /// The first letter of each word, if a segment has several: `time_mix_r` and `time_mix_receptance` both give `tmr`.
-pub(crate) fn initials(segment: &str) -> Option<String> {
+pub fn initials(segment: &str) -> Option<String> {
     let words = split_words(segment);
     (words.len() > 1).then(|| words.iter().filter_map(|word| word.chars().next()).collect())
 }
 
 /// Whether two segments have the same words, but that one of them cuts its last word short.
-pub(crate) fn is_abbreviation(a: &str, b: &str) -> bool {
+pub fn is_abbreviation(a: &str, b: &str) -> bool {
     let (short, long) = if a.len() <= b.len() { (a, b) } else { (b, a) };
     long.strip_prefix(short).is_some_and(|rest| rest.bytes().all(|byte| byte.is_ascii_lowercase()))
 }
@@ -173,7 +173,7 @@ fn as_initials(word: &str) -> Option<&str> {
 
 /// What a path says about its layer.
 #[derive(Default)]
-pub(crate) struct Words {
+pub struct Words {
     concepts: Concepts,
     /// Those that the vocabulary doesn't have.
     others: Vec<String>,
@@ -185,12 +185,12 @@ pub(crate) struct Words {
 
 impl Words {
     /// Whether each word that the vocabulary lacks has its like on the other side.
-    pub(crate) fn agree_with(&self, other: &Self) -> bool {
+    pub fn agree_with(&self, other: &Self) -> bool {
         let covers = |a: &Self, b: &Self| a.others.iter().all(|a| b.others.iter().any(|b| are_alike(a, b)));
         covers(self, other) && covers(other, self)
     }
 
-    pub(crate) fn phrases_shared_with(&self, other: &Self) -> usize {
+    pub fn phrases_shared_with(&self, other: &Self) -> usize {
         if self.beginnings & other.beginnings == 0 {
             return 0;
         }
@@ -198,7 +198,7 @@ impl Words {
     }
 
     /// How many words the two share. A longer name is no worse for its other words.
-    pub(crate) fn shared_with(&self, other: &Self) -> usize {
+    pub fn shared_with(&self, other: &Self) -> usize {
         let concepts = (self.concepts.0 & other.concepts.0).count_ones() as usize;
         if self.beginnings & other.beginnings == 0 {
             return concepts;

@@ -13,8 +13,8 @@ use super::{
     evidence::are_compatible,
     state::{Pairing, Side, State},
 };
-use crate::load::{
-    infer::meaning::{
+use crate::{
+    meaning::{
         Concepts, Layer, Signature,
         vocabulary::{Concept, ORDINALS},
     },

@@ -16,7 +16,7 @@ use super::{
     vocabulary::{BURN_FEED_FORWARD, Concept, NORMS},
     words::Concepts,
 };
-use crate::load::{
+use crate::{
     LayerKind,
     names::{ancestors, is_index, join, stem},
 };

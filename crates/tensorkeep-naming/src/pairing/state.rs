@@ -10,10 +10,10 @@ use super::{
     order::{self, Dispute},
     sequences,
 };
-use crate::load::infer::meaning::{Layer, Lexicon};
+use crate::meaning::{Layer, Lexicon};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum State {
+pub enum State {
     Free,
     /// Its name is on both sides with different meanings, so only the user may pair it.
     Held,
@@ -21,8 +21,8 @@ pub(crate) enum State {
 }
 
 /// One side's layers, and what has become of each.
-pub(crate) struct Side<'a> {
-    pub(crate) layers: &'a [Layer<'a>],
+pub struct Side<'a> {
+    pub layers: &'a [Layer<'a>],
     states: Vec<State>,
 }
 
@@ -32,7 +32,7 @@ impl<'a> Side<'a> {
     }
 
     /// A fusion is free only while all its parts are.
-    pub(crate) fn state(&self, layer: usize) -> State {
+    pub fn state(&self, layer: usize) -> State {
         let mut of_parts = self.layers[layer].parts.iter().map(|&part| self.states[part]);
         of_parts.find(|&state| state != State::Free).unwrap_or(self.states[layer])
     }
@@ -45,27 +45,27 @@ impl<'a> Side<'a> {
     }
 }
 
-pub(crate) struct Pairing<'a> {
-    pub(crate) source: Side<'a>,
-    pub(crate) target: Side<'a>,
+pub struct Pairing<'a> {
+    pub source: Side<'a>,
+    pub target: Side<'a>,
     /// One for each pair of families.
-    pub(crate) alignments: Vec<Alignment>,
+    pub alignments: Vec<Alignment>,
     /// The lists whose families are paired, but not their members.
-    pub(crate) disputes: Vec<Dispute>,
+    pub disputes: Vec<Dispute>,
     stated: HashSet<usize>,
 }
 
 /// What the rules that were applied to the checkpoint add to its names.
 #[derive(Default)]
-pub(crate) struct Earlier {
+pub struct Earlier {
     /// The layers that a rule has named, and that are taken at their word.
-    pub(crate) stated: HashSet<usize>,
+    pub stated: HashSet<usize>,
     /// The pairs that the other layers had before those left their blocks.
-    pub(crate) alignments: Vec<Alignment>,
+    pub alignments: Vec<Alignment>,
 }
 
 /// Pairs all that the evidence allows.
-pub(crate) fn pair<'a>(
+pub fn pair<'a>(
     sources: &'a [Layer<'a>],
     targets: &'a [Layer<'a>],
     earlier: Earlier,
@@ -95,12 +95,12 @@ pub(crate) fn pair<'a>(
 }
 
 impl<'a> Pairing<'a> {
-    pub(crate) fn pairs(&self) -> impl Iterator<Item = Pair> {
+    pub fn pairs(&self) -> impl Iterator<Item = Pair> {
         self.alignments.iter().flat_map(|alignment| alignment.pairs.iter().copied())
     }
 
     /// The checkpoint's layer and the model's.
-    pub(crate) fn layers(&self, pair: Pair) -> (&'a Layer<'a>, &'a Layer<'a>) {
+    pub fn layers(&self, pair: Pair) -> (&'a Layer<'a>, &'a Layer<'a>) {
         (&self.source.layers[pair.source], &self.target.layers[pair.target])
     }
 
@@ -109,7 +109,7 @@ impl<'a> Pairing<'a> {
     }
 
     /// Whether a rule gave a layer of the checkpoint its name.
-    pub(crate) fn is_stated(&self, source: usize) -> bool {
+    pub fn is_stated(&self, source: usize) -> bool {
         self.stated.contains(&source)
     }
 

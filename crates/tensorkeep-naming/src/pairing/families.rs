@@ -6,8 +6,8 @@ use hashbrown::HashMap;
 use tensorkeep_core::base::IndexMap;
 
 use super::state::{Side, State};
-use crate::load::{
-    infer::meaning::{Layer, Signature},
+use crate::{
+    meaning::{Layer, Signature},
     names::{join, template},
 };
 
@@ -17,7 +17,7 @@ const MOST_RIVALS: usize = 128;
 /// How much a family takes in. One side's `conv1` and `conv2` may be the other's `conv_in` and `conv_out`, so families
 /// that find no partner are divided further.
 #[derive(Clone, Copy)]
-pub(crate) enum Grain {
+pub enum Grain {
     /// `h.*.conv*`
     AllNumbers,
     /// `h.*.conv1`
@@ -26,15 +26,15 @@ pub(crate) enum Grain {
     Single,
 }
 
-pub(crate) struct Family<'a> {
+pub struct Family<'a> {
     /// The first of its layers, which stands for all in everything but shape.
-    pub(crate) first: &'a Layer<'a>,
+    pub first: &'a Layer<'a>,
     /// In the order of their numbers.
-    pub(crate) layers: Vec<usize>,
-    pub(crate) state: State,
+    pub layers: Vec<usize>,
+    pub state: State,
 }
 
-pub(crate) fn families<'a>(side: &Side<'a>, grain: Grain) -> Vec<Family<'a>> {
+pub fn families<'a>(side: &Side<'a>, grain: Grain) -> Vec<Family<'a>> {
     let mut grouped: IndexMap<_, Vec<usize>> = IndexMap::default();
     for (number, layer) in side.layers.iter().enumerate() {
         let name: String = match grain {
@@ -61,10 +61,10 @@ pub(super) fn sort(numbers: &mut [usize], layers: &[Layer<'_>]) {
 }
 
 /// For each signature, the families that have such a layer.
-pub(crate) struct RivalIndex<'a>(HashMap<&'a Signature<'a>, Vec<usize>>);
+pub struct RivalIndex<'a>(HashMap<&'a Signature<'a>, Vec<usize>>);
 
 impl<'a> RivalIndex<'a> {
-    pub(crate) fn new(families: &[Family<'_>], layers: &'a [Layer<'a>]) -> Self {
+    pub fn new(families: &[Family<'_>], layers: &'a [Layer<'a>]) -> Self {
         let mut index: HashMap<_, Vec<usize>> = HashMap::new();
         for (number, family) in families.iter().enumerate() {
             for &layer in &family.layers {
@@ -78,7 +78,7 @@ impl<'a> RivalIndex<'a> {
     }
 
     /// The families that could stand for `family`, which is of the other side.
-    pub(crate) fn all_for(&self, family: &Family<'a>) -> &[usize] {
+    pub fn all_for(&self, family: &Family<'a>) -> &[usize] {
         // However two families are aligned, the first layer of each has a partner in the other.
         self.0.get(&family.first.signature).map_or(&[], Vec::as_slice)
     }

@@ -12,8 +12,8 @@ use super::{
     evidence::are_compatible,
     state::Pairing,
 };
-use crate::load::{
-    infer::meaning::{Layer, vocabulary::Concept},
+use crate::{
+    meaning::{Layer, vocabulary::Concept},
     names::{is_index, last_two, leaf, parent, stem},
 };
 

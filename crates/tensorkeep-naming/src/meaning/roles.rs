@@ -12,14 +12,14 @@ use super::{
     vocabulary::{CROSS_BESIDE, Concept},
     words::{Concepts, Lexicon},
 };
-use crate::load::{
+use crate::{
     LayerKind,
     names::{ancestors, descent, is_index, join, split_leaf},
 };
 
 /// What a layer does in its network.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Role {
+pub enum Role {
     Projection(Projection),
     /// A second projection of this kind in one attention, for another input.
     Further(Projection),
@@ -50,7 +50,7 @@ pub(crate) enum Role {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Projection {
+pub enum Projection {
     Query,
     Key,
     Value,
@@ -62,21 +62,21 @@ pub(crate) enum Projection {
 
 /// The steps of a transformer block, in the order in which they run.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Sublayer {
+pub enum Sublayer {
     Attention,
     CrossAttention,
     FeedForward,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Timing {
+pub enum Timing {
     Before,
     After,
 }
 
 /// A reason why a layer's name may not tell all.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Caveat {
+pub enum Caveat {
     /// Its query, key and value rows may be interleaved by head.
     Interleaved,
     /// It has two halves that code bases order differently: a shift and a scale, or a gate and an up projection.
@@ -87,7 +87,7 @@ pub(crate) enum Caveat {
 
 impl Role {
     /// Whether a layer of one role can't be the layer of the other.
-    pub(crate) fn contradicts(&self, other: &Self) -> bool {
+    pub fn contradicts(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::BlockNorm(a, Some(_)), Self::BlockNorm(b, None))
             | (Self::BlockNorm(a, None), Self::BlockNorm(b, Some(_))) => a != b,
@@ -97,12 +97,12 @@ impl Role {
     }
 
     /// Whether the two roles are evidence that their layers are one.
-    pub(crate) fn confirms(&self, other: &Self) -> bool {
+    pub fn confirms(&self, other: &Self) -> bool {
         !self.contradicts(other) && *self != Self::UnplacedNorm && *other != Self::UnplacedNorm
     }
 
     /// Whether several layers of one module may have it, and differ by their numbers.
-    pub(crate) fn repeats(&self) -> bool {
+    pub fn repeats(&self) -> bool {
         matches!(
             self,
             Self::UnplacedNorm | Self::Modulation | Self::LayerScale | Self::Head | Self::TaskHead | Self::TokenTable
@@ -110,7 +110,7 @@ impl Role {
     }
 
     /// Whether its rows are looked up, so that every framework stores it the same way round.
-    pub(crate) fn is_table(&self) -> bool {
+    pub fn is_table(&self) -> bool {
         matches!(self, Self::TokenTable | Self::PositionTable | Self::TokenTypeTable)
     }
 
@@ -138,7 +138,7 @@ const REGIONS: [&[Concept]; 5] = [
 
 /// For each row of `REGIONS`, the position in it of a layer's region, if the path says.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Tags([Option<u8>; REGIONS.len()]);
+pub struct Tags([Option<u8>; REGIONS.len()]);
 
 impl Tags {
     fn of(layer: &Layer<'_>) -> Self {
@@ -170,7 +170,7 @@ impl Tags {
     }
 
     /// How many regions both lie in, or `None` if they lie in different ones.
-    pub(crate) fn shared_with(self, other: Self) -> Option<usize> {
+    pub fn shared_with(self, other: Self) -> Option<usize> {
         let mut shared = 0;
         for (a, b) in self.0.into_iter().zip(other.0).filter_map(|(a, b)| a.zip(b)) {
             if a != b {

@@ -17,7 +17,7 @@ mod order;
 mod sequences;
 mod state;
 
-pub(super) use alignment::{Alignment, Pair, align};
-pub(super) use families::{Family, Grain, RivalIndex, families};
-pub(super) use order::Dispute;
-pub(super) use state::{Earlier, Pairing, Side, State, pair};
+pub use alignment::{Alignment, Pair, align};
+pub use families::{Family, Grain, RivalIndex, families};
+pub use order::Dispute;
+pub use state::{Earlier, Pairing, Side, State, pair};

@@ -5,8 +5,8 @@ use alloc::{format, string::String, vec::Vec};
 use hashbrown::{HashMap, HashSet};
 
 use super::state::Pairing;
-use crate::load::{
-    infer::meaning::{Caveat, Layer, Lexicon, Role, Timing, Words, initials, is_abbreviation, vocabulary::Concept},
+use crate::{
+    meaning::{Caveat, Layer, Lexicon, Role, Timing, Words, initials, is_abbreviation, vocabulary::Concept},
     names::{last_two, stem, template},
 };
 

@@ -10,62 +10,62 @@ use super::{
     vocabulary::{Concept, ENCODED_LEAVES, ROUTER_BIASES, lists, standard_leaf},
     words::{Concepts, Lexicon},
 };
-use crate::load::{
+use crate::{
     LayerKind,
     names::{ancestors, as_weight_norm_part, descent, is_index, leaf, numbered, parent, split_leaf},
 };
 
 /// A tensor, on either side.
-pub(crate) struct Entry<'a> {
+pub struct Entry<'a> {
     /// Its position among the tensors of its side.
-    pub(crate) tensor: usize,
-    pub(crate) name: &'a str,
-    pub(crate) shape: &'a [usize],
-    pub(crate) is_float: bool,
-    pub(crate) kind: LayerKind,
+    pub tensor: usize,
+    pub name: &'a str,
+    pub shape: &'a [usize],
+    pub is_float: bool,
+    pub kind: LayerKind,
     /// The number that PyTorch gives its layer, where the model's framework gives another.
-    pub(crate) renumbered: Option<u64>,
+    pub renumbered: Option<u64>,
 }
 
 /// The tensors of one module, such as a weight and a bias, or a parameter that stands alone.
 #[derive(Clone)]
-pub(crate) struct Layer<'a> {
-    pub(crate) path: &'a str,
+pub struct Layer<'a> {
+    pub path: &'a str,
     /// The weight, or whatever stands for it, comes first.
-    pub(crate) members: Vec<Member<'a>>,
-    pub(crate) signature: Signature<'a>,
-    pub(crate) kind: LayerKind,
+    pub members: Vec<Member<'a>>,
+    pub signature: Signature<'a>,
+    pub kind: LayerKind,
     /// Whether it is a lone parameter, such as `pos_embed`, and no module.
-    pub(crate) is_bare: bool,
+    pub is_bare: bool,
     /// What each segment of the path speaks of.
-    pub(crate) concepts: Vec<Concepts>,
+    pub concepts: Vec<Concepts>,
     /// Its index in each list above it, from the outermost.
-    pub(crate) indexes: Vec<u64>,
+    pub indexes: Vec<u64>,
     /// The number that ends its own name, as in `norm1` or `mlp.0`.
-    pub(crate) own_number: Option<u64>,
+    pub own_number: Option<u64>,
     /// Whether that number is PyTorch's for it, in place of the one in its name.
-    pub(crate) is_renumbered: bool,
+    pub is_renumbered: bool,
     /// The outermost member of a list that holds it, such as `layers.3`.
-    pub(crate) block: Option<&'a str>,
-    pub(crate) role: Option<Role>,
-    pub(crate) tags: Tags,
-    pub(crate) caveat: Option<Caveat>,
+    pub block: Option<&'a str>,
+    pub role: Option<Role>,
+    pub tags: Tags,
+    pub caveat: Option<Caveat>,
     /// For a fusion, which is no real layer, the layers that it would be made of.
-    pub(crate) parts: Vec<usize>,
+    pub parts: Vec<usize>,
 }
 
 /// A tensor of a layer.
 #[derive(Clone)]
-pub(crate) struct Member<'a> {
-    pub(crate) tensor: usize,
+pub struct Member<'a> {
+    pub tensor: usize,
     /// What it is to its layer, under PyTorch's name if there is one.
-    pub(crate) leaf: &'a str,
-    pub(crate) shape: Vec<usize>,
+    pub leaf: &'a str,
+    pub shape: Vec<usize>,
 }
 
 /// What two layers must have in common for one to stand for the other.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Signature<'a> {
+pub struct Signature<'a> {
     leaf: &'a str,
     /// A matrix's lengths are sorted, since it may be transposed.
     lengths: Vec<usize>,
@@ -85,35 +85,35 @@ impl Signature<'_> {
 
 impl<'a> Layer<'a> {
     /// The last segment of its path.
-    pub(crate) fn name(&self) -> &'a str {
+    pub fn name(&self) -> &'a str {
         leaf(self.path)
     }
 
-    pub(crate) fn parent(&self) -> &'a str {
+    pub fn parent(&self) -> &'a str {
         parent(self.path)
     }
 
     /// The shape of its weight.
-    pub(crate) fn shape(&self) -> &[usize] {
+    pub fn shape(&self) -> &[usize] {
         &self.members[0].shape
     }
 
-    pub(crate) fn member(&self, leaf: &str) -> Option<&Member<'a>> {
+    pub fn member(&self, leaf: &str) -> Option<&Member<'a>> {
         self.members.iter().find(|member| member.leaf == leaf)
     }
 
     /// What its own name speaks of.
-    pub(crate) fn own(&self) -> Concepts {
+    pub fn own(&self) -> Concepts {
         self.concepts[self.concepts.len() - 1]
     }
 
     /// Whether its name suggests that its rows are looked up, whatever else it says.
-    pub(crate) fn speaks_of_table(&self) -> bool {
+    pub fn speaks_of_table(&self) -> bool {
         self.own().has_any(&[Concept::Embedding, Concept::Position, Concept::Token])
     }
 
     /// The length of its bias, which shows the way round of an oblong weight.
-    pub(crate) fn bias_length(&self) -> Option<usize> {
+    pub fn bias_length(&self) -> Option<usize> {
         self.member("bias")?.shape.first().copied()
     }
 
@@ -124,25 +124,25 @@ impl<'a> Layer<'a> {
         Some(if is_in_out { [columns, rows] } else { [rows, columns] })
     }
 
-    pub(crate) fn is_fusion(&self) -> bool {
+    pub fn is_fusion(&self) -> bool {
         !self.parts.is_empty()
     }
 
     /// Its numbers that count repeats. Where the role is known, as for `w3`, its own number is only a name.
-    pub(crate) fn position(&self) -> Vec<u64> {
+    pub fn position(&self) -> Vec<u64> {
         let own = self.own_number.filter(|_| self.role.as_ref().is_none_or(Role::repeats));
         self.indexes.iter().copied().chain(own).collect()
     }
 
     /// Whether the shapes let one layer stand for the other.
-    pub(crate) fn fits(&self, other: &Layer<'_>) -> bool {
+    pub fn fits(&self, other: &Layer<'_>) -> bool {
         let biases_agree = self.member("bias").zip(other.member("bias")).is_none_or(|(a, b)| a.shape == b.shape);
         self.signature == other.signature && biases_agree
     }
 }
 
 /// The layers of one side, with their roles. `is_in_out` says that its matrices are known to be `[in, out]`.
-pub(crate) fn layers<'a>(entries: &[Entry<'a>], lexicon: &Lexicon, is_in_out: bool) -> Vec<Layer<'a>> {
+pub fn layers<'a>(entries: &[Entry<'a>], lexicon: &Lexicon, is_in_out: bool) -> Vec<Layer<'a>> {
     let grouped = group(entries, lexicon);
     let lists = lists_with_several_members(grouped.keys().copied());
     let mut meanings: HashMap<&str, Concepts> = HashMap::new();

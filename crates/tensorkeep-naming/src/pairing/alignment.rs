@@ -5,26 +5,26 @@ use alloc::vec::Vec;
 use hashbrown::HashMap;
 
 use super::state::Pairing;
-use crate::load::{
-    infer::meaning::Layer,
+use crate::{
+    meaning::Layer,
     names::{is_index, numbered},
 };
 
 /// A layer of the checkpoint and one of the model, by their positions.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Pair {
-    pub(crate) source: usize,
-    pub(crate) target: usize,
+pub struct Pair {
+    pub source: usize,
+    pub target: usize,
 }
 
-pub(crate) struct Alignment {
-    pub(crate) pairs: Vec<Pair>,
+pub struct Alignment {
+    pub pairs: Vec<Pair>,
     pub(super) way: Way,
 }
 
 impl Alignment {
     /// The same way of pairing, for those of its pairs that `translate` gives other numbers.
-    pub(crate) fn translated(&self, translate: impl Fn(Pair) -> Option<Pair>) -> Self {
+    pub fn translated(&self, translate: impl Fn(Pair) -> Option<Pair>) -> Self {
         Self { pairs: self.pairs.iter().copied().filter_map(translate).collect(), way: self.way }
     }
 }
@@ -40,7 +40,7 @@ pub(super) enum Way {
 }
 
 /// The first way in which the shapes let two families go together.
-pub(crate) fn align(pairing: &Pairing<'_>, sources: &[usize], targets: &[usize]) -> Option<Alignment> {
+pub fn align(pairing: &Pairing<'_>, sources: &[usize], targets: &[usize]) -> Option<Alignment> {
     let (source, target) = pairing.layers(Pair { source: sources[0], target: targets[0] });
     if source.is_fusion() && target.is_fusion() {
         return None;

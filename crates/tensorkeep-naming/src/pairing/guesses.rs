@@ -9,7 +9,7 @@ use super::{
     chains::module_of,
     state::{Pairing, Side, State},
 };
-use crate::load::infer::meaning::{Layer, Lexicon, Role, Signature, vocabulary::Concept};
+use crate::meaning::{Layer, Lexicon, Role, Signature, vocabulary::Concept};
 
 pub(super) fn withdraw(pairing: &mut Pairing<'_>, lexicon: &Lexicon) {
     let mut guesses = chance_namesakes(pairing);

@@ -13,8 +13,8 @@ use super::{
     alignment::{Alignment, Pair, Way, has_crossing, is_entangled, reversed},
     state::Pairing,
 };
-use crate::load::{
-    infer::meaning::{
+use crate::{
+    meaning::{
         Layer,
         vocabulary::{BACKWARD_LISTS, lists},
     },
@@ -22,11 +22,11 @@ use crate::load::{
 };
 
 /// Layers of two lists that could pair in either direction.
-pub(crate) struct Dispute {
-    pub(crate) in_order: Vec<Pair>,
-    pub(crate) reversed: Option<Vec<Pair>>,
+pub struct Dispute {
+    pub in_order: Vec<Pair>,
+    pub reversed: Option<Vec<Pair>>,
     /// The layers of the same lists that their shapes pair.
-    pub(crate) pinned: Vec<Pair>,
+    pub pinned: Vec<Pair>,
 }
 
 pub(super) fn check(pairing: &mut Pairing<'_>) {

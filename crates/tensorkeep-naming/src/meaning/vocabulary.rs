@@ -7,7 +7,7 @@ use super::roles::{Projection, Sublayer, Timing};
 
 /// What a word in a name stands for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Concept {
+pub enum Concept {
     Query,
     Key,
     Value,
@@ -128,14 +128,14 @@ pub(super) const LEAVES: &[(&str, &str)] = &[
 ];
 
 /// The leaf of Keras and Flax, whose matrices are `[in, out]`.
-pub(crate) const KERNEL: &str = "kernel";
+pub const KERNEL: &str = "kernel";
 
 /// Tensors that hold a weight in another form. They belong to their layer, and are never the weight itself.
 pub(super) const ENCODED_LEAVES: &str = "weight_g weight_v weight_u weight_orig weight_mask weight_packed \
     weight_scale weight_scale_inv weight_zero_point qweight qzeros scales biases g_idx SCB";
 
 /// Tensors that a model computes from its settings, and that some code saves all the same.
-pub(crate) const BUFFERS: &str = "num_batches_tracked position_ids token_type_ids inv_freq masked_bias causal_mask \
+pub const BUFFERS: &str = "num_batches_tracked position_ids token_type_ids inv_freq masked_bias causal_mask \
     attn_mask relative_position_index cos_cached sin_cached _float_tensor";
 
 /// What the names of the vector that balances a router's choices contain. Some code keeps it beside the router's weight.
@@ -210,8 +210,7 @@ pub(super) const FUSED: &[(&str, &[Projection])] = &[
 pub(super) const INTERLEAVED: &[&str] = &["query_key_value", "wqkv", "linear_qkv", "attn.attn", "attn.qkv_proj"];
 
 /// The numbers of rows that a head may have, with the usual ones first.
-pub(crate) const HEAD_SIZES: &[usize] =
-    &[64, 128, 32, 80, 96, 256, 48, 72, 88, 104, 112, 120, 160, 192, 40, 24, 16, 8, 4];
+pub const HEAD_SIZES: &[usize] = &[64, 128, 32, 80, 96, 256, 48, 72, 88, 104, 112, 120, 160, 192, 40, 24, 16, 8, 4];
 
 /// Modules that are cross-attention if the second module stands beside them.
 pub(super) const CROSS_BESIDE: &[(&str, &str)] = &[("multihead_attn", "self_attn"), ("attn2", "attn1")];
@@ -226,23 +225,23 @@ pub(super) const NORMS: &[(&str, Sublayer, Timing)] = &[
 ];
 
 /// Lists that some code numbers by resolution, so that their last member runs first.
-pub(crate) const BACKWARD_LISTS: &str = "up refinenet";
+pub const BACKWARD_LISTS: &str = "up refinenet";
 
 /// Words that put two layers of one name in order.
-pub(crate) const ORDINALS: &[[&str; 2]] =
+pub const ORDINALS: &[[&str; 2]] =
     &[["in", "out"], ["input", "output"], ["before", "after"], ["pre", "post"], ["first", "second"]];
 
 /// Whether `word` is in one of the lists above.
-pub(crate) fn lists(words: &str, word: &str) -> bool {
+pub fn lists(words: &str, word: &str) -> bool {
     words.split(' ').any(|listed| listed == word)
 }
 
 /// Whether a tensor is a factor of LoRA or the like, which changes what another layer computes.
-pub(crate) fn is_adapter(name: &str) -> bool {
+pub fn is_adapter(name: &str) -> bool {
     name.split(['.', '_']).any(|word| lists("lora dora adapter adapters", word))
 }
 
 /// PyTorch's name for a tensor of a layer, if the leaf is a known one.
-pub(crate) fn standard_leaf(leaf: &str) -> Option<&'static str> {
+pub fn standard_leaf(leaf: &str) -> Option<&'static str> {
     LEAVES.iter().find(|(_, spellings)| lists(spellings, leaf)).map(|&(standard, _)| standard)
 }

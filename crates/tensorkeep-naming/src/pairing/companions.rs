@@ -9,7 +9,7 @@ use super::{
     evidence::are_compatible,
     state::Pairing,
 };
-use crate::load::infer::meaning::Layer;
+use crate::meaning::Layer;
 
 pub(super) fn pair(pairing: &mut Pairing<'_>) {
     let (sources, targets) = (norms_by_convolution(pairing.source.layers), norms_by_convolution(pairing.target.layers));

@@ -12,10 +12,10 @@ use super::{
     vocabulary::Concept,
     words::Concepts,
 };
-use crate::load::names::ancestors;
+use crate::names::ancestors;
 
 /// Adds to `layers` each fusion of siblings that has the shape of one of `others`.
-pub(crate) fn add_fusions(layers: &mut Vec<Layer<'_>>, others: &[Layer<'_>]) {
+pub fn add_fusions(layers: &mut Vec<Layer<'_>>, others: &[Layer<'_>]) {
     use Projection::{Gate, Key, Query, Up, Value};
 
     let real_others = || others.iter().filter(|other| !other.is_fusion());
@@ -87,7 +87,7 @@ fn fusion<'a>(layers: &[Layer<'a>], parts: Vec<usize>, order: &[Projection], sha
 }
 
 /// The shape of tensors that are put end to end along `axis`, if their other lengths agree.
-pub(crate) fn joined(shapes: &[&[usize]], axis: usize) -> Option<Vec<usize>> {
+pub fn joined(shapes: &[&[usize]], axis: usize) -> Option<Vec<usize>> {
     let mut whole = shapes[0].to_vec();
     let mut total = 0usize;
     for shape in shapes {
