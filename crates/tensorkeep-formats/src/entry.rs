@@ -123,10 +123,17 @@ impl Format {
     }
 
     /// The format that a path's extension names, among those that can be written.
+    ///
+    /// It looks past an ending that says nothing of the content, as in `last.pth.tar` and `model.pt.tmp`.
     #[cfg(feature = "std")]
     #[doc(hidden)]
     pub fn for_path(path: &std::path::Path) -> Option<Self> {
         let extension = path.extension()?.to_str()?.to_ascii_lowercase();
+        if matches!(extension.as_str(), "tar" | "tmp" | "temp" | "part" | "bak") {
+            let inner = Self::for_path(path.file_stem()?.as_ref())?;
+            // Only PyTorch's users call a file that is no archive a .tar.
+            return (extension != "tar" || inner == Self::PyTorchZip).then_some(inner);
+        }
         let entry = ENTRIES.iter().find(|entry| entry.extensions.contains(&extension.as_str()))?;
         Some(entry.format)
     }

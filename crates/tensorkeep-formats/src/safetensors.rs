@@ -27,6 +27,9 @@ use crate::{
 const METADATA: &str = "__metadata__";
 /// The largest header that the reference reader accepts.
 const HEADER_LIMIT: usize = 100_000_000;
+/// Other writers end a header with at most seven blanks, which align the data. So a header that has our checksums and
+/// not this was written anew, and a mismatch under it comes from an edit and not from damage.
+const PADDING: &[u8] = b"        ";
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
@@ -72,8 +75,10 @@ impl Header {
 
 pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Contents> {
     let header_len = u64::from_le_bytes(file.array(0)?);
-    let Header { metadata, entries } =
-        Header::parse(&opening.read_index(&file.slice(8, header_len)?)?, &opening.index)?;
+    let json = opening.read_index(&file.slice(8, header_len)?)?;
+    let Header { metadata, entries } = Header::parse(&json, &opening.index)?;
+    let lacks_padding = !json.ends_with(PADDING);
+    drop(json);
 
     let data_len = entries.iter().map(|(_, entry)| entry.data_offsets.1).max().unwrap_or(0);
     let data = opening.reach(file, (8 + header_len).saturating_add(data_len))?.slice(8 + header_len, data_len)?;
@@ -91,7 +96,7 @@ pub(crate) fn read(file: &Window, opening: &Opening) -> Result<Contents> {
     check_disjoint(entries.iter().map(|(name, entry)| (entry.data_offsets, name.as_str())))?;
 
     checkpoint.set_format(Format::Safetensors);
-    let is_ours = carried::unpack(&mut checkpoint, metadata.unwrap_or_default(), opening)?;
+    let is_ours = carried::unpack_from_header(&mut checkpoint, metadata.unwrap_or_default(), lacks_padding, opening)?;
     if !is_ours && checkpoint.metadata.get("format").is_some_and(|format| format == "pt") {
         checkpoint.convention = Some(Convention::PyTorch);
     }
@@ -107,6 +112,7 @@ pub(crate) fn write(checkpoint: &Contents, output: &mut Output<'_>) -> Result<()
         return Err(unsupported!("safetensors keeps this name for itself; rename the tensor").at_tensor(METADATA));
     }
     let mut packed = carried::pack(checkpoint, Native::default(), &mut output.written.warnings)?;
+    packed.note_padding();
     match checkpoint.convention {
         // `transformers` looks for it.
         Some(Convention::PyTorch) => drop(packed.metadata.insert("format".into(), "pt".into())),
@@ -128,6 +134,7 @@ pub(crate) fn write(checkpoint: &Contents, output: &mut Output<'_>) -> Result<()
     output.write_indexed(&stored, 1, |crcs| {
         let metadata = packed.with_crcs(stored.iter().map(|tensor| tensor.name()).zip(crcs.iter().copied()))?;
         let mut header = header(&metadata, tensors, &offsets)?.into_bytes();
+        header.extend(PADDING);
         header.resize(header.len().next_multiple_of(8), b' ');
         match header.len() <= HEADER_LIMIT {
             true => Ok([&(header.len() as u64).to_le_bytes(), &header[..]].concat()),

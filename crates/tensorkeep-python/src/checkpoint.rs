@@ -2,11 +2,12 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    hash::{DefaultHasher, Hash, Hasher},
     path::PathBuf,
     sync::Arc,
 };
 
-use pyo3::{exceptions::PyValueError, prelude::*, types::PyList};
+use pyo3::{exceptions::PyValueError, prelude::*, pybacked::PyBackedBytes, types::PyList};
 use tensorkeep::{Convention, Error, Format, Limits, OpenOptions, text};
 
 use crate::{errors::Raise, objects, rules::Rules, tensor::Tensor, waiting, wording};
@@ -63,8 +64,8 @@ impl Checkpoint {
     }
 
     #[staticmethod]
-    fn from_bytes(py: Python<'_>, bytes: &[u8], options: Options) -> PyResult<Self> {
-        let (options, bytes) = (options.resolved()?, bytes.to_vec());
+    fn from_bytes(py: Python<'_>, bytes: PyBackedBytes, options: Options) -> PyResult<Self> {
+        let options = options.resolved()?;
         waiting::abandonable(py, move || options.open_bytes(bytes))?.map(Self::from).or_raise()
     }
 
@@ -97,6 +98,31 @@ impl Checkpoint {
         }
         checkpoint.metadata_mut().extend(metadata);
         Ok(checkpoint.into())
+    }
+
+    /// The same with other values under these names.
+    fn replaced(&self, tensors: Vec<(String, Tensor)>) -> PyResult<Self> {
+        let mut checkpoint = (*self.0).clone();
+        for (name, tensor) in tensors {
+            checkpoint.replace(&name, tensor.0).or_raise()?;
+        }
+        Ok(checkpoint.into())
+    }
+
+    /// Tells it from another that has since taken its path: by its checksums, or else by when its files were written.
+    fn fingerprint(&self) -> PyResult<u64> {
+        let (mut hasher, mut seen_files) = (DefaultHasher::new(), HashSet::new());
+        for tensor in self.0.tensors() {
+            (tensor.name(), tensor.dtype(), tensor.shape(), tensor.recorded_crc()).hash(&mut hasher);
+            if let Some(window) = tensor.stored_plainly().filter(|_| tensor.recorded_crc().is_none())
+                && window.len() > 0
+                && seen_files.insert(window.name().map(String::from))
+                && let Some((file, _)) = window.on_disk(0).or_raise()?
+            {
+                file.metadata()?.modified().ok().hash(&mut hasher);
+            }
+        }
+        Ok(hasher.finish())
     }
 
     fn prepare_load(&self, py: Python<'_>) -> PyResult<()> {

@@ -6,6 +6,7 @@ mod checkpoint;
 mod checks;
 mod errors;
 mod exit;
+mod file_object;
 mod memory;
 mod objects;
 mod plan;
@@ -31,10 +32,11 @@ mod _native {
         checkpoint::Checkpoint,
         checks::{diff, fit, salvage, verify},
         exit::fail_at_exit,
+        memory::Pages,
         plan::Plan,
         rules::Rules,
-        saving::{save, saves_for_pytorch},
-        tensor::{Reader, Tensor, first_of_ties, snapshot},
+        saving::{save, save_format},
+        tensor::{Reader, Tensor, check, first_of_ties, snapshot},
         trace::{Recorder, Trace},
         training::Checkpointer,
     };

@@ -29,6 +29,26 @@ impl AsRef<[u8]> for Memory {
     }
 }
 
+/// A tensor's bytes in its file, mapped so that a write changes only this process's copy.
+#[pyclass(frozen, module = "tensorkeep._native")]
+pub(crate) struct Pages {
+    #[pyo3(get)]
+    address: usize,
+    _map: Box<dyn Send + Sync>,
+}
+
+impl Pages {
+    /// It is `None` unless the file has the tensor's values as memory would, and aligned.
+    pub(crate) fn of(tensor: &tensorkeep::Tensor) -> tensorkeep::Result<Option<Self>> {
+        let Some(window) = tensor.stored_plainly() else { return Ok(None) };
+        // SAFETY: whoever passes `mmap=True` takes it on that the file stays as it is, as with `torch.load`.
+        let Some(mut map) = (unsafe { window.map_private() })? else { return Ok(None) };
+        let address = map.as_mut().as_mut_ptr().expose_provenance();
+        let is_aligned = address.is_multiple_of(tensor.dtype().bits().div_ceil(8));
+        Ok(is_aligned.then(|| Self { address, _map: Box::new(map) }))
+    }
+}
+
 /// A buffer that a read fills.
 pub(crate) struct Target(Memory);
 

@@ -41,8 +41,8 @@ pub(crate) fn list(py: Python<'_>, objects: Vec<Object>) -> PyResult<Bound<'_, P
             Object::BigInt(digits) => list.append(py.get_type::<PyInt>().call1((digits,))?),
             Object::Bytes(tensor) => list.append(("bytes", Tensor(*tensor))),
             Object::Tuple(items) => list.append(("tuple", items)),
-            Object::Global(name) => list.append(("global", name)),
-            Object::Stored { tensor, class } => list.append(("stored", Tensor(*tensor), class)),
+            Object::Global { module, name } => list.append(("global", module, name)),
+            Object::Stored { tensor, class, device } => list.append(("stored", Tensor(*tensor), class, device)),
             Object::Call(call) => {
                 let tensor = call.tensor.map(Tensor);
                 list.append((
@@ -54,6 +54,9 @@ pub(crate) fn list(py: Python<'_>, objects: Vec<Object>) -> PyResult<Bound<'_, P
                     call.entries,
                     call.state,
                     tensor,
+                    call.callable,
+                    call.is_new,
+                    call.base,
                 ))
             }
         }?;

@@ -1,11 +1,11 @@
 //! Saving.
 
-use std::path::PathBuf;
+use std::{io::BufWriter, path::PathBuf};
 
 use pyo3::{exceptions::PyValueError, prelude::*};
 use tensorkeep::{Format, Quantization, SaveOptions};
 
-use crate::{checkpoint::Checkpoint, errors::Raise, waiting, wording};
+use crate::{checkpoint::Checkpoint, errors::Raise, file_object::FileObject, waiting, wording};
 
 /// The arguments of `tensorkeep.save`.
 #[derive(FromPyObject)]
@@ -40,8 +40,15 @@ pub(crate) struct Saved {
     gguf_tensors: Vec<(String, String, u64, Option<f32>)>,
 }
 
+#[derive(FromPyObject)]
+pub(crate) enum Target {
+    Path(PathBuf),
+    /// It needs a format.
+    File(Py<PyAny>),
+}
+
 #[pyfunction]
-pub(crate) fn save(py: Python<'_>, checkpoint: &Checkpoint, path: PathBuf, given: Options) -> PyResult<Saved> {
+pub(crate) fn save(py: Python<'_>, checkpoint: &Checkpoint, target: Target, given: Options) -> PyResult<Saved> {
     let mut options =
         SaveOptions::new().keep_structure(given.keep_structure).overwrite(given.overwrite).dedupe(given.dedupe);
     options = given.format.as_deref().map(format).transpose()?.into_iter().fold(options, SaveOptions::format);
@@ -54,8 +61,18 @@ pub(crate) fn save(py: Python<'_>, checkpoint: &Checkpoint, path: PathBuf, given
     options = quantization.into_iter().fold(options, SaveOptions::quantize);
     let mut checkpoint = (*checkpoint.0).clone().strict(given.strict);
     given.config.iter().try_for_each(|(key, value)| checkpoint.set_config(key, value)).or_raise()?;
-    let saved =
-        waiting::cancellable(py, true, move |cancel| options.cancel_on(cancel).save(&checkpoint, path))?.or_raise()?;
+    let file_format = format(given.format.as_deref().unwrap_or("pt"))?;
+    let saved = waiting::cancellable(py, true, move |cancel| {
+        let options = options.cancel_on(cancel);
+        match target {
+            Target::Path(path) => options.save(&checkpoint, path).or_raise(),
+            Target::File(file) => {
+                let mut file = FileObject::new(file);
+                let saved = options.save_to(&checkpoint, file_format, BufWriter::new(&mut file));
+                file.raised.map_or_else(|| saved.or_raise(), Err)
+            }
+        }
+    })??;
     let tensorkeep::Saved {
         bytes,
         values,
@@ -84,10 +101,11 @@ pub(crate) fn save(py: Python<'_>, checkpoint: &Checkpoint, path: PathBuf, given
     })
 }
 
-/// Whether a save with these arguments writes PyTorch's format.
+/// The format that a path's extension names, as `tensorkeep.save` spells it.
 #[pyfunction]
-pub(crate) fn saves_for_pytorch(path: PathBuf, format: Option<&str>) -> PyResult<bool> {
-    Ok(format.map(self::format).transpose()?.or_else(|| Format::for_path(&path)) == Some(Format::PyTorchZip))
+pub(crate) fn save_format(path: PathBuf) -> Option<&'static str> {
+    let named = Format::for_path(&path)?;
+    ["pt", "safetensors", "bpk", "npz", "gguf"].into_iter().find(|name| format(name).is_ok_and(|one| one == named))
 }
 
 fn format(name: &str) -> PyResult<Format> {

@@ -7,7 +7,7 @@ use tensorkeep::{Checkpoint, DType, Error, ErrorKind, Pattern, Rules, TensorData
 
 use crate::{
     errors::Raise,
-    memory::{Memory, Target},
+    memory::{Memory, Pages, Target},
     waiting,
 };
 
@@ -85,6 +85,16 @@ impl Tensor {
         self.0.id().map(u64::from)
     }
 
+    /// Where its values start in its file, if they lie there as they are.
+    #[getter]
+    fn offset(&self) -> Option<u64> {
+        self.0.stored_plainly().map(|window| window.start())
+    }
+
+    fn map(&self) -> PyResult<Option<Pages>> {
+        Pages::of(&self.0).or_raise()
+    }
+
     fn with_id(&self, id: u64) -> Self {
         Self(self.0.clone().with_id(id.into()))
     }
@@ -149,6 +159,26 @@ pub(crate) fn snapshot(py: Python<'_>, tensors: Vec<Tensor>) -> PyResult<Vec<Ten
     let checkpoint = numbered(tensors)?;
     let copy = waiting::cancellable(py, true, move |_| checkpoint.materialize())?.or_raise()?;
     Ok(copy.tensors().iter().cloned().map(Tensor).collect())
+}
+
+/// Reads those of the tensors that have checksums against them, and keeps nothing.
+#[pyfunction]
+pub(crate) fn check(py: Python<'_>, tensors: Vec<Tensor>) -> PyResult<()> {
+    const PIECE: u64 = 4 << 20;
+    let checked = waiting::cancellable(py, false, move |cancel| {
+        let (mut reader, mut buffer) = (TensorReader::default(), vec![0; PIECE as usize]);
+        for Tensor(tensor) in tensors.iter().filter(|tensor| tensor.0.has_checksum()) {
+            for start in (0..tensor.byte_len()).step_by(PIECE as usize) {
+                if cancel.load(Ordering::Relaxed) {
+                    return Err(ErrorKind::Cancelled.into());
+                }
+                let len = PIECE.min(tensor.byte_len() - start) as usize;
+                reader.read_parts_into([(tensor, start, &mut buffer[..len])])?;
+            }
+        }
+        reader.finish()
+    });
+    checked?.map(drop).or_raise()
 }
 
 /// Reads that check their checksums together.

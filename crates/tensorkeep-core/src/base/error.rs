@@ -106,6 +106,10 @@ pub enum ErrorKind {
         actual: u32,
     },
 
+    /// Data doesn't match its checksum, in a file that another program has written anew with our metadata in it.
+    #[error("another tool changed its values, and kept the checksum of the old ones")]
+    StaleChecksum,
+
     /// An index names a file that its folder doesn't have.
     #[error("`{name}` is missing from the folder; download or copy it again")]
     MissingFile {
@@ -314,7 +318,7 @@ impl Error {
     /// Each setting or rule that gets past this error, the best first.
     pub fn remedies(&self) -> impl Iterator<Item = Remedy> {
         let of_kind = match self.kind() {
-            ErrorKind::Checksum { .. } => [Some(Remedy::SkipChecksums), None],
+            ErrorKind::Checksum { .. } | ErrorKind::StaleChecksum => [Some(Remedy::SkipChecksums), None],
             ErrorKind::Limit { name, .. } => [Some(Remedy::RaiseLimit(name)), None],
             ErrorKind::AlreadyExists => [Some(Remedy::Overwrite), None],
             ErrorKind::NoData => [Some(Remedy::Drop), None],
@@ -337,6 +341,7 @@ impl Error {
                 | MissingFile { .. }
                 | MissingRank { .. }
                 | Checksum { .. }
+                | StaleChecksum
         )
     }
 

@@ -10,6 +10,8 @@ mod store;
 
 pub use rereading::Rereading;
 pub use sink::Sink;
+#[cfg(feature = "std")]
+pub use sink::Writing;
 pub use source::Source;
 pub use source::Window;
 #[cfg(feature = "std")]

@@ -27,3 +27,31 @@ impl Sink for Vec<u8> {
         Ok(())
     }
 }
+
+/// A writer as a sink, from wherever it stands.
+#[cfg(feature = "std")]
+pub struct Writing<W> {
+    writer: W,
+    len: i64,
+}
+
+#[cfg(feature = "std")]
+impl<W> Writing<W> {
+    pub fn new(writer: W) -> Self {
+        Self { writer, len: 0 }
+    }
+}
+
+#[cfg(feature = "std")]
+impl<W: std::io::Write + std::io::Seek> Sink for Writing<W> {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.len += bytes.len() as i64;
+        Ok(self.writer.write_all(bytes)?)
+    }
+
+    fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
+        self.writer.seek_relative(-self.len)?;
+        self.writer.write_all(bytes)?;
+        Ok(self.writer.seek_relative(self.len - bytes.len() as i64)?)
+    }
+}

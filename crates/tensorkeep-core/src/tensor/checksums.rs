@@ -24,6 +24,20 @@ impl Tensor {
         }
     }
 
+    /// Notes that the CRC which was just set came with metadata that another program copied.
+    #[doc(hidden)]
+    pub fn mark_crc_as_copied(&mut self) {
+        match &mut self.body {
+            Body::Packed(bytes) => Arc::make_mut(bytes).mark_crc_as_copied(),
+            Body::View(view) => {
+                if let Some(storage) = Arc::get_mut(&mut view.storage) {
+                    storage.has_copied_crc = true;
+                }
+            }
+            _ => {}
+        }
+    }
+
     /// The CRC that its file records for the storage that it views, if any.
     #[cfg(feature = "std")]
     #[doc(hidden)]

@@ -87,6 +87,8 @@ pub struct Storage {
     /// A storage of which the file says that this one is a copy. It makes their tensors tied, but is never read
     /// instead: another tool may have changed one and kept the claim.
     pub twin: Option<Arc<Storage>>,
+    /// Whether its checksum was copied here from another file, by a program that didn't compute it.
+    pub has_copied_crc: bool,
 }
 
 #[derive(Clone)]
@@ -167,7 +169,7 @@ impl Storage {
     }
 
     pub fn new(content: Content) -> Arc<Self> {
-        Arc::new(Self { content, twin: None })
+        Arc::new(Self { content, twin: None, has_copied_crc: false })
     }
 
     pub(super) fn task(&self) -> Option<usize> {
@@ -315,6 +317,15 @@ impl Tensor {
     /// The size of the values that reading gives.
     pub fn byte_len(&self) -> u64 {
         self.element_count() as u64 * self.dtype.bits() as u64 / 8
+    }
+
+    /// The stored bytes that are its row-major values, if reading it is one copy.
+    #[doc(hidden)]
+    pub fn stored_plainly(&self) -> Option<Window> {
+        let bytes = self.unpacked();
+        let Body::View(view) = &bytes.body else { return None };
+        let Content::Stored { window, .. } = &view.storage.content else { return None };
+        window.slice(view.offset, self.byte_len()).ok().filter(|_| view.is_plain(&bytes.shape))
     }
 
     /// How it is stored, if it is quantized or sparse.

@@ -199,7 +199,8 @@ impl Tensor {
         };
         if let Body::View(view) = body {
             let twin = original.storage.twin.as_ref().unwrap_or(&original.storage).clone();
-            view.storage = Arc::new(Storage { content: view.storage.content.clone(), twin: Some(twin) });
+            let content = view.storage.content.clone();
+            view.storage = Arc::new(Storage { content, twin: Some(twin), ..*view.storage });
         }
     }
 }

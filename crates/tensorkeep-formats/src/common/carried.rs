@@ -40,6 +40,9 @@ struct Carried<V> {
     /// Whether the metadata's `format` is there only for readers that insist on one.
     #[serde(default, skip_serializing_if = "core::ops::Not::not")]
     format_added: bool,
+    /// Whether the header that we wrote ended in more blanks than other writers leave.
+    #[serde(default, skip_serializing_if = "core::ops::Not::not")]
+    padded: bool,
     /// In decimal text, since JSON readers round numbers to 53 bits.
     #[serde(default, skip_serializing_if = "Ordered::is_empty")]
     ids: Ordered<String>,
@@ -79,6 +82,7 @@ pub(crate) fn pack(checkpoint: &Contents, native: Native, warnings: &mut Vec<War
         version: if layouts.need_version_2() { VERSION } else { 1 },
         convention: checkpoint.convention,
         format_added: false,
+        padded: false,
         ids: Ordered(with_ids.filter_map(|tensor| Some((tensor.name().into(), tensor.id?.to_string()))).collect()),
         ties: checkpoint.ties().into_iter().map(|names| names.into_iter().map(String::from).collect()).collect(),
         aliases: Ordered(checkpoint.aliases.clone()),
@@ -97,6 +101,11 @@ impl Packed {
             self.metadata.insert("format".into(), "pt".into());
             self.carried.format_added = true;
         }
+    }
+
+    /// Says that the header will have our padding, so that one without it is known to be another program's.
+    pub(crate) fn note_padding(&mut self) {
+        self.carried.padded = true;
     }
 
     /// The metadata to write. Its length doesn't depend on the checksums' values.
@@ -146,9 +155,15 @@ pub fn to_json(value: &impl Serialize) -> Result<String> {
 /// Gives `checkpoint` the file's `metadata`, and whatever our key in it carries. Returns whether the key was there.
 ///
 /// Names that the file no longer has are passed over: other tools copy metadata onto changed weights.
-pub(crate) fn unpack(
+pub(crate) fn unpack(checkpoint: &mut Contents, metadata: BTreeMap<String, String>, opening: &Opening) -> Result<bool> {
+    unpack_from_header(checkpoint, metadata, false, opening)
+}
+
+/// Like [`unpack`], for a header that has our [padding](Packed::note_padding) unless it `lacks_padding`.
+pub(crate) fn unpack_from_header(
     checkpoint: &mut Contents,
     mut metadata: BTreeMap<String, String>,
+    lacks_padding: bool,
     opening: &Opening,
 ) -> Result<bool> {
     let json = metadata.remove(KEY);
@@ -160,7 +175,11 @@ pub(crate) fn unpack(
     };
     for (name, crc) in carried.crc32.0.iter().filter(|_| opening.checksums) {
         let crc = u32::from_str_radix(crc, 16).map_err(|_| malformed!("`{crc}` is not a checksum").at_tensor(name))?;
-        checkpoint.get_mut(name).into_iter().for_each(|tensor| tensor.set_crc(crc));
+        let Some(tensor) = checkpoint.get_mut(name) else { continue };
+        tensor.set_crc(crc);
+        if carried.padded && lacks_padding {
+            tensor.mark_crc_as_copied();
+        }
     }
 
     if carried.format_added {

@@ -75,6 +75,30 @@ impl Checkpoint {
         Ok(())
     }
 
+    /// Gives a tensor other values. It keeps its place, its id and, if the shape is the same, what is known of its layout.
+    ///
+    /// The tensors that are tied to it get them too. Fails if no tensor has the name.
+    pub fn replace(&mut self, name: &str, tensor: impl Into<Tensor>) -> Result<()> {
+        self.tensor(name)?;
+        // A save compares it with the checkpoint as it was opened, which the first rules put in the history.
+        if self.history.original.is_none() {
+            *self = self.apply(&crate::rules::Rules::new())?;
+        }
+        let mut new = tensor.into();
+        new.allows_lossy_cast |= self.policy.allows(Allow::LossyCast);
+        let tied = self.ties().into_iter().find(|names| names.contains(&name)).unwrap_or_else(|| [name].into());
+        for name in tied.into_iter().map(String::from).collect::<Vec<_>>() {
+            let Some(old) = self.contents.get_mut(&name) else { continue };
+            let mut new = new.clone().named(name.as_str());
+            new.id = old.id;
+            if new.shape() == old.shape() {
+                new.layout = old.layout.clone();
+            }
+            *old = new;
+        }
+        Ok(())
+    }
+
     /// For a checkpoint that is being made, whose history is the caller's to keep.
     pub(crate) fn push(&mut self, mut tensor: Tensor) -> Result<()> {
         tensor.allows_lossy_cast |= self.policy.allows(Allow::LossyCast);

@@ -27,6 +27,30 @@ fn changed_weights_under_our_metadata_are_noticed_and_can_be_read_anyway() {
 }
 
 #[test]
+fn weights_that_the_reference_writer_changed_under_our_metadata_are_not_called_damage() {
+    let ours = checkpoint(&[("a", floats(&[1.0]))]).to_bytes(tensorkeep::Format::Safetensors).unwrap();
+    let metadata = safetensors::SafeTensors::read_metadata(&ours).unwrap().1.metadata().clone();
+    let changed = safetensors::tensor::TensorView::new(safetensors::Dtype::F32, vec![1], &[0; 4]).unwrap();
+    let theirs = Checkpoint::from_bytes(safetensors::serialize([("a", changed)], metadata).unwrap()).unwrap();
+    assert_says(theirs.read_all(), "tensor `a`: another tool changed its values");
+}
+
+#[test]
+fn a_replaced_tensor_and_its_ties_go_to_a_writer_from_where_it_stands() {
+    let mut model = checkpoint(&[("embed", floats(&[1.0])), ("norm", floats(&[2.0]))]);
+    model.insert("head", model.tensor("embed").unwrap().clone()).unwrap();
+    model.replace("embed", floats(&[3.0])).unwrap();
+    for format in WRITABLE {
+        let mut writer = std::io::Cursor::new(vec![0; 5]);
+        writer.set_position(5);
+        let saved = tensorkeep::SaveOptions::new().save_to(&model, format, &mut writer).unwrap();
+        assert_eq!(writer.position(), 5 + saved.bytes);
+        let read = Checkpoint::from_bytes(writer.into_inner().split_off(5)).unwrap().read_all().unwrap();
+        assert_eq!([&read["embed"], &read["norm"], &read["head"]], [&floats(&[3.0]), &floats(&[2.0]), &floats(&[3.0])]);
+    }
+}
+
+#[test]
 fn diff_tells_what_happened_to_each_tensor() {
     let names = ["same", "gone", "old", "square", "oblong", "moved", "flat", "half"];
     let first = checkpoint(

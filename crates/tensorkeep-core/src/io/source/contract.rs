@@ -33,6 +33,13 @@ pub trait Source: Send + Sync + 'static {
     fn is_sequential(&self) -> bool {
         false
     }
+
+    /// If the byte at `offset` lies in a file on disk, another handle of that file, and where in it.
+    #[cfg(feature = "std")]
+    #[doc(hidden)]
+    fn on_disk(&self, _offset: u64) -> Result<Option<(std::fs::File, u64)>> {
+        Ok(None)
+    }
 }
 
 /// Bytes in memory.

@@ -133,6 +133,14 @@ impl Source for FileSource {
     fn name(&self) -> Option<&str> {
         Some(&self.name)
     }
+
+    fn on_disk(&self, offset: u64) -> Result<Option<(File, u64)>> {
+        let file = match &self.handle {
+            Handle::Held { file, .. } => file.try_clone()?,
+            Handle::Released { path, identity } => reopen(path, identity)?,
+        };
+        if Stamp::of(&file)? == self.opened { Ok(Some((file, offset))) } else { Err(ErrorKind::Changed.into()) }
+    }
 }
 
 /// On AMD processors the kernel's copy is several times slower when, within a page, the buffer lies a few bytes past

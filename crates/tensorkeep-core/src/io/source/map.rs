@@ -3,9 +3,12 @@
 
 use std::{fs::File, path::Path};
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 
-use super::contract::{Source, copy_from};
+use super::{
+    Window,
+    contract::{Source, copy_from},
+};
 use crate::base::{Error, Result};
 
 /// A file mapped into memory. Aligned tensors that need no conversion are read from it without any copy.
@@ -50,5 +53,20 @@ impl Source for MappedFile {
 
     fn as_bytes(&self) -> Option<&[u8]> {
         Some(&self.map)
+    }
+}
+
+impl Window {
+    /// Maps its bytes as private pages: writing to one copies it, and never changes the file.
+    ///
+    /// It is `None` unless they lie in a file on disk that the system can map.
+    ///
+    /// # Safety
+    ///
+    /// As for [`MappedFile::open`].
+    pub unsafe fn map_private(&self) -> Result<Option<impl AsMut<[u8]> + Send + Sync + use<>>> {
+        let (Some((file, start)), Ok(len)) = (self.on_disk(0)?, usize::try_from(self.len())) else { return Ok(None) };
+        // SAFETY: the caller promises that the file stays as it is.
+        Ok(unsafe { MmapOptions::new().offset(start).len(len).map_copy(&file) }.ok())
     }
 }

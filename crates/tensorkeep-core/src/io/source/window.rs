@@ -30,6 +30,17 @@ impl Window {
         self.len
     }
 
+    /// Where it starts in its source.
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
+    /// If the byte at `offset` lies in a file on disk, that file, and where in it.
+    #[cfg(feature = "std")]
+    pub fn on_disk(&self, offset: u64) -> Result<Option<(std::fs::File, u64)>> {
+        self.source.on_disk(self.start + offset).map_err(|error| error.in_file(self.name()))
+    }
+
     pub fn name(&self) -> Option<&str> {
         self.source.name()
     }

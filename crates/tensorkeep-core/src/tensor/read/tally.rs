@@ -141,9 +141,9 @@ impl Segment {
     fn verify(self) -> Result<()> {
         match (&self.storage.content, self.crc.finalize()) {
             (&Content::Stored { ref window, crc: Some(expected) }, actual) if actual != expected => {
-                Err(Error::from(ErrorKind::Checksum { expected, actual })
-                    .in_file(window.name())
-                    .at_tensor(&self.tensor))
+                let mismatch = ErrorKind::Checksum { expected, actual };
+                let kind = if self.storage.has_copied_crc { ErrorKind::StaleChecksum } else { mismatch };
+                Err(Error::from(kind).in_file(window.name()).at_tensor(&self.tensor))
             }
             _ => Ok(()),
         }

@@ -53,8 +53,8 @@ pub(crate) enum Node {
     Tuple(Span),
     /// A tuple of two, as most shapes and strides are, needs no room in the pool.
     Pair([Id; 2]),
-    /// A class or function, as `module.name`.
-    Global(Thin<str>),
+    /// A class or function, as `module.name`, and the length of its module. Both parts may have dots.
+    Global(Thin<str>, u16),
     /// A reference to something outside the pickle.
     Persistent(Id),
     /// The result of calling `class` with the tuple `args`. Lists, dicts and sets are objects too.
@@ -63,10 +63,17 @@ pub(crate) enum Node {
         args: Id,
         /// A place in the pickle's list of them. The first stays empty, for all that have none.
         contents: u32,
+        /// Whether the class is not called, and only its `__new__` is.
+        is_new: bool,
     },
 }
 
 impl Node {
+    /// A global whose own name has no dot.
+    pub(super) fn global(name: &str) -> Self {
+        Self::Global(thin(name), name.rfind('.').unwrap_or_default() as u16)
+    }
+
     pub(super) fn old_string(bytes: Vec<u8>) -> Self {
         match String::from_utf8(bytes) {
             Ok(text) => Self::OldText(thin(text)),
@@ -84,6 +91,8 @@ pub(crate) struct Filling {
     pub(crate) state: Option<Id>,
     /// The keyword arguments of the call, as a dict.
     pub(crate) keywords: Option<Id>,
+    /// The built-in class whose `__new__` makes it, in protocols 0 and 1.
+    pub(crate) base: Option<Id>,
 }
 
 /// A view of a [`Node::Object`].
@@ -151,7 +160,7 @@ impl Pickle {
 
     pub(crate) fn global(&self, id: Id) -> Option<&str> {
         match &self[id] {
-            Node::Global(name) => Some(name),
+            Node::Global(name, _) => Some(name),
             _ => None,
         }
     }
@@ -165,7 +174,7 @@ impl Pickle {
     }
 
     pub(crate) fn object(&self, id: Id) -> Option<Object<'_>> {
-        let Node::Object { class, args, contents } = &self[id] else { return None };
+        let Node::Object { class, args, contents, .. } = &self[id] else { return None };
         let contents = &self.contents[*contents as usize];
         Some(Object { class: *class, args: self.tuple(*args).unwrap_or_default(), contents })
     }

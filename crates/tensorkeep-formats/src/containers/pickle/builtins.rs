@@ -109,7 +109,7 @@ impl Pickle {
     /// The classes and functions that the pickle names.
     pub(crate) fn globals(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().skip(PRESET_NODES).filter_map(|node| match node {
-            Node::Global(name) => Some(&***name),
+            Node::Global(name, _) => Some(&***name),
             _ => None,
         })
     }

@@ -41,8 +41,7 @@ pub(super) fn load_watched(
     mut watch: impl FnMut(u8, u64, &[Id]) -> Result<()>,
 ) -> Result<Pickle> {
     budget.spend(PRESET_COST)?;
-    let classes =
-        ["builtins.list", "builtins.dict", "builtins.set", "builtins.frozenset"].map(|name| Node::Global(thin(name)));
+    let classes = ["builtins.list", "builtins.dict", "builtins.set", "builtins.frozenset"].map(Node::global);
     let nodes =
         [Node::None, Node::Bool(false), Node::Bool(true), Node::Tuple(Span::default())].into_iter().chain(classes);
     let mut machine = Machine {
@@ -131,7 +130,7 @@ impl Machine<'_> {
             b')' => EMPTY_TUPLE,                                                  // EMPTY_TUPLE
             b't' => self.take_mark().and_then(|start| self.tuple(start))?,        // TUPLE
             0x85..=0x87 => self.last(opcode - 0x84).and_then(|start| self.tuple(start))?, // TUPLE1, 2 and 3
-            b'R' | 0x81 => self.reduce()?,                                        // REDUCE, NEWOBJ
+            b'R' => self.reduce()?,                                               // REDUCE
             b'X' => self.counted_text::<4>().and_then(|text| self.add(text))?,    // BINUNICODE
             b'Q' => self.pop().and_then(|key| self.add(Node::Persistent(key)))?,  // BINPERSID
             // MARK
@@ -147,34 +146,35 @@ impl Machine<'_> {
 
     fn rarer_step(&mut self, opcode: u8) -> Result<()> {
         let id = match opcode {
-            b'N' => NONE,                                                 // NONE
-            0x88 => TRUE,                                                 // NEWTRUE
-            b']' => self.object(LIST, EMPTY_TUPLE)?,                      // EMPTY_LIST
-            b'}' => self.object(DICT, EMPTY_TUPLE)?,                      // EMPTY_DICT
-            0x8f => self.object(SET, EMPTY_TUPLE)?,                       // EMPTY_SET
-            b'2' => self.top()?,                                          // DUP
-            b'j' => self.number::<4>().and_then(|key| self.recall(key))?, // LONG_BINGET
-            b'g' => self.line_number().and_then(|key| self.recall(key))?, // GET
-            b'l' => self.filled(LIST, Self::append)?,                     // LIST
-            b'd' => self.filled(DICT, Self::set_items)?,                  // DICT
-            0x91 => self.filled(FROZEN_SET, Self::append)?,               // FROZENSET
+            b'N' => NONE,                                                  // NONE
+            0x88 => TRUE,                                                  // NEWTRUE
+            b']' => self.object(LIST, EMPTY_TUPLE)?,                       // EMPTY_LIST
+            b'}' => self.object(DICT, EMPTY_TUPLE)?,                       // EMPTY_DICT
+            0x8f => self.object(SET, EMPTY_TUPLE)?,                        // EMPTY_SET
+            b'2' => self.top()?,                                           // DUP
+            b'j' => self.number::<4>().and_then(|key| self.recall(key))?,  // LONG_BINGET
+            b'g' => self.line_number().and_then(|key| self.recall(key))?,  // GET
+            b'l' => self.filled(LIST, Self::append)?,                      // LIST
+            b'd' => self.filled(DICT, Self::set_items)?,                   // DICT
+            0x91 => self.filled(FROZEN_SET, Self::append)?,                // FROZENSET
+            0x81 => self.reduce().map(|object| self.mark_as_new(object))?, // NEWOBJ
             // NEWOBJ_EX
             0x92 => {
                 let keywords = self.pop()?;
                 let object = self.reduce()?;
                 self.contents(object)?.keywords = Some(keywords);
-                object
+                self.mark_as_new(object)
             }
             // INST
             b'i' => {
                 let class = self.global_lines().and_then(|class| self.add(class))?;
                 let args = self.take_mark().and_then(|start| self.tuple(start))?;
-                self.object(class, args)?
+                self.instance(class, args)?
             }
             // OBJ
             b'o' => {
                 let args = self.take_mark().and_then(|start| self.tuple(self.stack.len().min(start + 1)))?;
-                self.pop().and_then(|class| self.object(class, args))?
+                self.pop().and_then(|class| self.instance(class, args))?
             }
             _ => match self.literal(opcode)? {
                 Some(node) => self.add(node)?,
@@ -276,7 +276,7 @@ impl Machine<'_> {
     pub(super) fn add(&mut self, node: Node) -> Result<Id> {
         let boxed_twice = |len: usize| allocation(size_of::<Box<str>>() as u64) + allocation(len as u64);
         let heap = match &node {
-            Node::Global(text) | Node::BigInt(text) | Node::OldText(text) => boxed_twice(text.len()),
+            Node::Global(text, _) | Node::BigInt(text) | Node::OldText(text) => boxed_twice(text.len()),
             Node::OldString(bytes) => boxed_twice(bytes.len()),
             Node::Bytes(_) => allocation(size_of::<Window>() as u64),
             _ => 0,
@@ -416,12 +416,25 @@ impl Machine<'_> {
     }
 
     fn object(&mut self, class: Id, args: Id) -> Result<Id> {
-        self.add(Node::Object { class, args, contents: 0 })
+        self.add(Node::Object { class, args, contents: 0, is_new: false })
+    }
+
+    fn mark_as_new(&mut self, object: Id) -> Id {
+        if let Node::Object { is_new, .. } = &mut self.pickle.nodes[object.index()] {
+            *is_new = true;
+        }
+        object
+    }
+
+    /// An instance of one of Python 2's old classes, which is called only if it has arguments.
+    fn instance(&mut self, class: Id, args: Id) -> Result<Id> {
+        let is_new = self.pickle.tuple(args).is_some_and(<[Id]>::is_empty);
+        self.add(Node::Object { class, args, contents: 0, is_new })
     }
 
     /// A call that the pickle implies, and doesn't spell out.
     pub(super) fn call(&mut self, function: &str, arguments: &[Id]) -> Result<Id> {
-        let (function, start) = (self.add(Node::Global(thin(function)))?, self.stack.len());
+        let (function, start) = (self.add(Node::global(function))?, self.stack.len());
         self.stack.extend(arguments);
         self.tuple(start).and_then(|arguments| self.object(function, arguments))
     }
@@ -481,13 +494,19 @@ impl Machine<'_> {
         let given = self.pickle.tuple(args).ok_or_else(|| self.fault("has a call whose arguments are no tuple"))?;
         match (self.pickle.global(callable), given) {
             (Some("copyreg.__newobj__"), &[class, ..]) if let Node::Tuple(span) = self.pickle[args] => {
-                self.add(Node::Tuple(Span { start: span.start + 1, ..span })).and_then(|args| self.object(class, args))
+                let args = self.add(Node::Tuple(Span { start: span.start + 1, ..span }))?;
+                self.object(class, args).map(|object| self.mark_as_new(object))
             }
             (Some("copyreg.__newobj__"), &[class, argument]) => {
                 self.stack.push(argument);
-                self.tuple(self.stack.len() - 1).and_then(|args| self.object(class, args))
+                let args = self.tuple(self.stack.len() - 1)?;
+                self.object(class, args).map(|object| self.mark_as_new(object))
             }
-            (Some("copyreg._reconstructor"), &[class, _base, content]) => self.reconstruct(class, content),
+            (Some("copyreg._reconstructor"), &[class, base, content]) => {
+                let object = self.reconstruct(class, content)?;
+                self.contents(object)?.base = Some(base);
+                Ok(object)
+            }
             // It is how dill names a built-in class.
             (Some("dill._dill._load_type" | "dill.dill._load_type"), &[name])
                 if let Some(name) = self.pickle.word(name) =>
@@ -536,7 +555,7 @@ fn global(module: &str, name: &str) -> Result<Node> {
         "copy_reg" => "copyreg",
         other => other,
     };
-    Ok(Node::Global(thin([module, name].join("."))))
+    Ok(Node::Global(thin([module, name].join(".")), module.len() as u16))
 }
 
 /// A class known only by its number in the writer's `copyreg` registry.

@@ -104,6 +104,11 @@ impl Source for Packed {
         self.file.will_read(header, LocalHeader::LEN) && (len == 0 || self.file.will_read(header + offset, len + spare))
     }
 
+    fn on_disk(&self, offset: u64) -> Result<Option<(std::fs::File, u64)>> {
+        let (number, offset) = self.locate(offset);
+        self.file.on_disk(self.data_start(number)? + offset)
+    }
+
     fn is_sequential(&self) -> bool {
         self.file.is_sequential()
     }

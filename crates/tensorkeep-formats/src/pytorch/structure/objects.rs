@@ -58,14 +58,21 @@ pub enum Object {
     BigInt(String),
     /// A tuple.
     Tuple(Vec<usize>),
-    /// A class or a function, as `module.name`.
-    Global(String),
+    /// A class or a function.
+    Global {
+        /// The module that has it.
+        module: String,
+        /// Its name there, with dots if it lies inside a class.
+        name: String,
+    },
     /// What lies outside the pickle: a storage, as a tensor of one axis, or in the oldest files a whole tensor.
     Stored {
         /// Its values. References to one storage give tied tensors.
         tensor: Box<Tensor>,
         /// The class of a storage, such as `torch.FloatStorage`.
         class: Option<String>,
+        /// The device that a storage was saved from, such as `cuda:0`.
+        device: Option<String>,
     },
     /// An instance of a class or the result of a function. Lists, dicts and sets are calls of `builtins.list` and so on.
     Call(Box<Call>),
@@ -77,6 +84,12 @@ pub enum Object {
 pub struct Call {
     /// The class or function, as `module.name`. It is empty if the file has some other object called.
     pub function: String,
+    /// The object that is called, whatever it is.
+    pub callable: usize,
+    /// Whether the class is not called, and only its `__new__` is.
+    pub is_new: bool,
+    /// The built-in class whose `__new__` makes the instance, in protocols 0 and 1.
+    pub base: Option<usize>,
     /// What it is called with.
     pub args: Vec<usize>,
     /// The dict of its keyword arguments.
@@ -122,8 +135,13 @@ impl Contents {
 fn describe(rebuilder: &mut Rebuilder<'_>, id: Id) -> Result<Object> {
     let (pickle, budget) = (rebuilder.pickle, &rebuilder.opening.index);
     budget.spend(size_of::<Object>() as u64)?;
-    if let Some(name) = class_name(pickle, id) {
-        return Ok(Object::Global(name.into()));
+    if let Some(path) = class_name(pickle, id) {
+        let module_len = match pickle[id] {
+            Node::Global(_, module_len) => module_len.into(),
+            _ => path.rfind('.').unwrap_or_default(),
+        };
+        let (module, name) = path.split_at(module_len);
+        return Ok(Object::Global { module: module.into(), name: name.strip_prefix('.').unwrap_or(name).into() });
     }
     let tensor = rebuilder.tensor(id)?;
     Ok(match (&pickle[id], tensor) {
@@ -131,8 +149,10 @@ fn describe(rebuilder: &mut Rebuilder<'_>, id: Id) -> Result<Object> {
         (Node::Bytes(window), _) => Object::Bytes(Tensor::bytes_of(Storage::stored((**window).clone(), None))?.into()),
         (Node::Tuple(_) | Node::Pair(_), _) => Object::Tuple(places(pickle.tuple(id).unwrap_or_default(), budget)?),
         (&Node::Persistent(key), Some(tensor)) => {
-            let class = pickle.tuple(key).and_then(|fields| pickle.global(*fields.get(1)?));
-            Object::Stored { tensor: tensor.into(), class: class.map(String::from) }
+            let fields = pickle.tuple(key).unwrap_or_default();
+            let class = fields.get(1).and_then(|&class| pickle.global(class));
+            let device = fields.get(3).and_then(|&device| pickle.word(device));
+            Object::Stored { tensor: tensor.into(), class: class.map(String::from), device: device.map(String::from) }
         }
         (Node::Object { .. }, tensor) => Object::Call(call(pickle, id, tensor, budget)?.into()),
         _ => Object::Plain(leaves::leaf(pickle, id, budget)?.unwrap_or_default()),
@@ -145,6 +165,9 @@ fn call(pickle: &Pickle, id: Id, tensor: Option<Tensor>, budget: &Budget) -> Res
     budget.spend((size_of::<Call>() + function.len() + 2 * size_of_val(&object.contents.entries[..])) as u64)?;
     Ok(Call {
         function: function.into(),
+        callable: object.class.index(),
+        is_new: matches!(pickle[id], Node::Object { is_new: true, .. }),
+        base: object.contents.base.map(Id::index),
         args: places(object.args, budget)?,
         keywords: object.contents.keywords.map(Id::index),
         items: places(&object.contents.items, budget)?,

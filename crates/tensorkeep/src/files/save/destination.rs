@@ -54,6 +54,15 @@ impl<'a> Destination<'a> {
     }
 }
 
+/// To keep a structure, PyTorch's format stands for whichever of its containers the checkpoint came in.
+pub(super) fn format_for_writer(options: &SaveOptions, checkpoint: &Checkpoint, format: Format) -> Result<Format> {
+    if !options.keep_structure {
+        return Ok(format);
+    }
+    let is_own = format == Format::PyTorchZip && checkpoint.format().is_some_and(is_pickled);
+    Ok(own_format(checkpoint, Path::new(""), (!is_own).then_some(format))?.unwrap_or(format))
+}
+
 /// The checkpoint's own format, if it has one. It is an error if `path` or `asked` names another.
 fn own_format(checkpoint: &Checkpoint, path: &Path, asked: Option<Format>) -> Result<Option<Format>> {
     let Some(own) = checkpoint.format() else { return Ok(asked) };

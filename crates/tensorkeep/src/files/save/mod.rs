@@ -41,9 +41,35 @@ impl Checkpoint {
 }
 
 impl SaveOptions {
+    /// Streams one file in `format` to `writer`, which stands at its end afterwards. A failure may leave a part of it.
+    ///
+    /// Only safetensors and burnpack seek, to put the checksums in their header.
+    #[cfg(feature = "save")]
+    pub fn save_to(
+        &self,
+        checkpoint: &Checkpoint,
+        format: Format,
+        mut writer: impl std::io::Write + std::io::Seek,
+    ) -> Result<Saved> {
+        if self.wants_shards() || format == Format::Sharded {
+            return Err(tensorkeep_core::base::invalid!("shards go in a folder, but this is one open file"));
+        }
+        let format = destination::format_for_writer(self, checkpoint, format)?;
+        let mut plan = Plan::new(self, checkpoint, format, Target::NewFile)?;
+        let written = self.write_planned(&plan, &mut tensorkeep_core::io::Writing::new(&mut writer))?;
+        writer.flush()?;
+        #[cfg(feature = "gguf-models")]
+        plan.saved.gguf_tensors.extend(plan.gguf.iter().flat_map(|file| file.report()));
+        plan.saved.add(written);
+        Ok(plan.saved)
+    }
+
     /// Writes one file to a place that the caller looks after.
     pub(crate) fn write(&self, checkpoint: &Checkpoint, format: Format, sink: &mut dyn Sink) -> Result<Written> {
-        let plan = Plan::new(self, checkpoint, format, Target::NewFile)?;
+        self.write_planned(&Plan::new(self, checkpoint, format, Target::NewFile)?, sink)
+    }
+
+    fn write_planned(&self, plan: &Plan<'_>, sink: &mut dyn Sink) -> Result<Written> {
         let watch = self.watch.or_current();
         watch.cancel_only().during(|| plan.write(&plan.contents, Some(sink), &|progress| watch.advance(progress)))
     }
