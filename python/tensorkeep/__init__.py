@@ -5,6 +5,9 @@
 >>> rows = tensorkeep.open("model.safetensors")["fc.weight"][:4].numpy()  # reads only those rows
 """
 
+from tensorkeep import flax as flax
+from tensorkeep import numpy as numpy
+from tensorkeep import torch as torch
 from tensorkeep._arithmetic import Extraction, average, extract
 from tensorkeep._checkpoint import Checkpoint, Tensor, open
 from tensorkeep._checks import Diff, Difference, Fit, Salvaged, Verification, diff, fit, salvage, verify
@@ -15,6 +18,7 @@ from tensorkeep._errors import (
     LimitError,
     LockedError,
     RefusedError,
+    UnknownClassError,
     UnknownNameError,
     UnstorableError,
 )
@@ -24,6 +28,7 @@ from tensorkeep._modules import load_into
 from tensorkeep._native import VERSION
 from tensorkeep._planning import MismatchError, Report
 from tensorkeep._rules import Rules
+from tensorkeep._safetensors import safe_open
 from tensorkeep._saving import GgufTensor, Saved, save
 from tensorkeep._tracing import Comparison, LayerPair, compare, trace
 from tensorkeep._training import Checkpointer, Step
@@ -53,6 +58,7 @@ __all__ = [
     "Saved",
     "Step",
     "Tensor",
+    "UnknownClassError",
     "UnknownNameError",
     "UnstorableError",
     "Verification",
@@ -64,6 +70,7 @@ __all__ = [
     "load",
     "load_into",
     "open",
+    "safe_open",
     "salvage",
     "save",
     "trace",

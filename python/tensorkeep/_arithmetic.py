@@ -24,9 +24,11 @@ def average(sources: Iterable[Source], weights: Iterable[float] | None = None) -
 
     The weights are divided by their sum if that is positive, so `[1, -1]` gives a difference.
     """
-    checkpoints = [open(source)._native for source in sources]
+    checkpoints = [open(source) for source in sources]
     shares = [1.0] * len(checkpoints) if weights is None else list(weights)
-    return Checkpoint(_native.average(checkpoints, shares), "mean")
+    mean = Checkpoint(_native.average([checkpoint._native for checkpoint in checkpoints], shares), "mean")
+    mean._recipe = average, (checkpoints, shares)
+    return mean
 
 
 def extract(base: Source | object, tuned: Source | object, rank: int = 16) -> Extraction:

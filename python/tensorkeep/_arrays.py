@@ -2,11 +2,12 @@
 
 import math
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from tensorkeep import _dtypes, _memory, _native
 from tensorkeep._checkpoint import Tensor
+from tensorkeep._errors import UnstorableError
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
@@ -101,6 +102,20 @@ def describe(value: Any) -> _native.Tensor:
     strides = [stride // width for stride in value.strides]
     memory = _memory.at_address(value.ctypes.data, _reach(value.shape, strides) * width, value)
     return _native.Tensor.over(memory, _dtypes.code(value.dtype), list(value.shape), strides)
+
+
+def describe_named(tensors: Mapping[str, Any]) -> list[tuple[str, _native.Tensor]]:
+    """Tied tensors get one description, and so stay tied."""
+    described: dict[Hashable, _native.Tensor] = {}
+    result, values = [], dict(tensors)
+    for name, value in values.items():
+        try:
+            if (key := identity(value)) not in described:
+                described[key] = describe(value)
+        except (TypeError, RuntimeError) as error:
+            raise UnstorableError(f"`{name}` can't be saved: {error}") from error
+        result.append((name, described[key]))
+    return result
 
 
 def _torch(tensor: Any) -> _native.Tensor:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tensorkeep import _dtypes, _native
-from tensorkeep._errors import warn
+from tensorkeep._errors import CheckpointError, warn
 from tensorkeep._reading import Destination, Framework, Reading
 from tensorkeep._rules import Rules
 
@@ -30,9 +30,16 @@ class Tensor:
     >>> checkpoint["fc.weight"][:4, 1].numpy()
     """
 
-    def __init__(self, native: _native.Tensor, picks: tuple[range | int, ...] | None = None) -> None:
-        self._native = native
+    def __init__(
+        self, native: _native.Tensor, picks: tuple[range | int, ...] | None = None, owner: "Checkpoint | None" = None
+    ) -> None:
+        self._native, self._owner = native, owner
         self._picks = picks or tuple(map(range, native.shape))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._owner is None:
+            raise TypeError("this tensor belongs to no checkpoint that could be opened again; read it first")
+        return _tensor_again, (self._owner, self.name, self._picks)
 
     @property
     def name(self) -> str:
@@ -74,7 +81,7 @@ class Tensor:
             raise IndexError(f"too many indexes for the shape {self.shape}")
         spread = iter([*before, *[slice(None)] * (self.ndim - len(before) - len(after)), *after])
         picks = (_narrow(pick, next(spread)) if isinstance(pick, range) else pick for pick in self._picks)
-        return Tensor(self._native, tuple(picks))
+        return Tensor(self._native, tuple(picks), self._owner)
 
     def torch(self, *, device: object = None, dtype: object = None) -> Any:
         """Reads it as a `torch.Tensor`, cast on the way if `dtype` is given."""
@@ -116,6 +123,10 @@ class Tensor:
         return f"<tensorkeep.Tensor {self.name!r}: {self._summary()}>"
 
 
+def _tensor_again(owner: "Checkpoint", name: str, picks: tuple[range | int, ...]) -> Tensor:
+    return Tensor(owner._native.tensor(name), picks, owner)
+
+
 def _narrow(pick: range, key: Any) -> range | int:
     if isinstance(key, slice):
         if pick[key].step < 0:
@@ -135,16 +146,30 @@ class Checkpoint(Mapping[str, Tensor]):
         self._native, self._title, self._location = native, title, location
         # What it was opened as, and the rules since.
         self._opened, self._rules = native, Rules()
+        # The call that makes it again, in another process.
+        self._recipe: tuple[Any, ...] | None = None
 
-    def _derived(self, native: _native.Checkpoint, rules: Rules) -> "Checkpoint":
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds where it came from and what was done to it, and none of a file's values."""
+        if self._recipe is None:
+            raise TypeError(f"the checkpoint {self._title!r} can't be pickled; save it, and open that")
+        function, args = self._recipe
+        return (function, (*args, self._native.fingerprint())) if function is _open_again else self._recipe
+
+    def _derived(self, native: _native.Checkpoint, rules: Rules, recipe: tuple[Any, ...]) -> "Checkpoint":
         result = Checkpoint(native, self._title, self._location)
         result._opened, result._rules = self._opened, self._rules + rules
+        result._recipe = recipe
         return result
+
+    def _allowing(self, allow: Allow) -> "Checkpoint":
+        kinds = [allow] if isinstance(allow, str) else list(allow)
+        return self._derived(allowing(self._native, kinds), Rules(), (Checkpoint._allowing, (self, kinds)))
 
     def __getitem__(self, name: str) -> Tensor:
         if not isinstance(name, str):
             raise KeyError(name)
-        return Tensor(self._native.tensor(name))
+        return Tensor(self._native.tensor(name), owner=self)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self._native.contains(name)
@@ -183,7 +208,22 @@ class Checkpoint(Mapping[str, Tensor]):
         """The checkpoint that the rules make of this one. Nothing is read."""
         result, known = self._native.apply(rules._native), self._native.warnings()
         warn(warning for warning in result.warnings() if warning not in known)
-        return self._derived(result, rules)
+        return self._derived(result, rules, (Checkpoint.apply, (self, rules)))
+
+    def replace(self, tensors: Mapping[str, Any]) -> "Checkpoint":
+        """The same checkpoint, with its side files, in which these names and those tied to them have other values.
+
+        The tensors are not copied, so don't change them until the result is saved.
+        """
+        from tensorkeep import _arrays  # That module imports this one.
+
+        tensors = dict(tensors)
+        for names in self.ties:
+            given = [name for name in names if name in tensors]
+            if len({_arrays.identity(tensors[name]) for name in given}) > 1:
+                raise CheckpointError(f"`{given[0]}` and `{given[1]}` are tied, so they can't get different tensors")
+        result = self._native.replaced(_arrays.describe_named(tensors))
+        return self._derived(result, Rules(), (Checkpoint.replace, (self, tensors)))
 
     def _heading(self) -> str:
         size = sum(tensor.nbytes for tensor in self._native.tensors())
@@ -209,10 +249,10 @@ Source = Location | bytes | IO[bytes] | Checkpoint
 
 @dataclasses.dataclass
 class _Options:
-    checksums: bool
-    limits: dict[str, int]
-    all_tensors: bool
-    hub_cache: bool | None
+    checksums: bool = True
+    limits: dict[str, int] = dataclasses.field(default_factory=dict)
+    all_tensors: bool = False
+    hub_cache: bool | None = None
 
 
 def allowing(checkpoint: _native.Checkpoint, allow: Allow) -> _native.Checkpoint:
@@ -238,15 +278,30 @@ def open(
     whether a file from the Hub is downloaded to its cache, which by default a load does.
     """
     if isinstance(source, Checkpoint):
-        allowed = source._derived(allowing(source._native, allow), Rules()) if allow else source
+        allowed = source._allowing(allow) if allow else source
         return allowed.apply(rules) if rules else allowed
-    options = _Options(checksums, dict(limits or {}), all_tensors, hub_cache)
+    checkpoint = open_quietly(source, _Options(checksums, dict(limits or {}), all_tensors, hub_cache))
+    warn(checkpoint._native.warnings())
+    return open(checkpoint, rules=rules, allow=allow)
+
+
+def open_quietly(source: Location | bytes | IO[bytes], options: _Options | None = None) -> Checkpoint:
+    """Opens a checkpoint, and leaves its warnings to the caller."""
+    options, again = options or _Options(), source
     if isinstance(source, str | os.PathLike):
-        native = _native.Checkpoint.open(os.fspath(source), options)
-        title = Path(source).name.partition("?")[0]
+        location = os.fspath(source)
+        checkpoint = Checkpoint(_native.Checkpoint.open(location, options), Path(source).name.partition("?")[0], source)
+        again = location if "://" in location else Path(location).absolute()
     else:
-        content = source.read() if hasattr(source, "read") else bytes(memoryview(source))
-        native, title = _native.Checkpoint.from_bytes(content, options), "in memory"
-    warn(native.warnings())
-    location = source if isinstance(source, str | os.PathLike) else None
-    return open(Checkpoint(native, title, location), rules=rules, allow=allow)
+        content = source.read() if hasattr(source, "read") else source
+        again = content if isinstance(content, bytes) else bytes(memoryview(content))
+        checkpoint = Checkpoint(_native.Checkpoint.from_bytes(again, options), "in memory")
+    checkpoint._recipe = _open_again, (again, options)
+    return checkpoint
+
+
+def _open_again(source: Location | bytes, options: _Options, fingerprint: int) -> Checkpoint:
+    checkpoint = open_quietly(source, options)
+    if checkpoint._native.fingerprint() != fingerprint:
+        raise CheckpointError(f"{checkpoint._title!r} has changed since the pickled checkpoint was opened")
+    return checkpoint

@@ -1,5 +1,6 @@
 """What can go wrong with a checkpoint. Failures of the disk and the network are Python's own `OSError`s."""
 
+import pickle
 import sys
 import warnings
 from collections.abc import Iterable
@@ -23,6 +24,10 @@ class LockedError(CheckpointError):
 
 class RefusedError(CheckpointError):
     """The result would be a piece, a guess or a ruin. The message names what `allow` takes to go ahead."""
+
+
+class UnknownClassError(CheckpointError, pickle.UnpicklingError):
+    """The file holds an object that only running its class would make, where an `Inert` won't do."""
 
 
 class UnknownNameError(CheckpointError, KeyError):

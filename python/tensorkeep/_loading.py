@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tensorkeep import _checkpoint, _native, _objects
+from tensorkeep import _checkpoint, _members, _native, _objects
 from tensorkeep._reading import Destination, Framework, Reading
 from tensorkeep._rules import Rules
 
 
 def load(
     source: _checkpoint.Source,
+    map_location: Any = None,
     *,
     framework: Framework = "torch",
     device: object = None,
@@ -18,19 +19,32 @@ def load(
     checksums: bool = True,
     limits: Mapping[str, int] | None = None,
     allow: _checkpoint.Allow = (),
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
 ) -> Any:
     """Reads a checkpoint of any format into writable memory, on every core and against its checksums.
 
     A PyTorch file or a pickle gives what `torch.load(map_location="cpu")` gives, with an `Inert` object for each
     instance of an unknown class. Any other format gives a dict of dotted names and tensors, and so do `rules` and a
     checkpoint that is already open. Tied tensors share their memory. `dtype` casts the float tensors as they are read.
+
+    `map_location` is as for `torch.load`. Nothing in a file is run whatever `weights_only` is, but if it is true an
+    unknown class is an error. `mmap` maps large tensors as private pages, so the file must then stay as it is.
     """
-    destination = Destination(framework, device, dtype)
+    if map_location is not None and device is not None:
+        raise TypeError("pass `map_location` or `device`, not both")
+    relocation = map_location if isinstance(map_location, Mapping) or callable(map_location) else None
+    if map_location is not None and relocation is None:
+        device = map_location if framework == "torch" else str(map_location)
+    destination = Destination(framework, device, dtype, mmap=bool(mmap), relocation=relocation)
     checkpoint = _checkpoint.open(source, rules=rules, checksums=checksums, limits=limits, allow=allow)._native
     checkpoint.prepare_load()
     is_flat = rules is not None or isinstance(source, _checkpoint.Checkpoint)
     if not is_flat and (objects := checkpoint.objects()):
-        return _objects.rebuild(*objects, destination)
+        state = _objects.rebuild(*objects, destination)
+        if weights_only:
+            _members.refuse_inert(state, "", "to get its attributes without its code, leave out `weights_only=True`")
+        return state
     tensors = checkpoint.tensors()
     firsts = first_of_copies(tensors)
     reading = Reading()

@@ -2,16 +2,21 @@
 
 import argparse
 import collections
+import datetime
+import decimal
 import importlib.util
 import os
 import pathlib
 import re
 import sys
 import types
+import uuid
+import zoneinfo
 from collections.abc import Callable
 from typing import Any
 
-from tensorkeep._inert import Inert
+from tensorkeep import _generators, _records
+from tensorkeep._inert import InertGlobal
 
 _TYPES = {kind.__name__: kind for kind in (bool, int, float, complex, str, bytes, list, tuple, dict, set, object)}
 _TYPES |= {"long": int, "unicode": str}
@@ -24,9 +29,8 @@ TORCH_REBUILDERS = frozenset(
 META_REBUILDER = "torch._utils._rebuild_meta_tensor_no_storage"
 
 
-def named(name: str, with_torch: bool) -> object:
+def named(module: str, last: str, with_torch: bool) -> object:
     """A class or constant that the file holds as a value."""
-    module, _, last = name.rpartition(".")
     if module == "builtins" and last in _TYPES:
         return _TYPES[last]
     if module == "torch" and with_torch:
@@ -34,7 +38,7 @@ def named(name: str, with_torch: bool) -> object:
 
         if isinstance(found := vars(torch).get(last), torch.dtype | torch.layout | torch.qscheme | torch.memory_format):
             return found
-    return Inert(name)
+    return InertGlobal(module, last)
 
 
 def find(function: str, with_torch: bool) -> Callable[..., Any] | None:
@@ -50,9 +54,32 @@ def find(function: str, with_torch: bool) -> Callable[..., Any] | None:
 
         if function in TORCH_REBUILDERS or function == META_REBUILDER:
             return getattr(torch._utils, last, None)
-        layout = {"torch.serialization._get_layout": lambda name: named(name, with_torch)}
+        layout = {
+            "torch.serialization._get_layout": lambda name: named("torch", str.removeprefix(name, "torch."), True)
+        }
+        if function == "torch.torch_version.TorchVersion":
+            return lambda text: torch.torch_version.TorchVersion(_text(text))
         return ({"torch.Size": torch.Size, "torch.device": torch.device} | layout).get(function)
     return _STANDARD.get(function)
+
+
+def find_with_state(function: str, with_torch: bool) -> Callable[..., Any] | None:
+    """Like `find`, for a maker that takes the object's state after the arguments."""
+    if (function.startswith("torch") and not with_torch) or (function.startswith("numpy") and not has_numpy()):
+        return None
+    return _uuid if function == "uuid.UUID" else _generators.MAKERS.get(function)
+
+
+def why_not_made(value: Any) -> str | None:
+    """For a random generator, a date or a dataclass that a load would leave inert, what to save instead."""
+    kind = type(value)
+    if _generators.is_unknown_kind(value):
+        return "save its state"
+    if isinstance(value, (*_DATES, datetime.tzinfo)) and kind not in _DATES:
+        return "use the classes of `datetime` and `zoneinfo`"
+    if hasattr(kind, "__dataclass_fields__") and not _records.pickles_plainly(kind):
+        return "save `dataclasses.asdict` of it"
+    return None
 
 
 def has_numpy() -> bool:
@@ -78,7 +105,34 @@ def _bytes(content: object = b"", encoding: object = None) -> bytes:
 
 
 def _defaultdict(factory: object = None) -> Any:
-    return collections.defaultdict(factory if isinstance(factory, type) else None)
+    return collections.defaultdict(factory if callable(factory) else None)
+
+
+def _text(given: object) -> str:
+    if not isinstance(given, str):
+        raise TypeError
+    return given
+
+
+def _moment(kind: Any) -> Callable[..., Any]:
+    """A date or time is pickled as packed bytes, of which only `replace` checks every field."""
+    return lambda *args: kind(*args).replace()
+
+
+def _zone(key: object, _is_cached: object = True) -> zoneinfo.ZoneInfo:
+    if not re.fullmatch(r"[\w+-]{1,40}(/[\w+-]{1,40}){0,3}", _text(key), re.ASCII):
+        raise ValueError
+    try:
+        return zoneinfo.ZoneInfo(_text(key))
+    except (zoneinfo.ZoneInfoNotFoundError, OSError) as error:
+        raise ValueError from error
+
+
+def _uuid(state: Any) -> uuid.UUID:
+    return uuid.UUID(int=state["int"], is_safe=uuid.SafeUUID(state.get("is_safe")))
+
+
+_DATES = (datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone, zoneinfo.ZoneInfo)
 
 
 _STANDARD: dict[str, Callable[..., Any]] = {
@@ -98,6 +152,12 @@ _STANDARD: dict[str, Callable[..., Any]] = {
     "builtins.range": range,
     "builtins.xrange": range,
     "builtins.slice": slice,
+    "builtins.getattr": _records.attribute,
+    **{f"datetime.{kind.__name__}": _moment(kind) for kind in (datetime.date, datetime.time, datetime.datetime)},
+    "datetime.timedelta": datetime.timedelta,
+    "datetime.timezone": datetime.timezone,
+    "zoneinfo.ZoneInfo._unpickle": _zone,
+    "decimal.Decimal": lambda text: decimal.Decimal(_text(text)),
     "argparse.Namespace": argparse.Namespace,
     "types.SimpleNamespace": types.SimpleNamespace,
     "torch.Size": _container(tuple),

@@ -1,6 +1,6 @@
 """Reading tensors straight into memory that a framework then owns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
 from tensorkeep import _dtypes, _memory, _native
@@ -9,6 +9,11 @@ from tensorkeep._errors import CheckpointError, warn
 Framework = Literal["torch", "numpy", "jax"]
 
 STAGE_SIZE = 64 << 20
+SMALLEST_MAPPED = 64 << 10
+"""A process may have only so many maps, and a small tensor is read as fast."""
+
+Relocation = Mapping[str, Any] | Callable[[Any, str], Any]
+"""Where a storage goes, by the device that it was saved from, as `torch.load` takes it for `map_location`."""
 
 
 class Reading:
@@ -17,6 +22,19 @@ class Reading:
     def __init__(self) -> None:
         self._parts: list[tuple[_native.Tensor, int, Any]] = []
         self._staged: list[tuple[_native.Tensor, Any]] = []
+        self._mapped: list[_native.Tensor] = []
+
+    def mapped(self, tensor: _native.Tensor, framework: Framework) -> Any:
+        """A tensor over private pages of its file, or None if the file doesn't hold it as memory would."""
+        if tensor.nbytes < SMALLEST_MAPPED or (pages := tensor.map()) is None:
+            return None
+        self._mapped.append(tensor)
+        memory = _memory.at_address(pages.address, tensor.nbytes, pages)
+        if framework == "torch":
+            return _torch_over(memory, tensor)
+        import numpy
+
+        return numpy.ndarray(tensor.shape, _dtypes.for_numpy(tensor.dtype), memory)
 
     def into_torch(self, tensor: _native.Tensor, device: object = None) -> Any:
         import torch
@@ -24,7 +42,7 @@ class Reading:
         dtype, shape = _dtypes.for_torch(tensor.dtype), _dtypes.torch_shape(tensor.dtype, tensor.shape)
         where = torch.device("cpu" if device is None else device)
         if where.type == "cpu" and (memory := _memory.in_huge_pages(tensor.nbytes)):
-            result = torch.frombuffer(memory, dtype=dtype).view(shape).detach()
+            result = _torch_over(memory, tensor)
         else:
             result = torch.empty(shape, dtype=dtype, device=where)
         self.fill_torch(tensor, result)
@@ -56,9 +74,18 @@ class Reading:
         reader.fill(self._parts, in_place)
         if self._staged:
             stage(reader, self._staged)
-        self._parts, self._staged = [], []
+        if self._mapped:
+            _native.check(self._mapped)
+        self._parts, self._staged, self._mapped = [], [], []
         if overflows := reader.finish(whole_storages):
             warn([f"{overflows} of the finite values overflowed in a cast"])
+
+
+def _torch_over(memory: Any, tensor: _native.Tensor) -> Any:
+    import torch
+
+    flat = torch.frombuffer(memory, dtype=_dtypes.for_torch(tensor.dtype))
+    return flat.view(_dtypes.torch_shape(tensor.dtype, tensor.shape)).detach()
 
 
 def stage(reader: _native.Reader, targets: Sequence[tuple[_native.Tensor, Any]], size: int = STAGE_SIZE) -> None:
@@ -88,12 +115,23 @@ def stage(reader: _native.Reader, targets: Sequence[tuple[_native.Tensor, Any]],
 class Destination:
     """The framework, device and float type that a caller asked for."""
 
-    def __init__(self, framework: Framework, device: object = None, dtype: object = None) -> None:
+    def __init__(
+        self,
+        framework: Framework,
+        device: object = None,
+        dtype: object = None,
+        *,
+        mmap: bool = False,
+        relocation: Relocation | None = None,
+    ) -> None:
         if framework not in get_args(Framework):
             raise ValueError(f'the framework {framework!r} is none of "torch", "numpy" and "jax"')
         if framework == "numpy" and device not in (None, "cpu"):
             raise ValueError(f"NumPy has no device {device!r}")
-        self.framework, self.device = framework, device
+        if relocation is not None and framework != "torch":
+            raise ValueError("a dict or a function as `map_location` is only for PyTorch")
+        self.framework, self.device, self.relocation = framework, device, relocation
+        self.maps = mmap and framework != "jax" and (device is None or str(device).startswith("cpu"))
         self.code = None if dtype is None else _dtypes.code(dtype)
 
     def cast(self, tensor: _native.Tensor) -> _native.Tensor:
@@ -101,9 +139,13 @@ class Destination:
 
     def start(self, reading: Reading, tensor: _native.Tensor) -> Any:
         """Once the reading has finished, pass the result to `hand_over`."""
+        if self.maps and (mapped := reading.mapped(tensor, self.framework)) is not None:
+            return mapped
         return reading.into_torch(tensor, self.device) if self.framework == "torch" else reading.into_numpy(tensor)
 
-    def hand_over(self, array: Any) -> Any:
+    def hand_over(self, array: Any, saved_on: str = "cpu") -> Any:
+        if self.relocation is not None:
+            return _relocated(array, saved_on, self.relocation)
         if self.framework != "jax":
             return array
         import jax
@@ -118,3 +160,14 @@ class Destination:
             raise CheckpointError(f"JAX would change {array.dtype} values by making them {result.dtype}; {cure}")
         warn([f"JAX narrowed {array.dtype} to {result.dtype}, with the same values; to keep it, set `jax_enable_x64`"])
         return result
+
+
+def _relocated(tensor: Any, saved_on: str, relocation: Relocation) -> Any:
+    """What the relocation doesn't place goes back to the device that it was saved from."""
+    import torch
+
+    if isinstance(relocation, Mapping):
+        return tensor.to(relocation.get(saved_on, saved_on))
+    if (storage := relocation(tensor.untyped_storage(), saved_on)) is None:
+        return tensor.to(saved_on)
+    return torch.empty(0, dtype=tensor.dtype, device=storage.device).set_(storage, 0, tensor.shape, tensor.stride())

@@ -1,10 +1,11 @@
 """Rules: lazy changes to the names, types and shapes of a checkpoint's tensors."""
 
+import operator
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tensorkeep import _dtypes, _native
 
@@ -23,6 +24,11 @@ class Rules:
 
     def __init__(self) -> None:
         self._native = _native.Rules([])
+        # The call that makes them again, if they hold an open adapter, which a rules file can't.
+        self._recipe: tuple[Any, ...] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe or (type(self).from_toml, (self.to_toml(),))
 
     @classmethod
     def _of(cls, native: _native.Rules) -> Self:
@@ -44,7 +50,10 @@ class Rules:
         return self._native.to_toml()
 
     def __add__(self, others: "Rules") -> Self:
-        return self._of(self._native.then(others._native))
+        result = self._of(self._native.then(others._native))
+        if self._recipe or others._recipe:
+            result._recipe = operator.add, (self, others)
+        return result
 
     def __bool__(self) -> bool:
         return not self._native.is_empty()
@@ -53,7 +62,7 @@ class Rules:
         return "Rules()" + "".join(self._native.calls())
 
     def _then(self, **rule: object) -> Self:
-        return self._of(self._native.then(_native.Rules([_data(rule)])))
+        return self + Rules._of(_native.Rules([_data(rule)]))
 
     def inverse(self, checkpoint: "Checkpoint") -> Self:
         """The rules that take what these make of `checkpoint` back to its names, shapes, layouts and types."""
@@ -202,7 +211,10 @@ class Rules:
             return self._then(lora={"adapter": os.fspath(adapter), "strength": float(strength)})
         from tensorkeep._checkpoint import open  # That module imports this one.
 
-        return self._of(self._native.lora(open(adapter)._native, strength, (through or Rules())._native))
+        opened = open(adapter)
+        result = self._of(self._native.lora(opened._native, strength, (through or Rules())._native))
+        result._recipe = Rules.lora, (self, opened, strength, through)
+        return result
 
     def weight_norm(self) -> Self:
         """Folds each pair of a magnitude and a direction into one weight."""

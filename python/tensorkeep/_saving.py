@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import io
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 from tensorkeep import _native, _pickling
 from tensorkeep._checkpoint import Allow, Checkpoint, Location, allowing
@@ -63,7 +64,7 @@ class _Options:
 
 def save(
     state: Any,
-    path: Location,
+    path: Location | IO[bytes],
     *,
     format: Literal["pt", "safetensors", "bpk", "npz", "gguf"] | None = None,
     quantize: Literal["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M", "Q6_K"] | None = None,
@@ -84,6 +85,7 @@ def save(
 
     The format follows from the extension unless it is given. A .pt keeps the nesting, as `torch.save` does, and other
     formats get dotted names. When this returns the file is whole and on disk; if it fails, the old one is untouched.
+    `path` may also be a binary file object, which gets a .pt unless its name or `format` says otherwise.
 
     `state` may be an open `Checkpoint`, which is streamed. With `shapes`, it is an iterator of names and tensors, which
     may come to more than fits in memory. `max_shard_size`, in bytes, makes a folder of safetensors shards. `dedupe`
@@ -97,7 +99,15 @@ def save(
 
     A .gguf takes a `Checkpoint` that was opened with its configuration and tokenizer, and `quantize` names its type.
     """
-    is_torch = _native.saves_for_pytorch(os.fspath(path), format)
+    is_path = isinstance(path, str | os.PathLike)
+    if not is_path and not hasattr(path, "write"):
+        raise TypeError(f"a {type(path).__name__} is neither a path nor a binary file")
+    name = os.fspath(path) if isinstance(path, str | os.PathLike) else str(getattr(path, "name", ""))
+    named = _native.save_format(name)
+    # PyTorch's tutorial saves its training checkpoints as .tar.
+    is_pt_by_custom = named is None and name.endswith(".tar") and not isinstance(state, Checkpoint)
+    chosen = format or ("pt" if is_pt_by_custom else None if is_path else named or "pt")
+    is_torch = (chosen or named) == "pt"
     with contextlib.ExitStack() as cleanup:
         if shapes is not None:
             state = cleanup.enter_context(contextlib.closing(Stream(state, shapes))).tensors()
@@ -115,12 +125,27 @@ def save(
         globs = [include] if isinstance(include, str) else list(include)
         keys = [(key, json.dumps(value)) for key, value in (config or {}).items()]
         options = _Options(
-            format, is_nested, values, globs, overwrite, dedupe, max_shard_size, part, strict, keys, quantize
+            chosen, is_nested, values, globs, overwrite, dedupe, max_shard_size, part, strict, keys, quantize
         )
-        fields = _native.save(allowing(checkpoint, allow), os.fspath(path), options)
+        target = name if is_path else cleanup.enter_context(_writer(path, seeks=chosen in ("safetensors", "bpk")))
+        fields = _native.save(allowing(checkpoint, allow), target, options)
     fields["gguf_tensors"] = [GgufTensor(*tensor) for tensor in fields["gguf_tensors"]]
     saved = Saved(**fields)
     warn(saved.warnings)
     if saved.decoded:
         warn([f"quantized or sparse tensors were saved as plain values, starting with {saved.decoded[0]!r}"])
     return saved
+
+
+@contextlib.contextmanager
+def _writer(file: Any, seeks: bool) -> Iterator[Any]:
+    """A format that `seeks` back to its header is put together in memory, unless the file is known to allow that."""
+    is_plain = isinstance(file, io.BytesIO | io.FileIO | io.BufferedWriter | io.BufferedRandom)
+    if not seeks or (is_plain and file.seekable() and "a" not in getattr(file, "mode", "")):
+        yield file
+        return
+    yield (buffer := io.BytesIO())
+    rest = buffer.getbuffer()
+    while rest:
+        count = file.write(rest)
+        rest = rest[count if isinstance(count, int) else len(rest) :]

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, Self
 
-from tensorkeep import _exiting, _native, _objects, _pickling
+from tensorkeep import _exiting, _members, _native, _objects, _pickling
 from tensorkeep._checkpoint import Location
 from tensorkeep._errors import CheckpointError, UnknownNameError, UnstorableError, warn
 from tensorkeep._reading import Destination, Framework
@@ -55,6 +55,8 @@ class Step(Mapping[str, Any]):
     def restore(self, **parts: Any) -> None:
         """Gives each object its part, by `load_state_dict`, and then sets the random generators as they were."""
         states = {name: self[name] for name in parts}
+        for name, state in states.items():
+            _members.refuse_inert(state, name, "if it is a dataclass, import its module first")
         for name, part in parts.items():
             part.load_state_dict(states.pop(name))
         _set_random_state(self[RANDOM_STATE])
@@ -150,7 +152,7 @@ def _warn_of_removals(failures: list[str]) -> None:
 def _stored(name: str, state: object, copy: bool) -> tuple[str, _native.Checkpoint, str]:
     """A part's tensors under their dotted names, each with its number as its id, and the pickle that refers to them."""
     try:
-        pickled = _pickling.pickled(state, nested=True)
+        pickled = _pickling.pickled_to_resume(state)
     except UnstorableError as error:
         raise UnstorableError(f"in the part `{name}`, {error}") from error.__cause__
     tensors = _native.snapshot(pickled.tensors) if copy else pickled.tensors

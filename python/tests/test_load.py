@@ -77,16 +77,21 @@ class Touch:
         return Path.touch, (Path("touched"),)
 
 
+class Average:
+    def __init__(self, shadow, decay):
+        self.shadow, self.decay = shadow, decay
+
+
 class Settings(dict):
     pass
 
 
 def test_an_unknown_class_is_inert_and_never_run():
-    torch.save([Touch(), contents.Average([torch.ones(1)], 0.5), Settings(a=1), contents.Pair(None, 2)], "a.pt")
+    torch.save([Touch(), Average([torch.ones(1)], 0.5), Settings(a=1), contents.Pair(None, 2)], "a.pt")
     touch, average, settings, pair = tensorkeep.load("a.pt")
     assert isinstance(touch, tensorkeep.Inert) and not Path("touched").exists()
-    assert (average.__python_class__, average.decay, average.shadow) == ("fixtures.contents.Average", 0.5, [1])
-    assert repr(average) == "<inert fixtures.contents.Average(shadow=[tensor([1.])], decay=0.5)>"
+    assert (average.__python_class__, average.decay, average.shadow) == ("test_load.Average", 0.5, [1])
+    assert repr(average) == "<inert test_load.Average(shadow=[tensor([1.])], decay=0.5)>"
     assert (settings["a"], pair[1]) == (1, 2)
 
 
