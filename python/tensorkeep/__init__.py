@@ -24,8 +24,10 @@ from tensorkeep._errors import (
 )
 from tensorkeep._inert import Inert
 from tensorkeep._loading import load
+from tensorkeep._looking import TensorTrack, Track, inspect, track
 from tensorkeep._modules import load_into
 from tensorkeep._native import VERSION
+from tensorkeep._pages import Page
 from tensorkeep._planning import MismatchError, Report
 from tensorkeep._rules import Rules
 from tensorkeep._safetensors import safe_open
@@ -51,6 +53,7 @@ __all__ = [
     "LimitError",
     "LockedError",
     "MismatchError",
+    "Page",
     "RefusedError",
     "Report",
     "Rules",
@@ -58,6 +61,8 @@ __all__ = [
     "Saved",
     "Step",
     "Tensor",
+    "TensorTrack",
+    "Track",
     "UnknownClassError",
     "UnknownNameError",
     "UnstorableError",
@@ -67,6 +72,7 @@ __all__ = [
     "diff",
     "extract",
     "fit",
+    "inspect",
     "load",
     "load_into",
     "open",
@@ -74,5 +80,6 @@ __all__ = [
     "salvage",
     "save",
     "trace",
+    "track",
     "verify",
 ]

@@ -3,10 +3,12 @@
 import dataclasses
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from tensorkeep import _checkpoint, _native, _pickling
 from tensorkeep._checkpoint import Checkpoint, Location, Source
+from tensorkeep._pages import Pictured
 from tensorkeep._rules import Rules
 
 
@@ -20,10 +22,16 @@ class Difference:
     max_absolute: float | None
     max_relative: float | None
     cosine: float | None
+    relative_change: float | None
+    """The norm of the difference, over the first's."""
+    norm_ratio: float | None
+    """The second's norm over the first's."""
+    parameter: str | None
+    """For an optimizer's state, the name of its parameter, where the file settles it."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Diff:
+class Diff(Pictured):
     """It is true if anything differs."""
 
     same: int
@@ -81,11 +89,20 @@ def _tensors_of(source: object) -> _native.Checkpoint:
     return _native.Checkpoint.from_pickle(pickled.bytes, pickled.tensors, pickled.has_torch)
 
 
+def _title_of(source: object) -> str:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).name.partition("?")[0]
+    return source._title if isinstance(source, Checkpoint) else type(source).__name__
+
+
 def diff(first: Source | object, second: Source | object, *, atol: float = 0.0, rtol: float = 0.0) -> Diff:
     """Compares the tensors of two checkpoints, modules or states, streaming both. NaN equals NaN."""
     is_borrowed = not (_is_checkpoint(first) and _is_checkpoint(second))
-    same, different = _native.diff(_tensors_of(first), _tensors_of(second), atol, rtol, is_borrowed)
-    return Diff(same, [Difference(**fields) for fields in different])
+    native = _native.Diff(_tensors_of(first), _tensors_of(second), atol, rtol, is_borrowed)
+    title = f"{_title_of(first)} → {_title_of(second)}"
+    return Diff(native.same(), [Difference(**fields) for fields in native.different()])._drawn_by(
+        lambda: native.page(title)
+    )
 
 
 def verify(path: Location, *, limits: Mapping[str, int] | None = None) -> Verification:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from tensorkeep import _arguments, _arrays, _checkpoint, _native
 from tensorkeep._checkpoint import Checkpoint, Source
+from tensorkeep._pages import Pictured
 
 
 class LayerPair(NamedTuple):
@@ -20,7 +21,7 @@ class LayerPair(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Pictured):
     """How a port's run stands to the reference's. It prints on one screen, and is true if they differ."""
 
     text: str
@@ -32,7 +33,8 @@ class Comparison:
 
     @classmethod
     def _of(cls, fields: dict[str, Any]) -> Self:
-        return cls(fields["text"], fields["first"], fields["cause"], [LayerPair(*pair) for pair in fields["layers"]])
+        layers = [LayerPair(*pair) for pair in fields["layers"]]
+        return cls(fields["text"], fields["first"], fields["cause"], layers)._drawn_by(lambda: fields["page"])
 
     def __bool__(self) -> bool:
         return self.first is not None

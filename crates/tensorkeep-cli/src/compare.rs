@@ -7,9 +7,17 @@ use std::{
 };
 
 use serde::Serialize;
-use tensorkeep::trace::{Comparison, Trace};
+use tensorkeep::{
+    text::display_name,
+    trace::{Comparison, Trace},
+};
 
-use crate::{failure::Outcome, input::Reading, terminal};
+use crate::{
+    failure::Outcome,
+    input::Reading,
+    page::{Html, Page},
+    terminal,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -37,10 +45,14 @@ pub(crate) struct Args {
     json: bool,
 
     #[command(flatten)]
+    html: Html,
+
+    #[command(flatten)]
     reading: Reading,
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
+    args.html.check()?;
     let open = |path: &Path| Trace::try_from(&args.reading.open_to_look(path)?);
     let reference = args.tolerance.into_iter().try_fold(open(&args.a)?, Trace::with_tolerance)?;
     let comparison = reference.compare(&open(&args.b)?)?;
@@ -49,6 +61,8 @@ pub(crate) fn run(args: &Args) -> Outcome {
     } else {
         print(&comparison)
     })?;
+    let title = format!("{} → {}", display_name(&args.a), display_name(&args.b));
+    args.html.write(|| Ok(Page::of_comparison(&title, &comparison)))?;
     Ok(if comparison.first.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -12,14 +12,17 @@ mod failure;
 mod fit;
 mod input;
 mod inspect;
+pub mod page;
 mod progress;
 mod rules;
 mod saving;
 mod selection;
 mod settings;
+mod show;
 mod terminal;
 #[cfg(feature = "remote")]
 mod tls;
+mod track;
 mod verify;
 mod wrap;
 
@@ -59,6 +62,8 @@ struct Cli {
 enum Command {
     /// List a checkpoint's tensors and other values
     Inspect(inspect::Args),
+    /// Print a tensor's values, or a slice of them
+    Show(show::Args),
     /// Stream a checkpoint into another format
     Convert(Box<convert::Args>),
     /// Change a checkpoint, and keep its format and nesting
@@ -73,6 +78,8 @@ enum Command {
     Diff(diff::Args),
     /// Name the first layer at which two traces of a model's run differ
     Compare(compare::Args),
+    /// Follow each tensor over a series of checkpoints, and say what jumped and when
+    Track(track::Args),
     /// Read every byte against every checksum
     #[command(after_help = verify::VERIFY_EXAMPLES)]
     Verify(verify::VerifyArgs),
@@ -111,6 +118,8 @@ fn run(cli: Cli) -> Outcome {
             Ok(std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS)?)
         }
         Command::Inspect(args) => inspect::run(&args),
+        Command::Show(args) => show::run(&args),
+        Command::Track(args) => track::run(&args),
         Command::Diff(args) => diff::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::Verify(args) => verify::verify(&args),

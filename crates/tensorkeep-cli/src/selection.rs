@@ -30,6 +30,30 @@ pub(crate) fn in_turn(flags: &[Typed]) -> Rules {
     flags.iter().fold(Rules::new(), |rules, flag| rules.then(flag.rules.clone()))
 }
 
+// Both of the next two, for a command that takes one checkpoint at a time.
+#[derive(clap::Args)]
+pub(crate) struct Selection {
+    #[command(flatten, next_help_heading = "Selecting")]
+    scope: Scope,
+
+    #[command(flatten)]
+    filter: Filter,
+}
+
+impl Selection {
+    pub(crate) fn apply(&self, checkpoint: Checkpoint) -> Result<Checkpoint> {
+        let scope = self.scope.flags();
+        self.filter.check_each_keep(&[&checkpoint], &in_turn(&scope))?;
+        let flags: Vec<_> = scope.into_iter().chain(self.filter.flags()).collect();
+        if flags.is_empty() {
+            return Ok(checkpoint);
+        }
+        let selected = checkpoint.apply(&in_turn(&flags))?;
+        flags.iter().try_for_each(|flag| flag.check(&[&selected]))?;
+        Ok(selected)
+    }
+}
+
 // Which part of a checkpoint is the model.
 #[derive(clap::Args)]
 pub(crate) struct Scope {

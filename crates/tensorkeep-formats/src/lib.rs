@@ -167,8 +167,10 @@ formats! {
     Npy {
         name: "npy",
         sign: Sign::Magic(b"\x93NUMPY"),
+        extensions: ["npy"],
         feature: "numpy",
         reader: Reader::file(|file, opening| numpy::read_npy(file, opening, &|inner| Format::Pickle.read(inner, opening))),
+        writer: numpy::write_npy,
     }
     /// A zip of NumPy arrays (.npz).
     Npz {

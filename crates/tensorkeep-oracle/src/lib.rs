@@ -14,6 +14,7 @@ pages! {
     burn_training = "docs/burn-training.md",
     candle = "docs/candle.md",
     computed = "docs/computed.md",
+    looking = "docs/looking.md",
     model_folders = "docs/model-folders.md",
     modules = "docs/modules.md",
     porting = "docs/porting.md",

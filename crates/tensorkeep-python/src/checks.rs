@@ -1,13 +1,15 @@
 //! Comparing, verifying, salvaging and fitting. Each result is the fields of its class in `_checks.py`.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use pyo3::prelude::*;
-use tensorkeep::{Proposal, Tolerance};
+use tensorkeep::{Proposal, TensorDiff, Tolerance};
+use tensorkeep_cli::page::Page;
 
 use crate::{
     checkpoint::{Checkpoint, within},
     errors::Raise,
+    looking,
     rules::Rules,
     waiting, wording,
 };
@@ -20,30 +22,61 @@ pub(crate) struct Difference {
     max_absolute: Option<f64>,
     max_relative: Option<f64>,
     cosine: Option<f64>,
+    relative_change: Option<f64>,
+    norm_ratio: Option<f64>,
+    parameter: Option<String>,
 }
 
-/// Returns how many tensors are the same, and the others. `is_borrowed` says that some lie in the caller's memory.
-#[pyfunction]
-pub(crate) fn diff(
-    py: Python<'_>,
-    first: &Checkpoint,
-    second: &Checkpoint,
-    atol: f64,
-    rtol: f64,
+#[pyclass(frozen, module = "tensorkeep._native")]
+pub(crate) struct Diff {
+    diff: Arc<tensorkeep::Diff>,
+    second: Arc<tensorkeep::Checkpoint>,
+    /// Whether some tensors lie in the caller's memory.
     is_borrowed: bool,
-) -> PyResult<(usize, Vec<Difference>)> {
-    let (first, second) = (first.0.clone(), second.0.clone());
-    let diff =
-        waiting::cancellable(py, is_borrowed, move |_| first.diff(&second, Tolerance::new(atol, rtol)))?.or_raise()?;
-    let different = diff.different.into_iter().map(|tensor| Difference {
-        kind: format!("{:?}", tensor.difference).to_lowercase(),
-        first: tensor.first.map(|first| first.name().into()),
-        second: tensor.second.map(|second| second.name().into()),
-        max_absolute: tensor.distance.map(|distance| distance.max_absolute),
-        max_relative: tensor.distance.map(|distance| distance.max_relative),
-        cosine: tensor.distance.map(|distance| distance.cosine),
-    });
-    Ok((diff.same, different.collect()))
+}
+
+#[pymethods]
+impl Diff {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        first: &Checkpoint,
+        second: &Checkpoint,
+        atol: f64,
+        rtol: f64,
+        is_borrowed: bool,
+    ) -> PyResult<Self> {
+        let (first, second) = (first.0.clone(), second.0.clone());
+        let compare = move |_| {
+            let diff = first.diff(&second, Tolerance::new(atol, rtol));
+            diff.map(|diff| Self { diff: diff.into(), second, is_borrowed })
+        };
+        waiting::cancellable(py, is_borrowed, compare)?.or_raise()
+    }
+
+    fn same(&self) -> usize {
+        self.diff.same
+    }
+
+    fn different(&self) -> Vec<Difference> {
+        let fields = |tensor: &TensorDiff| Difference {
+            kind: format!("{:?}", tensor.difference).to_lowercase(),
+            first: tensor.first.as_ref().map(|first| first.name().into()),
+            second: tensor.second.as_ref().map(|second| second.name().into()),
+            max_absolute: tensor.distance.map(|distance| distance.max_absolute),
+            max_relative: tensor.distance.map(|distance| distance.max_relative),
+            cosine: tensor.distance.map(|distance| distance.cosine),
+            relative_change: tensor.distance.map(|distance| distance.relative_change),
+            norm_ratio: tensor.distance.map(|distance| distance.norm_ratio),
+            parameter: tensor.parameter.clone(),
+        };
+        self.diff.different.iter().map(fields).collect()
+    }
+
+    fn page(&self, py: Python<'_>, title: String) -> PyResult<String> {
+        let (diff, second) = (self.diff.clone(), self.second.clone());
+        looking::watched(py, self.is_borrowed, move || Ok(Page::of_diff(&title, &diff, &second)?.html()))
+    }
 }
 
 #[derive(IntoPyObject)]

@@ -7,6 +7,7 @@ mod checks;
 mod errors;
 mod exit;
 mod file_object;
+mod looking;
 mod memory;
 mod objects;
 mod plan;
@@ -30,8 +31,9 @@ mod _native {
     use crate::{
         arithmetic::{average, extract},
         checkpoint::Checkpoint,
-        checks::{diff, fit, salvage, verify},
+        checks::{Diff, fit, salvage, verify},
         exit::fail_at_exit,
+        looking::{Track, checkpoint_page, save_page, series},
         memory::Pages,
         plan::Plan,
         rules::Rules,

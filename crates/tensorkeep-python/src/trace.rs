@@ -2,6 +2,7 @@
 
 use pyo3::{exceptions::PyValueError, prelude::*};
 use tensorkeep::{Error, TensorData, trace};
+use tensorkeep_cli::page::Page;
 
 use crate::{
     checkpoint::Checkpoint,
@@ -122,6 +123,7 @@ struct Verdict {
 #[derive(IntoPyObject)]
 struct Comparison {
     text: String,
+    page: String,
     first: Option<String>,
     cause: Option<&'static str>,
     layers: Vec<(String, String, f64, bool)>,
@@ -130,9 +132,11 @@ struct Comparison {
 impl From<trace::Comparison> for Comparison {
     fn from(comparison: trace::Comparison) -> Self {
         let text = comparison.to_string();
+        let page = Page::of_comparison("reference → port", &comparison).html();
         let layers = comparison.layers.into_iter().map(|pair| (pair.layer, pair.reference, pair.error, pair.agrees));
         Self {
             text,
+            page,
             cause: comparison.first.as_ref().and_then(|first| Some(first.cause.as_ref()?.kind())),
             first: comparison.first.map(|first| first.layer),
             layers: layers.collect(),

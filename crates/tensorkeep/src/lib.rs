@@ -88,8 +88,11 @@ pub use tensorkeep_gguf::{GgufTensor, Quantization};
 pub use crate::training::{Best, Checkpointer, Parts, Step, StepSaved};
 #[cfg(feature = "std")]
 pub use crate::{
-    check::{Damage, Diff, Difference, Distance, Stats, TensorDiff, Tolerance, Verification},
-    files::{ModelFolder, Salvaged},
+    check::{
+        Damage, Diff, Difference, Distance, HeatMap, Point, Portrait, Purpose, Purposes, Stats, TensorDiff,
+        TensorTrack, Tolerance, Track, Verification,
+    },
+    files::{ModelFolder, Salvaged, series::series},
     rules::{ExtractedLayer, Extraction, QuantizedLayer},
 };
 pub use crate::{
@@ -121,7 +124,7 @@ pub mod adapter {
 /// Reading a text file, and showing what came from a file to a person: safely, and with repeated layers folded.
 pub mod text {
     #[doc(inline)]
-    pub use tensorkeep_core::base::{Escaped, Folded, decode_text, fold, steers_terminal};
+    pub use tensorkeep_core::base::{Escaped, Folded, decode_text, fold, parse_index, steers_terminal};
     #[cfg(feature = "std")]
     #[doc(inline)]
     pub use tensorkeep_core::io::location::display_name;

@@ -16,6 +16,8 @@ struct Entry<'a> {
     difference: &'static str,
     a: Option<Side<'a>>,
     b: Option<Side<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parameter: Option<&'a str>,
     #[serde(flatten)]
     errors: Option<Errors>,
 }
@@ -29,6 +31,8 @@ struct Side<'a> {
 
 #[derive(Serialize)]
 struct Errors {
+    relative_change: f64,
+    norm_ratio: f64,
     max_absolute: f64,
     max_relative: f64,
     cosine: f64,
@@ -50,6 +54,7 @@ impl<'a> Entry<'a> {
             difference: word_for(diff.difference),
             a: diff.first.as_ref().map(side),
             b: diff.second.as_ref().map(side),
+            parameter: diff.parameter.as_deref(),
             errors: diff.distance.map(Errors::new),
         }
     }
@@ -57,7 +62,8 @@ impl<'a> Entry<'a> {
 
 impl Errors {
     fn new(distance: Distance) -> Self {
-        let Distance { max_absolute, max_relative, cosine, outside, first_nans, second_nans, .. } = distance;
-        Self { max_absolute, max_relative, cosine, outside, a_nans: first_nans, b_nans: second_nans }
+        let Distance { relative_change, norm_ratio, max_absolute, max_relative, cosine, outside, .. } = distance;
+        let (a_nans, b_nans) = (distance.first_nans, distance.second_nans);
+        Self { relative_change, norm_ratio, max_absolute, max_relative, cosine, outside, a_nans, b_nans }
     }
 }

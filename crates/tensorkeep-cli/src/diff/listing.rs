@@ -7,12 +7,11 @@ use tensorkeep::{
     text::{Escaped, fold},
 };
 
-use super::word_for;
+use super::{labelled, word_for};
 use crate::terminal::Count;
 
 pub(super) fn write(out: &mut impl Write, diff: &Diff) -> io::Result<()> {
-    let mut findings: Vec<_> = diff.different.iter().collect();
-    findings.sort_by(|a, b| size(b).total_cmp(&size(a)));
+    let findings = diff.ranked();
 
     // The figures are no part of what is folded, so a folded line has those of its first tensor, the largest.
     for line in fold(findings.iter().map(|finding| (heading(finding), layout(finding)))) {
@@ -30,21 +29,13 @@ pub(super) fn write(out: &mut impl Write, diff: &Diff) -> io::Result<()> {
     out.flush()
 }
 
-/// Those whose values were not compared come last, in the checkpoints' order.
-fn size(finding: &TensorDiff) -> f64 {
-    match finding.distance {
-        Some(distance) if has_nans(distance) => f64::INFINITY,
-        Some(distance) => distance.max_absolute.min(f64::MAX),
-        None => -1.0,
-    }
-}
-
 fn has_nans(distance: Distance) -> bool {
     distance.first_nans > 0 || distance.second_nans > 0
 }
 
 fn heading(finding: &TensorDiff) -> String {
-    format!("{:10}  {}", word_for(finding.difference), both(finding, |tensor| tensor.name().into()))
+    let name = both(finding, |tensor| tensor.name().into());
+    format!("{:10}  {}", word_for(finding.difference), labelled(&name, finding.parameter.as_deref()))
 }
 
 /// It tells of NaNs too, so that no tensor with them is folded among those without.
@@ -69,9 +60,10 @@ fn both(finding: &TensorDiff, field: fn(&Tensor) -> String) -> String {
 
 fn write_figures(out: &mut impl Write, distance: Distance) -> io::Result<()> {
     let Distance { max_absolute, max_relative, cosine, outside, first_nans, second_nans, .. } = distance;
-    write!(out, ", {outside} outside the tolerance")?;
     if has_nans(distance) {
-        return write!(out, ", {} of them NaN", first_nans + second_nans);
+        return write!(out, ", {outside} outside the tolerance, {} of them NaN", first_nans + second_nans);
     }
+    write!(out, ", relative change {:.3e}, norm ×{:.4}", distance.relative_change, distance.norm_ratio)?;
+    write!(out, ", {outside} outside the tolerance")?;
     write!(out, ", max abs {max_absolute:.3e}, max rel {max_relative:.3e}, cosine {cosine:.6}")
 }

@@ -5,12 +5,13 @@ mod listing;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use tensorkeep::{Checkpoint, Difference, Error, Result, Rules, Tolerance, Warning};
+use tensorkeep::{Checkpoint, Difference, Error, Result, Rules, Tolerance, Warning, text::display_name};
 
 use crate::{
     advice,
     failure::Outcome,
     input::Reading,
+    page::{Html, Page},
     progress,
     selection::{Filter, Scope, Typed, in_turn},
     terminal,
@@ -53,6 +54,9 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
 
+    #[command(flatten)]
+    html: Html,
+
     #[command(flatten, next_help_heading = "Selecting, in each checkpoint that has such names")]
     scope: Scope,
 
@@ -72,6 +76,7 @@ fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
+    args.html.check()?;
     let [first, second] = open_both(args)?;
     let mut diff = progress::during("comparing", || first.diff(&second, Tolerance::new(args.atol, args.rtol)))?;
     if args.ignore_types {
@@ -83,6 +88,8 @@ pub(crate) fn run(args: &Args) -> Outcome {
         listing::write(&mut terminal::stdout(), &diff)
     };
     terminal::unless_closed(printed)?;
+    let title = format!("{} → {}", display_name(&args.a), display_name(&args.b));
+    args.html.write(|| Page::of_diff(&title, &diff, &second))?;
     Ok(if diff.different.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -125,7 +132,12 @@ fn apply_to_both(sides: &[Checkpoint; 2], flags: &[Typed]) -> Result<[Checkpoint
     Ok(results)
 }
 
-fn word_for(difference: Difference) -> &'static str {
+/// A tensor's name, and its parameter's if it is an optimizer's state.
+pub(crate) fn labelled(name: &str, parameter: Option<&str>) -> String {
+    parameter.map_or_else(|| name.into(), |parameter| format!("{name} (for {parameter})"))
+}
+
+pub(crate) fn word_for(difference: Difference) -> &'static str {
     match difference {
         Difference::Added => "added",
         Difference::Removed => "removed",

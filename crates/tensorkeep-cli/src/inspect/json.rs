@@ -59,13 +59,16 @@ struct Summary<'a> {
     zeros: u64,
     nans: u64,
     infinities: u64,
+    first_nan: Option<&'a [usize]>,
+    first_infinity: Option<&'a [usize]>,
     histogram: &'a [u64],
 }
 
 impl<'a> Summary<'a> {
     fn new(stats: &'a Stats) -> Self {
         let &Stats { min, max, mean, deviation, zeros, nans, infinities, ref histogram, .. } = stats;
-        Self { min, max, mean, deviation, zeros, nans, infinities, histogram }
+        let (first_nan, first_infinity) = (stats.first_nan.as_deref(), stats.first_infinity.as_deref());
+        Self { min, max, mean, deviation, zeros, nans, infinities, first_nan, first_infinity, histogram }
     }
 }
 

@@ -28,12 +28,15 @@ impl Row<'_> {
 
 fn describe(stats: &Stats) -> String {
     const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let Stats { min, max, mean, deviation, zeros, nans, infinities, histogram, .. } = stats;
+    let Stats { min, max, mean, deviation, zeros, nans, infinities, first_nan, first_infinity, histogram, .. } = stats;
     let tallest = histogram.iter().copied().max().unwrap_or(0).max(1);
     let bars: String = histogram.iter().map(|count| BARS[(count * 8).div_ceil(tallest) as usize]).collect();
-    let counts =
-        [(zeros, "zero"), (nans, "NaN"), (infinities, "infinite")].into_iter().filter(|(count, _)| **count > 0);
-    let counts: String = counts.map(|(count, what)| format!(", {count} {what}")).collect();
+    let mut counts = if *zeros > 0 { format!(", {zeros} zero") } else { String::new() };
+    for (count, what, first) in [(nans, "NaN", first_nan), (infinities, "infinite", first_infinity)] {
+        if let Some(first) = first {
+            counts += &format!(", {count} {what} (first at {first:?})");
+        }
+    }
     format!("{min:>9.2e} {bars} {max:<9.2e} mean {mean:.2e} ± {deviation:.2e}{counts}")
 }
 

@@ -15,15 +15,16 @@ use std::{
     process::ExitCode,
 };
 
-use tensorkeep::Checkpoint;
+use tensorkeep::{Checkpoint, text::display_name};
 
 use self::measure::Row;
 use crate::{
     advice,
     failure::Outcome,
     input::Reading,
+    page::{Html, Page},
     progress,
-    selection::{Filter, Scope, in_turn},
+    selection::Selection,
     terminal,
 };
 
@@ -31,7 +32,8 @@ const EXAMPLES: &str = "\
 Examples:
   tensorkeep inspect hf://openai-community/gpt2
   tensorkeep inspect train.pt --subtree model --keep '*.attn.*' --stats
-  tensorkeep inspect model.safetensors --check-finite";
+  tensorkeep inspect model.safetensors --check-finite
+  tensorkeep inspect model.safetensors --html model.html";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -56,11 +58,11 @@ pub(crate) struct Args {
     #[arg(long)]
     check_finite: bool,
 
-    #[command(flatten, next_help_heading = "Selecting")]
-    scope: Scope,
+    #[command(flatten)]
+    html: Html,
 
     #[command(flatten)]
-    filter: Filter,
+    selection: Selection,
 
     #[command(flatten)]
     reading: Reading,
@@ -73,15 +75,13 @@ impl Args {
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
-    let mut checkpoint = args.reading.open(&args.input)?;
-    let scope = args.scope.flags();
-    args.filter.check_each_keep(&[&checkpoint], &in_turn(&scope))?;
-    let flags: Vec<_> = scope.into_iter().chain(args.filter.flags()).collect();
-    if !flags.is_empty() {
-        checkpoint = checkpoint.apply(&in_turn(&flags))?;
-        flags.iter().try_for_each(|flag| flag.check(&[&checkpoint]))?;
-    }
+    args.html.check()?;
+    let checkpoint = args.selection.apply(args.reading.open(&args.input)?)?;
     advice::print_warnings_of(&args.input, checkpoint.warnings());
+    args.html.write(|| Page::of_checkpoint(&display_name(&args.input), &checkpoint))?;
+    if args.html.is_wanted() && !(args.json || args.hash || args.wants_stats()) {
+        return Ok(ExitCode::SUCCESS);
+    }
     let rows = progress::during("reading", || measure::rows(&checkpoint, args.hash, args.wants_stats()))?;
     terminal::unless_closed(print(args, &checkpoint, &rows))?;
     if !args.check_finite {

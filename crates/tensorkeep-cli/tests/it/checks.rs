@@ -155,3 +155,22 @@ fn stats_end_by_naming_what_is_not_finite_and_a_flag_makes_that_the_exit_status(
         folder.run("inspect a.bpk --check-finite --keep fine").succeeds().stdout.ends_with("No NaN or infinities\n")
     );
 }
+
+#[test]
+fn track_orders_its_inputs_and_names_the_start_of_a_jump() {
+    let folder = Folder::new();
+    for (step, grown) in [(8, 1.0), (9, 1.01), (10, 1.02), (11, 3.0), (12, 9.0)] {
+        let tensors: [(_, &[f32]); 3] =
+            [("step", &[step as f32]), ("mask", &[0.0, f32::NEG_INFINITY]), ("w", &[3.0 * grown, 4.0 * grown])];
+        folder.save(&format!("s{step}.bpk"), &tensors);
+    }
+    let report = folder.run("track s10.bpk s11.bpk s12.bpk s8.bpk s9.bpk --json").succeeds().json();
+    let tensors = report["tensors"].as_array().unwrap();
+    let findings: Vec<_> = tensors.iter().map(|tensor| json!([tensor["name"], tensor["since"]])).collect();
+    assert_eq!(findings, [json!(["w", "s11.bpk"]), json!(["mask", null]), json!(["step", null])]);
+    assert_eq!((&tensors[0]["norms"][0], &tensors[0]["changes"][4]), (&json!(5.0), &json!(2.0)));
+
+    let track = tensorkeep::Track::open(&[folder.path("")]).unwrap();
+    assert_eq!((track.inputs.len(), track.tensors[0].since()), (5, Some(3)));
+    folder.run("track s8.bpk").fails_with("name at least two");
+}

@@ -174,15 +174,31 @@ fn crc_after(header: &[u8], whole: u32, len: u64) -> u32 {
 }
 
 #[cfg(feature = "save")]
-pub(crate) fn write_npz(checkpoint: &Contents, output: &mut Output<'_>) -> Result<()> {
-    use crate::containers::zip::{TensorMember, ZipWriter};
-
-    check_dtypes(checkpoint, Format::Npz, |dtype| match dtype {
+fn check_numpy_types(checkpoint: &Contents, format: Format) -> Result<()> {
+    check_dtypes(checkpoint, format, |dtype| match dtype {
         _ if NumpyType::code(dtype).is_some() => Ok(()),
         _ if dtype.is_packed() => Err(None),
         DType::C32 => Err(Some(DType::C64)),
         _ => Err(Some(DType::F32)),
-    })?;
+    })
+}
+
+#[cfg(feature = "save")]
+pub(crate) fn write_npy(checkpoint: &Contents, output: &mut Output<'_>) -> Result<()> {
+    let [tensor] = checkpoint.tensors() else {
+        return Err(unsupported!("an .npy holds one tensor, not {}; write an .npz", checkpoint.tensors().len()));
+    };
+    check_numpy_types(checkpoint, Format::Npy)?;
+    carried::omit_all(checkpoint, &mut output.written.warnings)?;
+    output.write(&Header::bytes_for(tensor))?;
+    output.write_framed(&[tensor], |_, _, _| Ok(()))
+}
+
+#[cfg(feature = "save")]
+pub(crate) fn write_npz(checkpoint: &Contents, output: &mut Output<'_>) -> Result<()> {
+    use crate::containers::zip::{TensorMember, ZipWriter};
+
+    check_numpy_types(checkpoint, Format::Npz)?;
     carried::omit_all(checkpoint, &mut output.written.warnings)?;
     let members = checkpoint.tensors().iter().map(|tensor| {
         // Whoever unzips the file must not get a path that leaves their folder, or one cut short at a NUL.

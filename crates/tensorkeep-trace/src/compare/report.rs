@@ -68,7 +68,8 @@ pub struct LayerPair {
     pub error: f64,
     /// Whether rounding explains that.
     pub agrees: bool,
-    is_first: bool,
+    /// Whether it is the first that is wrong.
+    pub is_first: bool,
 }
 
 impl Comparison {

@@ -1,11 +1,15 @@
-//! Questions that take reading a whole checkpoint: is it sound, what is in it, and how does it differ from another?
+//! Questions that take reading a whole checkpoint: is it sound, what is in it, and how does it differ from others?
 
 mod damage;
 mod diff;
-mod numbers;
+mod purposes;
 mod stats;
+mod track;
 mod verify;
 
-pub use diff::{Diff, Difference, Distance, TensorDiff, Tolerance};
-pub use stats::Stats;
+pub use diff::{Diff, Difference, TensorDiff};
+pub use purposes::Purposes;
+#[doc(inline)]
+pub use tensorkeep_measure::{Distance, HeatMap, Point, Portrait, Purpose, Stats, TensorTrack, Tolerance};
+pub use track::Track;
 pub use verify::{Damage, Verification};

@@ -8,6 +8,8 @@ pub(crate) mod place;
 #[cfg(feature = "std")]
 mod salvage;
 mod save;
+#[cfg(feature = "std")]
+pub(crate) mod series;
 
 #[cfg(feature = "std")]
 pub use model_folder::ModelFolder;

@@ -2,22 +2,21 @@
 //!
 //! Each step reads all the tensors that it needs as one stream, so that a remote file is fetched ahead.
 
-mod distance;
 mod moved;
-mod pairs;
 mod unnamed;
 
-use alloc::{vec, vec::Vec};
+use alloc::{string::String, vec, vec::Vec};
 
 use tensorkeep_core::{
     base::{ErrorKind, Result},
     tensor::{Encoding, Tensor, read},
 };
+use tensorkeep_measure::{
+    Distance, Purpose, Tolerance,
+    pairs::{self, Comparison, Pair, are_comparable, have_same_bits},
+};
 
-use self::pairs::{Comparison, Pair, are_comparable, have_same_bits};
 use crate::checkpoint::Checkpoint;
-
-pub use distance::{Distance, Tolerance};
 
 /// How the tensors of a second checkpoint differ from those of a first.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +26,27 @@ pub struct Diff {
     pub same: usize,
     /// The others: those of the first in its order, then those that only the second has.
     pub different: Vec<TensorDiff>,
+}
+
+impl Diff {
+    /// Those that differ, the most telling first: any that are not finite on one side, then weights and then an
+    /// optimizer's state by their relative change, then those whose values were not compared, and counters last.
+    pub fn ranked(&self) -> Vec<&TensorDiff> {
+        let tier = |tensor: &TensorDiff| {
+            let is_counter = tensor.purpose == Purpose::Counter;
+            let has_nans = tensor.distance.is_some_and(|distance| distance.first_nans + distance.second_nans > 0);
+            let is_finite = tensor.distance.is_none_or(|distance| distance.max_absolute.is_finite());
+            (is_counter, !has_nans, is_finite, tensor.distance.is_none(), tensor.purpose)
+        };
+        // What began as zeros has changed by all that it is now, and no more.
+        let size = |tensor: &TensorDiff| match tensor.distance.map_or(0.0, |distance| distance.relative_change) {
+            change if change.is_finite() => change,
+            _ => 1.0,
+        };
+        let mut ranked: Vec<_> = self.different.iter().collect();
+        ranked.sort_by(|a, b| tier(a).cmp(&tier(b)).then(size(b).total_cmp(&size(a))));
+        ranked
+    }
 }
 
 /// One tensor that differs.
@@ -41,6 +61,16 @@ pub struct TensorDiff {
     pub difference: Difference,
     /// How far apart the values are, where the shapes let them be compared.
     pub distance: Option<Distance>,
+    /// What it is for.
+    pub purpose: Purpose,
+    /// For an optimizer's state, the name of [its parameter](crate::Purposes::parameter).
+    pub parameter: Option<String>,
+}
+
+impl TensorDiff {
+    fn new(first: Option<Tensor>, second: Option<Tensor>, difference: Difference, distance: Option<Distance>) -> Self {
+        Self { first, second, difference, distance, purpose: Purpose::Weight, parameter: None }
+    }
 }
 
 /// What happened to a tensor.
@@ -74,6 +104,13 @@ impl Checkpoint {
         let mut diff = ours.diff_named(&unnamed::with_unnamed_tensors(second, their_values)?, tolerance)?;
         unnamed::compare_raw_arrays(our_values, their_values, &mut diff)?;
         unnamed::compare_graph_literals(self, second, tolerance, &mut diff)?;
+        let purposes = [self.purposes(), second.purposes()];
+        for found in &mut diff.different {
+            let mut sides = purposes.iter().zip([&found.first, &found.second]);
+            if let Some((purposes, Some(tensor))) = sides.find(|(_, tensor)| tensor.is_some()) {
+                (found.purpose, found.parameter) = (purposes.of(tensor), purposes.parameter(tensor).map(String::from));
+            }
+        }
         Ok(diff)
     }
 
@@ -181,16 +218,10 @@ impl<'a> Findings<'a> {
                 diff.same += 1;
                 continue;
             };
-            diff.different.push(TensorDiff {
-                first: Some(first.clone()),
-                second: second.cloned(),
-                difference,
-                distance,
-            });
+            diff.different.push(TensorDiff::new(Some(first.clone()), second.cloned(), difference, distance));
         }
         for tensor in self.added {
-            let second = Some(tensor.clone());
-            diff.different.push(TensorDiff { first: None, second, difference: Difference::Added, distance: None });
+            diff.different.push(TensorDiff::new(None, Some(tensor.clone()), Difference::Added, None));
         }
         diff
     }

@@ -11,8 +11,7 @@ use tensorkeep_core::{
         read::{self, Coverage},
     },
 };
-
-use super::pairs::{Pair, have_same_bits};
+use tensorkeep_measure::pairs::{Pair, have_same_bits};
 
 /// For each of `sought`, the place in `among` of a tensor with the same type, shape and bits. No place is given twice.
 pub(super) fn find_copies(sought: &[&Tensor], among: &[&Tensor]) -> Result<Vec<Option<usize>>> {

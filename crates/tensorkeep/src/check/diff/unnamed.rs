@@ -52,7 +52,7 @@ pub(super) fn compare_raw_arrays(first: &Value, second: &Value, diff: &mut Diff)
             (None, _) => Difference::Added,
         };
         let (first, second) = (as_bytes(first, &path)?, as_bytes(second, &path)?);
-        diff.different.push(TensorDiff { first, second, difference, distance: None });
+        diff.different.push(TensorDiff::new(first, second, difference, None));
     }
     Ok(())
 }

@@ -1,11 +1,8 @@
 //! Cells of equal width to count values in.
 
-use alloc::{vec, vec::Vec};
+use crate::numbers::{greater, lesser};
 
-use crate::check::numbers::{greater, lesser};
-
-const STEPS: usize = 16;
-/// The values span at least half of these, so there are over 500 to a step.
+/// The values span at least half of these, so there are over 500 to each of 16 steps.
 const FINE_CELLS: usize = 16 << 10;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -18,9 +15,9 @@ pub(super) struct Grid {
 
 impl Grid {
     /// The histogram's own steps.
-    pub(super) fn of_steps(min: f64, max: f64) -> Self {
-        let scale = if max > min { STEPS as f64 / (max - min) } else { 0.0 };
-        Self { origin: min, scale, cells: STEPS }
+    pub(super) fn of_steps(steps: usize, min: f64, max: f64) -> Self {
+        let scale = if max > min { steps as f64 / (max - min) } else { 0.0 };
+        Self { origin: min, scale, cells: steps }
     }
 
     /// For values whose range may yet grow. Its cells start at multiples of their width, which is a power of two, so

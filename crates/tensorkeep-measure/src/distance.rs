@@ -1,11 +1,10 @@
 //! How far apart the values of two tensors are.
 
-use alloc::vec::Vec;
-use core::ops::Range;
+use std::ops::Range;
 
 use tensorkeep_core::tensor::kernels::vectorized;
 
-use crate::check::numbers::{Numbers, Real, TILE, greater, in_pieces, sum_of, tiles};
+use crate::numbers::{Numbers, Real, TILE, greater, in_pieces, sum_of, tiles};
 
 /// Fewer than for one running sum, since all of [`Lanes`] must stay in registers.
 const LANES: usize = 8;
@@ -34,6 +33,10 @@ pub struct Distance {
     pub max_relative: f64,
     /// The cosine similarity of the finite values; NaN if either side is all zeros.
     pub cosine: f64,
+    /// The norm of `second - first` over that of `first`, of the finite values. It is infinite if `first` is all zeros.
+    pub relative_change: f64,
+    /// The norm of `second` over that of `first`, likewise.
+    pub norm_ratio: f64,
     /// How many values are not within the tolerance. The parts of a complex number count separately.
     pub outside: u64,
     /// How many of those are NaN in the first tensor alone.
@@ -44,24 +47,26 @@ pub struct Distance {
 
 /// A [`Distance`] in the making.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Sums {
-    /// All but its cosine.
+pub struct Sums {
+    /// All but the figures that come from the sums.
     distance: Distance,
     dot: f64,
     first_squares: f64,
     second_squares: f64,
+    /// Summed by itself, since the other three would give a small change with all of their rounding.
+    change_squares: f64,
     /// The first's bits less the second's, summed. It is zero if both hold the same values in any order.
     imbalance: u64,
 }
 
 impl Sums {
-    pub(super) fn of(first: Numbers<'_>, second: Numbers<'_>, tolerance: Tolerance) -> Self {
+    pub(crate) fn of(first: Numbers<'_>, second: Numbers<'_>, tolerance: Tolerance) -> Self {
         let of_piece = if first.fit_f32() && second.fit_f32() { Self::of_piece::<f32> } else { Self::of_piece::<f64> };
         in_pieces(0..first.len(), &|piece| of_piece([first, second], piece, tolerance), Self::merge)
     }
 
     /// The same for numbers against themselves, with less work.
-    pub(super) fn of_equal(numbers: Numbers<'_>) -> Self {
+    pub(crate) fn of_equal(numbers: Numbers<'_>) -> Self {
         let of_piece = if numbers.fit_f32() { finite_squares::<f32> } else { finite_squares::<f64> };
         let squares = in_pieces(0..numbers.len(), &|piece| of_piece(numbers, piece), |sum, more| *sum += more);
         Self { dot: squares, first_squares: squares, second_squares: squares, ..Self::default() }
@@ -131,7 +136,7 @@ impl Sums {
         )
     }
 
-    pub(super) fn merge(&mut self, other: Self) {
+    pub(crate) fn merge(&mut self, other: Self) {
         let (ours, theirs) = (&mut self.distance, other.distance);
         ours.max_absolute = greater(ours.max_absolute, theirs.max_absolute);
         ours.max_relative = greater(ours.max_relative, theirs.max_relative);
@@ -141,15 +146,19 @@ impl Sums {
         self.dot += other.dot;
         self.first_squares += other.first_squares;
         self.second_squares += other.second_squares;
+        self.change_squares += other.change_squares;
         self.imbalance = self.imbalance.wrapping_add(other.imbalance);
     }
 
-    pub(super) fn distance(&self) -> Distance {
-        Distance { cosine: self.dot / (self.first_squares.sqrt() * self.second_squares.sqrt()), ..self.distance }
+    /// What they come to.
+    pub fn distance(&self) -> Distance {
+        let [first, second, change] = [self.first_squares, self.second_squares, self.change_squares].map(f64::sqrt);
+        let (relative_change, norm_ratio) = if change == 0.0 { (0.0, 1.0) } else { (change / first, second / first) };
+        Distance { cosine: self.dot / (first * second), relative_change, norm_ratio, ..self.distance }
     }
 
     /// Whether one side could be the other's values in another order.
-    pub(super) fn may_be_rearranged(&self) -> bool {
+    pub fn may_be_rearranged(&self) -> bool {
         self.imbalance == 0
     }
 }
@@ -159,6 +168,7 @@ struct Lanes {
     dot: [f64; LANES],
     first_squares: [f64; LANES],
     second_squares: [f64; LANES],
+    change_squares: [f64; LANES],
     max_absolute: [f64; LANES],
 }
 
@@ -168,6 +178,7 @@ impl Lanes {
         self.dot[lane] += a * b;
         self.first_squares[lane] += a * a;
         self.second_squares[lane] += b * b;
+        self.change_squares[lane] += (a - b) * (a - b);
         self.max_absolute[lane] = greater(self.max_absolute[lane], (a - b).abs());
     }
 
@@ -180,6 +191,7 @@ impl Lanes {
             dot: self.dot.iter().sum(),
             first_squares: self.first_squares.iter().sum(),
             second_squares: self.second_squares.iter().sum(),
+            change_squares: self.change_squares.iter().sum(),
             imbalance: 0,
         }
     }

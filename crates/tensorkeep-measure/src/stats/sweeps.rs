@@ -1,14 +1,11 @@
 //! The two sweeps over a chunk's finite values.
 
-use alloc::{vec, vec::Vec};
-use core::ops::Range;
+use std::ops::Range;
 
 use tensorkeep_core::tensor::kernels::vectorized;
 
 use super::grid::Grid;
-use crate::check::numbers::{
-    LANES, Numbers, Real, TILE, greater, in_lanes, in_pieces, lesser, merge_lanes, sum_of, tiles,
-};
+use crate::numbers::{LANES, Numbers, Real, TILE, greater, in_lanes, in_pieces, lesser, merge_lanes, sum_of, tiles};
 
 /// What the first sweep finds.
 #[derive(Clone, Copy)]

@@ -1,7 +1,6 @@
 //! Comparing the values of many pairs of tensors in one pass, which a remote file can then fetch ahead.
 
-use alloc::{vec, vec::Vec};
-use core::mem;
+use std::mem;
 
 use tensorkeep_core::{
     base::{DType, Result},
@@ -11,35 +10,33 @@ use tensorkeep_core::{
     },
 };
 
-use super::distance::{Sums, Tolerance};
-use crate::check::numbers::Numbers;
+use crate::{
+    distance::{Sums, Tolerance},
+    numbers::Numbers,
+};
 
-pub(super) type Pair<'a> = [&'a Tensor; 2];
+pub type Pair<'a> = [&'a Tensor; 2];
 
 /// What was found of one pair.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Comparison {
+pub struct Comparison {
     /// Whether their types or their bits differ.
     differs: bool,
     /// Whether two integers differ, which beyond 53 bits can still be the same `f64`.
-    pub(super) integers_differ: bool,
+    pub integers_differ: bool,
     /// None if the types are packed.
-    pub(super) sums: Option<Sums>,
+    pub sums: Option<Sums>,
 }
 
 /// Whether the values of two tensors can be set against each other.
-pub(super) fn are_comparable([first, second]: Pair<'_>) -> bool {
+pub fn are_comparable([first, second]: Pair<'_>) -> bool {
     let (ours, theirs) = (first.dtype, second.dtype);
     let are_numbers = !ours.is_packed() && !theirs.is_packed() && ours.is_complex() == theirs.is_complex();
     first.shape == second.shape && first.has_data() && second.has_data() && (ours == theirs || are_numbers)
 }
 
 /// Reads comparable pairs, and gives `found` the place and the comparison of each that differs.
-pub(super) fn compare(
-    pairs: &[Pair<'_>],
-    tolerance: Tolerance,
-    mut found: impl FnMut(usize, Comparison),
-) -> Result<()> {
+pub fn compare(pairs: &[Pair<'_>], tolerance: Tolerance, mut found: impl FnMut(usize, Comparison)) -> Result<()> {
     let mut so_far = Comparison::default();
     read::side_by_side(pairs, Coverage::ViewedBytes, |part, [ours, theirs]| {
         let [first, second] = pairs[part.index];
@@ -79,7 +76,7 @@ fn wide_integers_differ(wide: Numbers<'_>, other: Numbers<'_>) -> bool {
 }
 
 /// Whether each pair, of one type and shape, has the same bits.
-pub(super) fn have_same_bits(pairs: &[Pair<'_>]) -> Result<Vec<bool>> {
+pub fn have_same_bits(pairs: &[Pair<'_>]) -> Result<Vec<bool>> {
     let mut are_same = vec![true; pairs.len()];
     read::side_by_side(pairs, Coverage::ViewedBytes, |part, [first, second]| {
         are_same[part.index] &= first == second;
