@@ -36,7 +36,9 @@ class Browser:
 
     def call(self, method, **params):
         number = next(self.numbers)
-        self.process.stdin.write(json.dumps({"id": number, "method": method, "params": params, **self.session}).encode())
+        self.process.stdin.write(
+            json.dumps({"id": number, "method": method, "params": params, **self.session}).encode()
+        )
         self.process.stdin.write(b"\0")
         self.process.stdin.flush()
         while (message := self._receive()).get("id") != number:

@@ -66,7 +66,7 @@ function drawGrids() {
 
 function labelOf(role) {
   if (role.stack === null) return role.folded;
-  return partsOf(role.folded.slice(role.stack.length)).slice(1).join(".") || "·";
+  return partsOf(role.folded.slice(role.stack.length)).slice(1).join(".") || "(itself)";
 }
 
 function tableOf(stack, members, { figure, scale, ramp, names }) {
