@@ -32,7 +32,8 @@ class Command:
     def peak_mib(self, *words: str | Path) -> float:
         """The most memory that a run with these arguments holds at once."""
         arguments = [sys.executable, "-S", "-c", PRINT_PEAK, self.binary, *words]
-        return int(subprocess.check_output(list(map(str, arguments)))) / 1024
+        # The figure comes after whatever the program prints.
+        return int(subprocess.check_output(list(map(str, arguments))).split()[-1]) / 1024
 
     def fingerprints(self, path: Path) -> dict[str, Fingerprint]:
         tensors = json.loads(self._run("inspect", path, "--json", "--hash"))["tensors"]
