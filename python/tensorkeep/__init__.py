@@ -9,6 +9,7 @@ from tensorkeep import flax as flax
 from tensorkeep import numpy as numpy
 from tensorkeep import torch as torch
 from tensorkeep._arithmetic import Extraction, average, extract
+from tensorkeep._attaching import attach
 from tensorkeep._checkpoint import Checkpoint, Tensor, open
 from tensorkeep._checks import Diff, Difference, Fit, Salvaged, Verification, diff, fit, salvage, verify
 from tensorkeep._errors import (
@@ -32,8 +33,9 @@ from tensorkeep._planning import MismatchError, Report
 from tensorkeep._rules import Rules
 from tensorkeep._safetensors import safe_open
 from tensorkeep._saving import GgufTensor, Saved, save
+from tensorkeep._steps import Step
 from tensorkeep._tracing import Comparison, LayerPair, compare, trace
-from tensorkeep._training import Checkpointer, Step
+from tensorkeep._training import Checkpointer
 
 __version__ = VERSION
 __all__ = [
@@ -67,6 +69,7 @@ __all__ = [
     "UnknownNameError",
     "UnstorableError",
     "Verification",
+    "attach",
     "average",
     "compare",
     "diff",

@@ -9,6 +9,9 @@ from tensorkeep import _dtypes, _memory, _native
 from tensorkeep._checkpoint import Tensor
 from tensorkeep._errors import UnstorableError
 
+SAVED_AS = "_tensorkeep_saved_as"
+"""The attribute of a tensor that stands in for a DTensor: the description to save in its place."""
+
 
 def _is_instance(value: object, module: str, name: str) -> bool:
     """No framework is imported for this: one that isn't in use has no tensors."""
@@ -89,7 +92,7 @@ def describe(value: Any) -> _native.Tensor:
         is_whole = list(value.shape) == value._native.shape
         return value._native if is_whole else _later(value, value.torch if "torch" in sys.modules else value.numpy)
     if is_torch(value):
-        return _torch(value)
+        return getattr(value, SAVED_AS, None) or _torch(value)
     import numpy
 
     if is_jax(value):

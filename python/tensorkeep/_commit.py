@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from tensorkeep import _arrays
+from tensorkeep import _arrays, _dtensors
 from tensorkeep._errors import CheckpointError
 from tensorkeep._slots import Slot, modules_of, overrides
 
@@ -43,8 +43,11 @@ def check_writable(root: Any, filled: Iterable[tuple[Slot, str]]) -> None:
     offloaded, sharded = _prefixes(root, _offloads), _prefixes(root, _is_fully_sharded)
     for slot, dtype in filled:
         try:
-            if slot.path.startswith(sharded):
-                raise TypeError("`fully_shard` would throw away this gathered copy; load, then shard")
+            if _dtensors.is_dtensor(slot.tensor):
+                _check_shard(slot.tensor, is_retyped=dtype != slot.dtype)
+                continue
+            if slot.path.startswith(sharded) and _is_parameter(slot.tensor):
+                raise TypeError("`fully_shard` would throw away this gathered copy; call `reshard()` first")
             if slot.is_lazy:
                 continue
             if not slot.tensor.is_meta:
@@ -62,6 +65,19 @@ def _prefixes(root: Any, is_wanted: Callable[[Any], bool]) -> tuple[str, ...]:
 
 def _is_fully_sharded(module: Any) -> bool:
     return hasattr(module, "_get_fsdp_state")
+
+
+def _is_parameter(tensor: Any) -> bool:
+    import torch
+
+    return isinstance(tensor, torch.nn.Parameter)
+
+
+def _check_shard(tensor: Any, is_retyped: bool) -> None:
+    _dtensors.Sharding.of(tensor).bounds()
+    if is_retyped:
+        raise TypeError("it is a DTensor, and must keep its type; pass `cast=True`")
+    _arrays.check_memory(_dtensors.local(tensor))
 
 
 def _offloads(module: Any) -> bool:
@@ -96,12 +112,12 @@ def changes_for(slots: list[Slot], values: dict[int, Any]) -> list[Change]:
         old, new = slot.tensor, values.get(slot.id)
         if new is None:
             continue
+        new = _dtensors.like(old, new)
         if old.requires_grad and not (new.is_floating_point() or new.is_complex()):
             raise CheckpointError(f"`{slot.path}` needs a gradient, and so can't be {new.dtype}; pass `cast=True`")
         if old.is_meta:
             if slot.id not in replacements:
-                is_parameter = isinstance(old, torch.nn.Parameter)
-                replacements[slot.id] = torch.nn.Parameter(new, old.requires_grad) if is_parameter else new
+                replacements[slot.id] = torch.nn.Parameter(new, old.requires_grad) if _is_parameter(old) else new
                 vars(replacements[slot.id]).update(vars(old))
             new = replacements[slot.id]
         changes.append(Change(slot.registry, slot.key, new))

@@ -5,14 +5,26 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
-from tensorkeep import _arrays, _checkpoint, _commit, _initial, _native, _proving, _slots, _state, _tracing
+from tensorkeep import (
+    _arrays,
+    _checkpoint,
+    _collective,
+    _commit,
+    _dtensors,
+    _initial,
+    _native,
+    _proving,
+    _slots,
+    _state,
+    _tracing,
+)
 from tensorkeep._errors import CheckpointError, warn
 from tensorkeep._planning import Options, Plan, Planner, Report
-from tensorkeep._reading import Reading
 from tensorkeep._rules import Rules
 from tensorkeep._slots import Slot
 
 
+@_collective.pooling
 def load_into(
     module: Any,
     source: _checkpoint.Source | Mapping[str, Any],
@@ -129,7 +141,7 @@ def _single_tensors(slots: list[Slot]) -> set[int]:
 
 def _read(plan: Plan, chosen: list[tuple[Slot, _native.Tensor]], device: object, in_place: set[int]) -> dict[int, Any]:
     """The new values by id, bar those that were read in place."""
-    reading, values = Reading(), {}
+    reading, values = _collective.reading(), {}
     for slot, tensor in chosen:
         if slot.path in plan.made:
             continue
@@ -137,7 +149,7 @@ def _read(plan: Plan, chosen: list[tuple[Slot, _native.Tensor]], device: object,
         if slot.id in in_place and _arrays.address(old) and old.is_contiguous() and slot.dtype == tensor.dtype:
             reading.fill_torch(tensor, old.detach())
         else:
-            values[slot.id] = reading.into_torch(tensor, _device_for(slot, device))
+            values[slot.id] = reading.into_torch(_dtensors.share_of(tensor, old), _device_for(slot, device))
     reading.finish(in_place=bool(in_place))
 
     firsts = {slot.id: slot for slot, _ in chosen}

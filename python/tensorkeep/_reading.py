@@ -77,8 +77,12 @@ class Reading:
         if self._mapped:
             _native.check(self._mapped)
         self._parts, self._staged, self._mapped = [], [], []
-        if overflows := reader.finish(whole_storages):
+        if overflows := self.settle(reader, whole_storages):
             warn([f"{overflows} of the finite values overflowed in a cast"])
+
+    def settle(self, reader: _native.Reader, whole_storages: bool) -> int:
+        """Checks the checksums, and returns how many values overflowed."""
+        return reader.finish(whole_storages)
 
 
 def _torch_over(memory: Any, tensor: _native.Tensor) -> Any:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any, Literal
 
-from tensorkeep import _native, _pickling
+from tensorkeep import _collective, _native, _pickling
 from tensorkeep._checkpoint import Allow, Checkpoint, Location, allowing
 from tensorkeep._errors import warn
 from tensorkeep._streaming import Shapes, Stream
@@ -62,6 +62,7 @@ class _Options:
     quantize: str | None
 
 
+@_collective.gathering
 def save(
     state: Any,
     path: Location | IO[bytes],

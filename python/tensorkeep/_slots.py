@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from tensorkeep import _arrays, _dtypes
+from tensorkeep import _arrays, _dtensors, _dtypes
 from tensorkeep._errors import CheckpointError
 
 CHECKPOINT_WRAPPER = "_checkpoint_wrapped_module."
@@ -94,8 +94,8 @@ def _registered(root: Any) -> Iterator[Slot]:
                     yield Slot(path, _dtypes.code(tensor.dtype), [], tie, _layer(module), registry, key, is_lazy=True)
                     continue
                 try:
-                    _arrays.check_torch(tensor)
-                    code, identity = _dtypes.code(tensor.dtype), _arrays.identity(tensor)
+                    _arrays.check_torch(local := _dtensors.local(tensor))
+                    code, identity = _dtypes.code(tensor.dtype), _arrays.identity(local)
                 except (TypeError, ValueError, RuntimeError) as error:
                     raise CheckpointError(f"`{path}` can't be loaded into: {error}") from error
                 shape, tie = _dtypes.own_shape(code, list(tensor.shape)), ids.setdefault(identity, len(ids))

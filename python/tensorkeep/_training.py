@@ -1,65 +1,18 @@
 """Saving a training run's steps, and resuming from the latest."""
 
-import base64
-import json
 import os
-import random
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
-from tensorkeep import _exiting, _members, _native, _objects, _pickling
+from tensorkeep import _exiting, _native, _restoring
 from tensorkeep._checkpoint import Location
-from tensorkeep._errors import CheckpointError, UnknownNameError, UnstorableError, warn
-from tensorkeep._reading import Destination, Framework
-
-VERSION = 1
-RANDOM_STATE = "random-state"
-
-
-class Step(Mapping[str, Any]):
-    """A saved step, all of which has passed its checksums. Looking up a part reads its state."""
-
-    def __init__(self, fields: dict[str, Any], framework: Framework) -> None:
-        self.number: int = fields["number"]
-        self.metric: float | None = fields["metric"]
-        self._parts: dict[str, tuple[_native.Checkpoint, str]] = fields["parts"]
-        self._framework = framework
-        warn(f"passed over a damaged step: {why}" for why in fields["passed_over"])
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._parts:
-            raise UnknownNameError(f"step {self.number} has no part `{name}`, only {', '.join(self)}")
-        stored, text = self._parts[name]
-        nesting = json.loads(text)
-        if nesting["version"] > VERSION:
-            raise CheckpointError(f"step {self.number} needs a newer tensorkeep")
-        by_number = {tensor.id: tensor for tensor in stored.tensors()}
-        tensors = [by_number[number] for number in range(nesting["tensors"])]
-        objects = _native.Checkpoint.from_pickle(base64.b64decode(nesting["pickle"]), tensors, False).objects()
-        assert objects
-        return _objects.rebuild(*objects, Destination("torch" if nesting["torch"] else self._framework))
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._parts
-
-    def __iter__(self) -> Iterator[str]:
-        return (name for name in self._parts if name != RANDOM_STATE)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __repr__(self) -> str:
-        return f"<tensorkeep.Step {self.number}: {', '.join(self)}>"
-
-    def restore(self, **parts: Any) -> None:
-        """Gives each object its part, by `load_state_dict`, and then sets the random generators as they were."""
-        states = {name: self[name] for name in parts}
-        for name, state in states.items():
-            _members.refuse_inert(state, name, "if it is a dataclass, import its module first")
-        for name, part in parts.items():
-            part.load_state_dict(states.pop(name))
-        _set_random_state(self[RANDOM_STATE])
+from tensorkeep._errors import warn
+from tensorkeep._parts import Part
+from tensorkeep._ranks import Ranks
+from tensorkeep._reading import Framework
+from tensorkeep._shares import SharedFolder
+from tensorkeep._steps import Step
 
 
 class Checkpointer:
@@ -71,6 +24,9 @@ class Checkpointer:
     ...         checkpointer.save(step, model=model, optimizer=optimizer, metric=train_one_step())
 
     It keeps every step unless told otherwise. Parts without PyTorch's tensors come back in those of `framework`.
+
+    Under `torch.distributed`, every rank of `process_group`, by default the whole job, makes the same calls, and each
+    writes its share. With `distributed=False`, this process has the folder to itself.
     """
 
     def __init__(
@@ -80,10 +36,17 @@ class Checkpointer:
         keep_last: int | None = None,
         keep_best: Literal["lowest", "highest"] | None = None,
         framework: Framework = "numpy",
+        process_group: object = None,
+        distributed: bool = True,
     ) -> None:
         # The process that has to close it, while it is open.
         self._owner: int | None = None
-        self._native = _native.Checkpointer(os.fspath(folder), keep_last, keep_best)
+        self._ranks = Ranks.of(process_group) if distributed else Ranks()
+        self._folder: _native.Checkpointer | SharedFolder
+        if self._ranks.count == 1:
+            self._folder = _native.Checkpointer(os.fspath(folder), keep_last, keep_best)
+        else:
+            self._folder = SharedFolder(os.fspath(folder), keep_last, keep_best, self._ranks)
         self._framework, self._owner = framework, os.getpid()
         _exiting.close_at_exit(self)
 
@@ -96,42 +59,66 @@ class Checkpointer:
         """
         self.wait()
         background = background and _exiting.will_clean_up()
-        states = {name: part.state_dict() if hasattr(part, "state_dict") else part for name, part in parts.items()}
-        stored = [
-            _stored(name, state, background) for name, state in (states | {RANDOM_STATE: _random_state()}).items()
-        ]
-        self._native.save(step, stored, None if metric is None else float(metric), background)
+        metric = None if metric is None else float(metric)
+
+        def prepare() -> dict[str, Part]:
+            states = {name: _restoring.state_of(part) for name, part in parts.items()}
+            states[_restoring.RANDOM_STATE] = _restoring.random_state()
+            return {name: Part.of(name, state, copy=background) for name, state in states.items()}
+
+        if isinstance(self._folder, SharedFolder):
+            self._folder.save(step, prepare, metric, background)
+        else:
+            self._folder.save(step, [part.whole(name) for name, part in prepare().items()], metric, background)
         if not background:
             self.wait()
 
     def wait(self) -> None:
         """Waits for the save in the background, and raises its error if it failed."""
-        _warn_of_removals(self._native.wait())
+        _warn_of_removals(self._folder.wait())
 
     def latest(self) -> Step | None:
         """The last step that is sound, or None if there are no steps. If all are damaged, that is an error."""
-        return self._find(best=False)
+        return self._find(best=False)[0]
 
     def best(self) -> Step | None:
         """The sound step with the best metric, as `keep_best` ranks them."""
-        return self._find(best=True)
-
-    def _find(self, best: bool) -> Step | None:
-        self.wait()
-        fields = self._native.find(best)
-        return Step(fields, self._framework) if fields else None
+        return self._find(best=True)[0]
 
     def resume(self, **parts: Any) -> Step | None:
-        """Restores the parts and the random generators from the latest step, if there is one, and returns it."""
-        if (step := self.latest()) is not None:
-            step.restore(**parts)
+        """Restores the parts and the random generators from the latest step, if there is one, and returns it.
+
+        If one part doesn't fit, on any rank, all are left as they were.
+        """
+        step, states = self._find(best=False, parts=parts)
+        if step is not None:
+            _restoring.restore(parts, states, self._ranks)
         return step
+
+    def _find(self, best: bool, parts: dict[str, Any] | None = None) -> tuple[Step | None, dict[str, Any]]:
+        """The first sound step, and the states in it for `parts`."""
+        self.wait()
+
+        def read(fields: dict[str, Any]) -> tuple[Step | None, dict[str, Any]]:
+            step = Step(fields, self._framework, self._ranks)
+            if isinstance(self._folder, SharedFolder):
+                step._check_others(parts or {})
+            return step, {} if parts is None else step._states_for(parts)
+
+        if isinstance(self._folder, SharedFolder):
+            found, passed_over = self._folder.find(best, read)
+        elif fields := self._folder.find(best):
+            found, passed_over = read(fields), fields["passed_over"]
+        else:
+            return None, {}
+        warn(f"passed over a damaged step: {why}" for why in passed_over)
+        return found or (None, {})
 
     def close(self) -> None:
         """Waits for the last save, even through Ctrl-C, lets go of the folder, and raises the save's error if any."""
         if self._owner == os.getpid():
             self._owner = None
-            _warn_of_removals(self._native.close())
+            _warn_of_removals(self._folder.close())
 
     def __enter__(self) -> Self:
         return self
@@ -147,47 +134,3 @@ class Checkpointer:
 
 def _warn_of_removals(failures: list[str]) -> None:
     warn(f"an old step could not be removed: {why}" for why in failures)
-
-
-def _stored(name: str, state: object, copy: bool) -> tuple[str, _native.Checkpoint, str]:
-    """A part's tensors under their dotted names, each with its number as its id, and the pickle that refers to them."""
-    try:
-        pickled = _pickling.pickled_to_resume(state)
-    except UnstorableError as error:
-        raise UnstorableError(f"in the part `{name}`, {error}") from error.__cause__
-    tensors = _native.snapshot(pickled.tensors) if copy else pickled.tensors
-    tensors = [tensor.with_id(number) for number, tensor in enumerate(tensors)]
-    checkpoint = _native.Checkpoint.from_pickle(pickled.bytes, tensors, pickled.has_torch)
-    named = {tensor.id for tensor in checkpoint.tensors()}
-    unnamed = [(f"(unnamed).{tensor.id}", tensor) for tensor in tensors if tensor.id not in named]
-    nesting = {
-        "version": VERSION,
-        "tensors": len(tensors),
-        "torch": pickled.has_torch,
-        "pickle": base64.b64encode(pickled.bytes).decode(),
-    }
-    return name, checkpoint.extended(unnamed, {}), json.dumps(nesting)
-
-
-def _random_state() -> dict[str, Any]:
-    state: dict[str, Any] = {"python": random.getstate()}
-    if numpy := sys.modules.get("numpy"):
-        kind, keys, *rest = numpy.random.get_state()
-        state["numpy"] = (kind, keys.tolist(), *rest)
-    if torch := sys.modules.get("torch"):
-        state["torch"] = torch.get_rng_state()
-        state["cuda"] = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    return state
-
-
-def _set_random_state(state: dict[str, Any]) -> None:
-    random.setstate(state["python"])
-    if "numpy" in state:
-        import numpy
-
-        numpy.random.set_state(state["numpy"])
-    if "torch" in state:
-        import torch
-
-        torch.set_rng_state(state["torch"])
-        torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])

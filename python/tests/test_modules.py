@@ -124,12 +124,8 @@ def test_fsdp_computes_with_the_new_weights(linear, one_rank, use_orig_params):
     assert model(torch.ones(2)).equal(linear(torch.ones(2)))
 
 
-def test_dtensors_and_their_gathered_copies_are_refused(linear, one_rank):
+def test_the_gathered_copies_of_dtensors_are_refused(linear, one_rank):
     model = fully_shard(nn.Linear(2, 2), mesh=init_device_mesh("cpu", (1,)))
-    with pytest.raises(tensorkeep.UnstorableError, match="DTensor"):
-        tensorkeep.save(model.state_dict(), "sharded.pt")
-    with pytest.raises(tensorkeep.CheckpointError, match="DTensor"):
-        tensorkeep.load_into(model, "linear.pt")
     model.unshard()
     with pytest.raises(tensorkeep.CheckpointError, match="gathered copy"):
         tensorkeep.load_into(model, "linear.pt")

@@ -1,3 +1,5 @@
+import copy
+import os
 import random
 import shutil
 import signal
@@ -61,3 +63,46 @@ def test_mistakes_are_told():
             checkpointer.resume(model=torch.nn.Linear(1, 1))
     with pytest.raises(ValueError, match="closed"):
         checkpointer.latest()
+
+
+@pytest.mark.parametrize("last", ["optimizer", "custom"])
+def test_a_part_that_does_not_fit_leaves_all_as_they_were(last):
+    class Refusing(torch.optim.lr_scheduler.StepLR):
+        def load_state_dict(self, state):
+            if state["last_epoch"]:
+                raise ValueError("not this one")
+
+    def made(scheduler=torch.optim.lr_scheduler.StepLR):
+        optimizer = torch.optim.Adam((model := torch.nn.Linear(2, 2)).parameters())
+        return {"model": model, "optimizer": optimizer, "scheduler": scheduler(optimizer, 1)}
+
+    saved, parts = made(), made(Refusing) if last == "custom" else made()
+    saved["model"](torch.ones(2)).sum().backward()
+    saved["optimizer"].step()
+    saved["scheduler"].step()
+    if last == "optimizer":
+        parts["optimizer"] = torch.optim.Adam(torch.nn.Linear(3, 2).parameters())
+    before = copy.deepcopy({name: part.state_dict() for name, part in parts.items()})
+    with tensorkeep.Checkpointer("run") as checkpointer:
+        checkpointer.save(0, **saved)
+        with pytest.raises(ValueError, match=r"not this one|`exp_avg` of parameter 0 has the shape \[2, 2\]"):
+            checkpointer.resume(**parts)
+    assert_same({name: part.state_dict() for name, part in parts.items()}, before)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="only Unix forks")
+def test_the_lock_ends_with_its_process_though_a_child_lives_on():
+    code = """if True:
+        import os, sys, tensorkeep
+        held = tensorkeep.Checkpointer("run")
+        if os.fork() == 0:
+            os._exit(0)
+        os.wait()
+        try:
+            tensorkeep.Checkpointer("run")
+        except tensorkeep.LockedError:
+            os.kill(os.getpid(), 9) if os.fork() else sys.stdin.read()
+    """
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as parent:
+        assert parent.wait() == -signal.SIGKILL
+        tensorkeep.Checkpointer("run").close()

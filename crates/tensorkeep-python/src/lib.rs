@@ -38,9 +38,9 @@ mod _native {
         plan::Plan,
         rules::Rules,
         saving::{save, save_format},
-        tensor::{Reader, Tensor, check, first_of_ties, snapshot},
+        tensor::{Reader, Tensor, check, fingerprints, first_of_ties, snapshot},
         trace::{Recorder, Trace},
-        training::Checkpointer,
+        training::{Checkpointer, Rank, Share},
     };
 
     #[pymodule_init]

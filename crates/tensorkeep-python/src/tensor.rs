@@ -1,6 +1,10 @@
 //! Lazy tensors, and reading them into Python's memory.
 
-use std::{mem, sync::atomic::Ordering};
+use std::{
+    hash::{DefaultHasher, Hasher},
+    mem,
+    sync::atomic::Ordering,
+};
 
 use pyo3::prelude::*;
 use tensorkeep::{Checkpoint, DType, Error, ErrorKind, Pattern, Rules, TensorData, TensorReader, Tolerance};
@@ -13,6 +17,8 @@ use crate::{
 
 /// How much is read between two looks at whether Ctrl-C was pressed.
 const BATCH: usize = 128 << 20;
+
+type ReadRange = (String, u32, u64, u64, u64, u32);
 
 #[pyclass(frozen, from_py_object, module = "tensorkeep._native")]
 #[derive(Clone)]
@@ -181,6 +187,19 @@ pub(crate) fn check(py: Python<'_>, tensors: Vec<Tensor>) -> PyResult<()> {
     checked?.map(drop).or_raise()
 }
 
+/// A hash of each tensor's bytes, which is the same in every process that runs this build.
+#[pyfunction]
+pub(crate) fn fingerprints(py: Python<'_>, tensors: Vec<Tensor>) -> PyResult<Vec<u64>> {
+    let mut hashers = vec![DefaultHasher::new(); tensors.len()];
+    let checkpoint = numbered(tensors)?;
+    let consume = |place: usize, bytes: &[u8]| {
+        hashers[place].write(bytes);
+        Ok::<_, Error>(())
+    };
+    py.detach(|| checkpoint.read_chunks(consume)).or_raise()?;
+    Ok(hashers.iter().map(Hasher::finish).collect())
+}
+
 /// Reads that check their checksums together.
 #[pyclass(module = "tensorkeep._native")]
 #[derive(Default)]
@@ -218,6 +237,15 @@ impl Reader {
         });
         self.0 = filled?.or_raise()?;
         Ok(())
+    }
+
+    /// The checksums of what was read of storages that are not yet whole, for another rank to `adopt`.
+    fn ranges(&self) -> Vec<ReadRange> {
+        self.0.ranges()
+    }
+
+    fn adopt(&mut self, ranges: Vec<ReadRange>) {
+        self.0.adopt(&ranges);
     }
 
     /// Checks the checksums: all that cover what was read, or only those of which every byte was. Returns how many

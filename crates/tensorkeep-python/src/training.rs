@@ -9,9 +9,9 @@ use std::{
 };
 
 use pyo3::{exceptions::PyValueError, prelude::*};
-use tensorkeep::{Best, Error, Parts, StepSaved};
+use tensorkeep::{Best, Convention, Error, Parts, StepSaved};
 
-use crate::{checkpoint::Checkpoint, errors::Raise, waiting, wording};
+use crate::{checkpoint::Checkpoint, errors::Raise, tensor::Tensor, waiting, wording};
 
 /// The part that holds the text of each other part.
 const NESTING: &str = "python-objects";
@@ -52,6 +52,77 @@ struct Step {
     metric: Option<f64>,
     passed_over: Vec<String>,
     parts: BTreeMap<String, (Checkpoint, String)>,
+}
+
+impl Step {
+    fn of(step: &tensorkeep::Step) -> PyResult<Self> {
+        let mut parts = BTreeMap::new();
+        for (name, text) in step.state::<BTreeMap<String, String>>(NESTING).or_raise()? {
+            let tensors = step.tensors(&name).or_raise()?.clone();
+            parts.insert(name, (tensors.into(), text));
+        }
+        let passed_over = step.passed_over().iter().map(wording::error).collect();
+        Ok(Self { number: step.number(), metric: step.metric(), passed_over, parts })
+    }
+}
+
+/// What one rank writes of one part.
+#[pyclass(frozen, module = "tensorkeep._native")]
+pub(crate) struct Share(tensorkeep::Checkpoint);
+
+#[pymethods]
+impl Share {
+    /// It takes its values, and no tensors, from `values_of`.
+    #[new]
+    fn new(
+        tensors: Vec<(String, Tensor)>,
+        metadata: BTreeMap<String, String>,
+        values_of: Option<&Checkpoint>,
+    ) -> PyResult<Self> {
+        let mut share = tensorkeep::Checkpoint::new();
+        for (name, tensor) in tensors {
+            share.insert(&name, tensor.0).or_raise()?;
+        }
+        share.set_convention(Convention::PyTorch);
+        *share.metadata_mut() = metadata;
+        if let Some(whole) = values_of {
+            *share.values_mut() = whole.0.values().clone();
+        }
+        Ok(Self(share))
+    }
+}
+
+type Shares<'py> = Vec<(String, PyRef<'py, Share>)>;
+/// The text of each part, which only the first rank writes.
+type Nesting = Option<BTreeMap<String, String>>;
+
+fn parts_of(shares: &Shares<'_>, nesting: Nesting) -> Parts {
+    let parts = shares.iter().fold(Parts::new(), |parts, (name, share)| parts.tensors(name, share.0.clone()));
+    nesting.into_iter().fold(parts, |parts, nesting| parts.state(NESTING, &nesting))
+}
+
+#[pyclass(frozen, module = "tensorkeep._native")]
+pub(crate) struct Rank(tensorkeep::Rank);
+
+#[pymethods]
+impl Rank {
+    #[new]
+    fn new(py: Python<'_>, folder: PathBuf, number: usize) -> PyResult<Self> {
+        py.detach(|| tensorkeep::Rank::open(folder, number)).map(Self).or_raise()
+    }
+
+    fn files(&self, shares: Shares<'_>, nesting: Nesting) -> PyResult<String> {
+        self.0.list(&parts_of(&shares, nesting)).or_raise()
+    }
+
+    fn write(&self, py: Python<'_>, step_folder: String, shares: Shares<'_>, nesting: Nesting) -> PyResult<String> {
+        let (rank, parts) = (self.0.clone(), parts_of(&shares, nesting));
+        waiting::cancellable(py, true, move |cancel| rank.write(&step_folder, &parts.cancel_on(cancel)))?.or_raise()
+    }
+
+    fn unread_step(&self, py: Python<'_>, step_folder: &str) -> PyResult<Step> {
+        Step::of(&py.detach(|| self.0.unread_step(step_folder)).or_raise()?)
+    }
 }
 
 #[pymethods]
@@ -118,13 +189,26 @@ impl Checkpointer {
         let shared = self.shared()?;
         let find = move || Shared::lock(&shared).open().map(|inner| if best { inner.best() } else { inner.latest() });
         let Some(step) = waiting::abandonable(py, find)??.or_raise()? else { return Ok(None) };
-        let mut parts = BTreeMap::new();
-        for (name, text) in step.state::<BTreeMap<String, String>>(NESTING).or_raise()? {
-            let tensors = step.tensors(&name).or_raise()?.clone();
-            parts.insert(name, (tensors.into(), text));
-        }
-        let passed_over = step.passed_over().iter().map(wording::error).collect();
-        Ok(Some(Step { number: step.number(), metric: step.metric(), passed_over, parts }))
+        Step::of(&step).map(Some)
+    }
+
+    fn step_folders(&self, py: Python<'_>, best: bool) -> PyResult<Vec<String>> {
+        self.with(py, |inner| inner.step_folders(best))
+    }
+
+    fn reserve(&self, py: Python<'_>, step: u64, metric: Option<f64>, listed: Vec<String>) -> PyResult<String> {
+        self.with(py, |inner| inner.reserve(step, metric, &listed))
+    }
+
+    /// Returns why old steps could not be removed.
+    fn commit(&self, py: Python<'_>, step_folder: &str, written: Vec<String>) -> PyResult<Vec<String>> {
+        let saved = self.with(py, |inner| inner.commit(step_folder, &written))?;
+        Ok(saved.failed_removals.iter().map(wording::error).collect())
+    }
+
+    fn abandon(&self, py: Python<'_>) -> PyResult<()> {
+        let shared = self.shared()?;
+        py.detach(|| Shared::lock(&shared).open().map(tensorkeep::Checkpointer::abandon))
     }
 
     /// Like `wait`, but Ctrl-C doesn't end it, since no later call could tell the outcome. It lets go of the folder.
@@ -145,6 +229,15 @@ impl Checkpointer {
             return Err(PyValueError::new_err("the checkpointer belongs to the process that this one was forked from"));
         }
         Ok(self.shared.clone())
+    }
+
+    fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut tensorkeep::Checkpointer) -> Result<T, Error> + Send,
+    ) -> PyResult<T> {
+        let shared = self.shared()?;
+        py.detach(|| Shared::lock(&shared).open().map(work))?.or_raise()
     }
 
     fn take_outcome(&self, py: Python<'_>) -> PyResult<Vec<String>> {

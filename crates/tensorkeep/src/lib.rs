@@ -85,7 +85,7 @@ pub use tensorkeep_formats::{Format, Value};
 pub use tensorkeep_gguf::{GgufTensor, Quantization};
 
 #[cfg(feature = "training")]
-pub use crate::training::{Best, Checkpointer, Parts, Step, StepSaved};
+pub use crate::training::{Best, Checkpointer, Parts, Rank, Step, StepSaved};
 #[cfg(feature = "std")]
 pub use crate::{
     check::{

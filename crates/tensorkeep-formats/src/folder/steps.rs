@@ -2,17 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 use tensorkeep_core::{
-    base::{Error, ErrorKind, Result, decode_text, malformed, unsupported},
+    base::{Error, ErrorKind, IndexMap, Result, decode_text, malformed, unsupported},
     io::{Folder, stays_inside},
 };
 
+#[cfg(feature = "pytorch")]
+use super::ranks::step::join;
 use super::search::{Candidate, Listing};
 use crate::{Contents, Format, Opening, ReadAny, Value, common::json_value};
 
 pub const MANIFEST: &str = "tensorkeep-step.json";
 /// The manifest of a step that is being written or removed. It says which files are ours to clear.
 pub const PENDING: &str = "tensorkeep-pending.json";
-pub const VERSION: u32 = 1;
+/// The newest that can be read. It is written only for the steps of several ranks.
+const VERSION: u32 = 2;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -28,6 +31,9 @@ pub struct Manifest {
 pub struct PartFile {
     pub name: String,
     pub file: String,
+    /// The rank that wrote it, if there were several. A part is then all the files that have its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<usize>,
     /// The length and CRC of the start of the file, up to where its tensors' own checksums take over.
     pub index_bytes: u64,
     pub index_crc32: u32,
@@ -40,6 +46,11 @@ pub enum Part {
 }
 
 impl Manifest {
+    pub fn new(step: u64, serial: u64, metric: Option<f64>, parts: Vec<PartFile>) -> Self {
+        let has_ranks = parts.iter().any(|part| part.rank.is_some());
+        Self { version: if has_ranks { VERSION } else { 1 }, step, serial, metric, parts }
+    }
+
     /// `None` if the folder has no file of that name.
     pub fn read(folder: &dyn Folder, name: &str, opening: &Opening) -> Result<Option<Self>> {
         #[derive(Deserialize)]
@@ -79,7 +90,18 @@ impl Manifest {
             let state = json_value::parse(&index, &opening.index, |error| malformed!("{error}"));
             state.map(Part::State).map_err(|error| error.in_file(file.name()))
         };
-        self.parts.iter().map(|part| Ok((part.name.clone(), open(part)?))).collect()
+        let mut parts = Vec::new();
+        let mut of_ranks: IndexMap<&str, Vec<Contents>> = IndexMap::default();
+        for file in &self.parts {
+            match open(file)? {
+                Part::Tensors(share) if file.rank.is_some() => of_ranks.entry(&file.name).or_default().push(*share),
+                part => parts.push((file.name.clone(), part)),
+            }
+        }
+        for (name, shares) in of_ranks {
+            parts.push((name.into(), Part::Tensors(join(shares, opening)?.into())));
+        }
+        Ok(parts)
     }
 
     /// The step as one checkpoint, with each part under its name.
@@ -102,6 +124,11 @@ impl Manifest {
         checkpoint.set_format(Format::Training);
         Ok(checkpoint)
     }
+}
+
+#[cfg(not(feature = "pytorch"))]
+fn join(_: Vec<Contents>, _: &Opening) -> Result<Contents> {
+    Err(unsupported!("a step that several ranks saved needs the feature `pytorch`"))
 }
 
 /// A subfolder that has a manifest, which may be damaged.

@@ -45,7 +45,7 @@ const LOCK_NAME: &str = ".tensorkeep.lock";
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Checkpointer {
-    shelf: Shelf,
+    pub(super) shelf: Shelf,
     name: String,
     background: Option<JoinHandle<Result<StepSaved>>>,
     _lock: Lock,

@@ -9,7 +9,7 @@ use tensorkeep_core::{
 };
 use tensorkeep_formats::{
     Format, Json, Opening,
-    folder::steps::{self, Listed, MANIFEST, Manifest, PENDING, PartFile, VERSION},
+    folder::steps::{self, Listed, MANIFEST, Manifest, PENDING, PartFile},
     to_json,
 };
 
@@ -69,47 +69,35 @@ impl Shelf {
     }
 
     pub(super) fn save(&self, step: u64, parts: &Parts) -> Result<StepSaved> {
+        let (folder, mut manifest) = self.next(step, parts.metric, checked(parts, None)?)?;
+        let begun = self.store.write(&format!("{folder}/{PENDING}"), to_json(&manifest)?.as_bytes());
+        let written = begun.and_then(|()| write_parts(&*self.store, &folder, parts, &mut manifest.parts));
+        self.finish(&folder, &manifest, written)
+    }
+
+    /// The folder and the manifest of a new step.
+    pub(super) fn next(&self, step: u64, metric: Option<f64>, files: Vec<PartFile>) -> Result<(String, Manifest)> {
         let serial =
             1 + self.list()?.iter().flat_map(|step| &step.manifest).map(|manifest| manifest.serial).max().unwrap_or(0);
-        let (contents, files): (Vec<_>, _) = checked(parts)?.into_iter().unzip();
-        let mut manifest = Manifest { version: VERSION, step, serial, metric: parts.metric, parts: files };
         // A step that is saved again gets a folder of its own, so that the old one lasts until the new one is whole.
         let taken = self.store.reader()?.subfolders()?;
         let names =
             [format!("step-{step:08}")].into_iter().chain((serial..).map(|serial| format!("step-{step:08}.{serial}")));
         let folder = names.into_iter().find(|name| !taken.contains(name)).unwrap_or_default();
+        Ok((folder, Manifest::new(step, serial, metric, files)))
+    }
 
-        // A step is no published file, and must resume with all that it was given.
-        let options = SaveOptions::new().values(true).cancel_on(parts.cancel.clone());
-        let written = self.write(&folder, &mut manifest, &contents, &options);
-        let mut saved = StepSaved { step, failed_removals: self.clear_leftovers(), ..StepSaved::default() };
+    /// Makes the folder a step if its files were `written`, and otherwise clears it.
+    pub(super) fn finish(&self, folder: &str, manifest: &Manifest, written: Result<()>) -> Result<StepSaved> {
+        let written =
+            written.and_then(|()| self.store.write(&format!("{folder}/{MANIFEST}"), to_json(manifest)?.as_bytes()));
+        let mut saved = StepSaved { step: manifest.step, failed_removals: self.clear_leftovers(), removed: Vec::new() };
         written?;
         match self.list() {
-            Ok(steps) => self.remove_old(&steps, &folder, &mut saved),
+            Ok(steps) => self.remove_old(&steps, folder, &mut saved),
             Err(error) => saved.failed_removals.push(error),
         }
         Ok(saved)
-    }
-
-    fn write(&self, folder: &str, manifest: &mut Manifest, contents: &[&Content], options: &SaveOptions) -> Result<()> {
-        self.store.write(&format!("{folder}/{PENDING}"), to_json(manifest)?.as_bytes())?;
-        for (part, content) in manifest.parts.iter_mut().zip(contents) {
-            let mut file = self.store.create(&format!("{folder}/{}", part.file))?;
-            (part.index_bytes, part.index_crc32) = match content {
-                Content::Tensors(checkpoint) => {
-                    // A part is for this library to read back, and may be an optimizer that has no state yet.
-                    let as_it_is = checkpoint.clone().allow(Allow::Empty).allow(Allow::PyTorchLayout);
-                    options.write(&as_it_is, format_of(content), &mut *file)?.index
-                }
-                Content::State(value) => {
-                    let json = to_json(&Json(value))?;
-                    file.append(json.as_bytes())?;
-                    (json.len() as u64, crc32fast::hash(json.as_bytes()))
-                }
-            };
-            file.commit()?;
-        }
-        self.store.write(&format!("{folder}/{MANIFEST}"), to_json(manifest)?.as_bytes())
     }
 
     fn remove_old(&self, steps: &[Listed], just_saved: &str, saved: &mut StepSaved) {
@@ -163,6 +151,30 @@ impl Shelf {
     }
 }
 
+/// Writes each part to its file, and notes that file's checksum.
+pub(super) fn write_parts(store: &dyn Store, folder: &str, parts: &Parts, files: &mut [PartFile]) -> Result<()> {
+    // A step is no published file, and must resume with all that it was given.
+    let options = SaveOptions::new().values(true).cancel_on(parts.cancel.clone());
+    for (part, (_, content)) in files.iter_mut().zip(&parts.parts) {
+        let content = content.as_ref().map_err(Clone::clone)?;
+        let mut file = store.create(&format!("{folder}/{}", part.file))?;
+        (part.index_bytes, part.index_crc32) = match content {
+            Content::Tensors(checkpoint) => {
+                // A part is for this library to read back, and may be an optimizer that has no state yet.
+                let as_it_is = checkpoint.clone().allow(Allow::Empty).allow(Allow::PyTorchLayout);
+                options.write(&as_it_is, format_of(content), &mut *file)?.index
+            }
+            Content::State(value) => {
+                let json = to_json(&Json(value))?;
+                file.append(json.as_bytes())?;
+                (json.len() as u64, crc32fast::hash(json.as_bytes()))
+            }
+        };
+        file.commit()?;
+    }
+    Ok(())
+}
+
 /// Burn's own loaders read burnpack, and safetensors holds more types.
 fn format_of(content: &Content) -> Format {
     match content {
@@ -171,8 +183,8 @@ fn format_of(content: &Content) -> Format {
     }
 }
 
-/// Each part's content and file.
-fn checked(parts: &Parts) -> Result<Vec<(&Content, PartFile)>> {
+/// Each part's file.
+pub(super) fn checked(parts: &Parts, rank: Option<usize>) -> Result<Vec<PartFile>> {
     // Some file systems ignore case.
     let mut names: HashSet<String> = ["tensorkeep-step", "tensorkeep-pending"].map(String::from).into();
     let mut files = Vec::new();
@@ -189,10 +201,11 @@ fn checked(parts: &Parts) -> Result<Vec<(&Content, PartFile)>> {
             (_, Format::Burnpack) => "bpk",
             _ => "safetensors",
         };
-        files.push((
-            content,
-            PartFile { name: name.clone(), file: format!("{name}.{extension}"), ..PartFile::default() },
-        ));
+        let file = match rank {
+            Some(rank) => format!("{name}.rank-{rank}.{extension}"),
+            None => format!("{name}.{extension}"),
+        };
+        files.push(PartFile { name: name.clone(), file, rank, ..PartFile::default() });
     }
     Ok(files)
 }

@@ -23,17 +23,24 @@ pub struct Step {
 
 impl Step {
     pub(super) fn open(store: &dyn Store, listed: &Listed) -> Result<Self> {
+        let step = Self::unread(store, listed)?;
+        for (_, content) in &step.parts {
+            if let Content::Tensors(checkpoint) = content {
+                checkpoint.read_chunks(|_, _| Result::<()>::Ok(()))?;
+            }
+        }
+        Ok(step)
+    }
+
+    /// Checks all but the tensors' values.
+    pub(super) fn unread(store: &dyn Store, listed: &Listed) -> Result<Self> {
         let folder = store.reader()?.child(&listed.name)?;
         let manifest = listed.manifest.clone()?;
         let opening = Opening::default();
         let mut parts = Vec::new();
         for (name, part) in manifest.open_parts(&*folder, &opening, &|file| formats::read(file, &opening))? {
             let content = match part {
-                Part::Tensors(contents) => {
-                    let checkpoint = Checkpoint::opened(*contents)?;
-                    checkpoint.read_chunks(|_, _| Result::<()>::Ok(()))?;
-                    Content::Tensors(checkpoint.into())
-                }
+                Part::Tensors(contents) => Content::Tensors(Checkpoint::opened(*contents)?.into()),
                 Part::State(value) => Content::State(value),
             };
             parts.push((name, content));

@@ -7,6 +7,8 @@ mod disk;
 mod exchange;
 #[cfg(feature = "faults")]
 pub mod faults;
+#[cfg(unix)]
+mod forks;
 mod local;
 mod lock;
 mod staging;

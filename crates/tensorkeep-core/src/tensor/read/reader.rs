@@ -8,7 +8,7 @@ use super::{
     fill::{self, Job},
     owned::{Ownership, read_many},
     paced::OnRead,
-    tally::{Coverage, Tally},
+    tally::{Coverage, ReadRange, Tally},
 };
 use crate::{
     base::{Result, invalid},
@@ -132,6 +132,18 @@ impl TensorReader {
             jobs.push(Job { tensor, start, output, is_fresh: false });
         }
         self.tally.merge(fill::run(&mut jobs)?)
+    }
+
+    /// For processes that each read a share of the same tensors, to [`adopt`](Self::adopt) from each other.
+    #[doc(hidden)]
+    pub fn ranges(&self) -> Vec<ReadRange> {
+        self.tally.ranges()
+    }
+
+    /// Takes the checksums of what others have read, so that [`finish`](Self::finish) need not read it again.
+    #[doc(hidden)]
+    pub fn adopt(&mut self, ranges: &[ReadRange]) {
+        self.tally.adopt(ranges);
     }
 
     /// Like [`finish`](Self::finish), but reads no more, and so checks only the storages that were read whole.

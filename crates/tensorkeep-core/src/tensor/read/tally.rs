@@ -1,6 +1,6 @@
 //! Checksums of storages, put together from blocks that were read in any order.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::{collections::BTreeMap, string::String, sync::Arc, vec::Vec};
 
 use crc32fast::Hasher;
 
@@ -40,7 +40,35 @@ struct Segment {
     crc: Hasher,
 }
 
+/// A range of a storage that was read, in numbers that another process can use: the name of its tensor, the storage's
+/// own CRC and length, the range's start and end, and the range's CRC.
+pub(super) type ReadRange = (String, u32, u64, u64, u64, u32);
+
 impl Tally {
+    /// What has been read of the storages that are not yet whole.
+    pub(super) fn ranges(&self) -> Vec<ReadRange> {
+        let range = |segment: &Segment| {
+            let (expected, len) = segment.storage_key()?;
+            Some(((*segment.tensor).into(), expected, len, segment.start, segment.end, segment.crc.clone().finalize()))
+        };
+        self.segments.iter().filter_map(range).collect()
+    }
+
+    /// Counts as read the ranges that lie in those storages.
+    pub(super) fn adopt(&mut self, ranges: &[ReadRange]) {
+        let mut storages = BTreeMap::new();
+        for segment in &self.segments {
+            storages.insert((segment.tensor.clone(), segment.storage_key()), segment.storage.clone());
+        }
+        for &(ref name, expected, len, start, end, crc) in ranges {
+            let key: (Arc<str>, _) = (name.as_str().into(), Some((expected, len)));
+            if let Some(storage) = storages.get(&key).filter(|_| start <= end && end <= len) {
+                let crc = Hasher::new_with_initial_len(crc, end - start);
+                self.segments.push(Segment { storage: storage.clone(), tensor: key.0, start, end, crc });
+            }
+        }
+    }
+
     /// Notes that `bytes` were read from `offset`. Empty bytes only mark the storage as used.
     pub(super) fn record(
         &mut self,
@@ -120,6 +148,11 @@ impl Tally {
 }
 
 impl Segment {
+    fn storage_key(&self) -> Option<(u32, u64)> {
+        let Content::Stored { crc, .. } = self.storage.content else { return None };
+        Some((crc?, self.storage.len()))
+    }
+
     fn append(&mut self, next: &Self) {
         self.crc.combine(&next.crc);
         self.end = next.end;

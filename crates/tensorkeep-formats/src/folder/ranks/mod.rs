@@ -8,6 +8,7 @@ mod files;
 pub(crate) mod megatron;
 pub(crate) mod saved_apart;
 mod share;
+pub(crate) mod step;
 mod tiles;
 pub(crate) mod unconsolidated;
 
