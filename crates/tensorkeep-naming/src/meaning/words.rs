@@ -56,8 +56,8 @@ impl BitOr for Concepts {
 /// The vocabulary, ready for looking words up.
 pub struct Lexicon(HashMap<&'static str, Concepts>);
 
-impl Lexicon {
-    pub fn new() -> Self {
+impl Default for Lexicon {
+    fn default() -> Self {
         let mut meanings: HashMap<_, _> = FILLERS.split(' ').map(|word| (word, Concepts::default())).collect();
         for &(concept, spellings) in SPELLINGS {
             for word in spellings.split(' ') {
@@ -67,7 +67,9 @@ impl Lexicon {
         }
         Self(meanings)
     }
+}
 
+impl Lexicon {
     /// All that a segment speaks of.
     pub fn concepts(&self, segment: &str) -> Concepts {
         self.read(segment).into_iter().fold(Concepts::default(), |all, (_, meaning)| all | meaning)

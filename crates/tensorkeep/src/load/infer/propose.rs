@@ -43,7 +43,7 @@ pub(in crate::load) fn propose_for_weights(
     };
 
     let sides = Sides::new(&restarted, &framed, target);
-    let lexicon = Lexicon::new();
+    let lexicon = Lexicon::default();
     let [sources, targets] = sides.layers(&lexicon);
     let earlier = earlier(given, &sides, [&sources, &targets], &lexicon);
     let pairing = pair(&sources, &targets, earlier, &lexicon);
