@@ -112,6 +112,9 @@ def with_files(prepared, tmp_path, page):
     shutil.copytree(prepared, tmp_path, dirs_exist_ok=True)
     if page == "errors":
         (tmp_path / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    if page == "saving":
+        # It describes another model than that page's `model.pt`.
+        (tmp_path / "config.json").unlink()
     if page == "formats":
         tensorkeep.save(tensorkeep.open(tmp_path / "model.onnx"), tmp_path / "model.safetensors")
 

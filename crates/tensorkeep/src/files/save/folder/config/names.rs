@@ -8,7 +8,7 @@ use tensorkeep_core::{
 use super::{Verdict, comparison::Comparison};
 use crate::{
     checkpoint::Checkpoint,
-    model::{Config, names},
+    model::{Config, names, ties},
 };
 
 /// What a model's classes call its body. `from_pretrained` adds or removes that as it needs.
@@ -37,7 +37,8 @@ pub(super) fn check_kept(comparison: &Comparison<'_>, config: &Config) -> Verdic
     for entry in &comparison.entries {
         let (now, Some(&old)) = (entry.now, entry.sources.first()) else { continue };
         let is_decoded = entry.is_computed && entry.sources.len() > 1;
-        let is_tie = now.name() != old.name() && comparison.weights.get(old.name()) == Some(now);
+        let is_head = ties::is_head(now.name()) && ties::is_token_embedding(old);
+        let is_tie = now.name() != old.name() && (is_head || comparison.weights.get(old.name()) == Some(now));
         let (rows, old_rows) = (now.layout.known_rotary(), old.layout.known_rotary());
         let whose = if is_decoded || is_tie {
             continue;
