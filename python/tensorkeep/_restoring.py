@@ -7,9 +7,10 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tensorkeep import _arrays, _commit, _dtensors, _slots
+from tensorkeep import _arrays, _commit, _dtensors, _native, _slots
 from tensorkeep._errors import CheckpointError
 from tensorkeep._ranks import Ranks
+from tensorkeep._refilling import Refill
 
 RANDOM_STATE = "random-state"
 PER_ELEMENT = ("exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg")
@@ -64,6 +65,23 @@ class Target:
                     return parameter
         return None
 
+    def has_shapes(self, shapes: Mapping[str, list[int]]) -> bool:
+        """Whether each tensor that is sharded has the whole shape of its saved one."""
+        return all(list(tensor.shape) == shapes.get(path) for path, tensor in self._tensors.items())
+
+    def refill(self, saved: Mapping[str, _native.Tensor]) -> Refill | None:
+        """If the part is a module that runs no code of its own to save or load, and so needs no state dict."""
+        if not _is_module(self._part) or not _loads_as_pytorch_does(self._part):
+            return None
+        import torch
+
+        # What such code gives may be a copy, and not the module's own memory.
+        own = {id(tensor) for tensor in (*self._part.parameters(), *self._part.buffers())}
+        state = self._part.state_dict(keep_vars=True).values()
+        if any(id(tensor) not in own or torch.nn.parameter.is_lazy(tensor) for tensor in state):
+            return None
+        return Refill.of(self._part, saved)
+
     def tolerates(self, differing: set[str]) -> bool:
         """Whether one rank's state will do for another. Running statistics differ, and DDP itself takes the first's."""
         if not _is_module(self._part):
@@ -93,7 +111,7 @@ def restore(parts: dict[str, Any], states: dict[str, Any], ranks: Ranks) -> None
             if name not in last:
                 with contextlib.suppress(Exception):
                     backups.append((part, _backup(part)))
-                part.load_state_dict(states.pop(name))
+                _load(part, states.pop(name))
 
     ranks.gather("check the parts", check)
     try:
@@ -105,9 +123,16 @@ def restore(parts: dict[str, Any], states: dict[str, Any], ranks: Ranks) -> None
                 part.load_state_dict(backup)
         raise
     for name, part in last.items():
-        part.load_state_dict(states.pop(name))
+        _load(part, states.pop(name))
     if RANDOM_STATE in states:
         _set_random_state(states[RANDOM_STATE])
+
+
+def _load(part: Any, state: Any) -> None:
+    if isinstance(state, Refill):
+        state.run()
+    else:
+        part.load_state_dict(state)
 
 
 def _receiver(part: Any, state: Any) -> Any:
@@ -140,7 +165,7 @@ def _backup(part: Any) -> Any:
 def _problems(part: Any, state: Any) -> Iterator[str]:
     if not hasattr(part, "load_state_dict"):
         yield f"a {type(part).__name__} has no `load_state_dict`; look its part up in the step instead"
-    elif not _loads_as_pytorch_does(part):
+    elif isinstance(state, Refill) or not _loads_as_pytorch_does(part):
         return
     elif not isinstance(state, Mapping):
         yield f"it is a {type(state).__name__}, and no state dict"

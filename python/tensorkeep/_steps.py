@@ -83,13 +83,20 @@ class Step(Mapping[str, Any]):
         nesting, tensors = self._as_this_rank_saved(name, target)
         pickle = base64.b64decode(nesting["pickle"])
         shardings: dict[str, Sharding] = {}
-        if _dtensors.are_in_use():
+        if target or _dtensors.are_in_use():
             whole = [tensor.with_id(number) for number, tensor in enumerate(tensors)]
-            named = _native.Checkpoint.from_pickle(pickle, whole, False).tensors()
-            places = {tensor.name: (tensor.id, None) for tensor in named if tensor.id is not None}
-            for path, (number, placements) in (places | nesting.get("dtensors", {})).items():
+            flat = _native.Checkpoint.from_pickle(pickle, whole, False)
+            numbers = {tensor.name: tensor.id for tensor in flat.tensors() if tensor.id is not None}
+            places = {path: (number, None) for path, number in numbers.items()} | nesting.get("dtensors", {})
+            for path, (number, placements) in places.items():
                 if sharding := self._sharding(path, whole[number].shape, placements, target):
                     shardings[path], tensors[number] = sharding, whole[number].slice(sharding.bounds())
+            fits = target and not flat.values() and target.has_shapes({p: whole[n].shape for p, n in numbers.items()})
+            if target and fits and (refill := target.refill({path: tensors[n] for path, n in numbers.items()})):
+                # One process has read all of the step already, to find a sound one.
+                if self._ranks.count > 1:
+                    refill.check()
+                return refill
         objects = _native.Checkpoint.from_pickle(pickle, tensors, False).objects()
         assert objects
         state = _objects.rebuild(*objects, Destination("torch" if nesting["torch"] else self._framework))
