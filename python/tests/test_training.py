@@ -43,6 +43,22 @@ def test_a_background_save_has_the_values_of_its_moment():
     assert_same(latest["state"], state)
 
 
+def test_a_module_resumes_with_its_ties_whatever_its_type_or_strides():
+    def tied():
+        model = torch.nn.Sequential(torch.nn.Embedding(3, 2), torch.nn.Linear(2, 3))
+        model[1].weight = model[0].weight
+        return model
+
+    saved, transposed = tied(), tied()
+    transposed[0].weight.data = torch.zeros(2, 3).T
+    with tensorkeep.Checkpointer("run") as checkpointer:
+        checkpointer.save(0, model=saved)
+        for model in (tied(), tied().double(), transposed):
+            checkpointer.resume(model=model)
+            assert model[1].weight is model[0].weight
+            torch.testing.assert_close(model.state_dict(), saved.state_dict(), rtol=0, atol=0, check_dtype=False)
+
+
 def test_a_step_of_version_1_still_resumes():
     shutil.copytree(Path(__file__).with_name("training_version_1"), "run")
     with tensorkeep.Checkpointer("run") as checkpointer:

@@ -79,11 +79,12 @@ fn a_sharded_folder_is_replaced_whole() {
 fn a_models_folder_goes_to_a_bucket_is_resharded_there_and_comes_back() {
     let folder = Folder::new();
     fs::write(folder.path("config.json"), r#"{"model_type": "spirals"}"#).unwrap();
-    run(&folder, "convert spirals.pt s3://test/model/").succeeds();
+    folder.run("convert spirals.pt weights.safetensors --subtree state_dict").succeeds();
+    run(&folder, "convert weights.safetensors s3://test/model/").succeeds();
     run(&folder, "convert s3://test/model s3://test/model/ --max-shard-size 1KB --force").succeeds();
     run(&folder, "inspect s3://test/model/model.safetensors").fails_with("404");
     run(&folder, "convert s3://test/model back/").succeeds();
-    folder.run("diff spirals.pt back").succeeds();
+    folder.run("diff weights.safetensors back").succeeds();
     assert_eq!(fs::read(folder.path("back/config.json")).unwrap(), fs::read(folder.path("config.json")).unwrap());
 }
 
