@@ -26,7 +26,7 @@ use crate::{
 const EXAMPLES: &str = "\
 Examples:
   tensorkeep show hf://openai-community/gpt2 'wte.weight[50256,:8]'
-  tensorkeep show train.pt 'model.conv.weight[0, ..., ::2]' --json
+  tensorkeep show train.pt 'model.conv.weight[0,...,::2]' --json
   tensorkeep show model.gguf output.weight -o head.npy";
 
 #[derive(clap::Args)]
