@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from conftest import Holder
 
 import tensorkeep
 
@@ -55,17 +56,6 @@ class WithSetState:
 
     def __setstate__(self, state):
         RUNS.append("__setstate__")
-
-
-class Holder:
-    def __init__(self, state=None):
-        self.state = state
-
-    def state_dict(self):
-        return self.state
-
-    def load_state_dict(self, state):
-        self.state = state
 
 
 def through_a_file(state):

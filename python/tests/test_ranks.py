@@ -15,6 +15,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
+from conftest import Holder
 from torch import distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -108,17 +109,6 @@ def pass_on(way, is_first):
 def test_a_step_resumes_on_any_number_of_ranks():
     for number, (way, ranks) in enumerate([("fsdp", 2), ("fsdp", 3), (None, 0), ("fsdp", 2), ("ddp", 2)]):
         forked.run(pass_on, way, number == 0, ranks=ranks)
-
-
-class Holder:
-    def __init__(self, state=None):
-        self.state = state
-
-    def state_dict(self):
-        return self.state
-
-    def load_state_dict(self, state):
-        self.state = state
 
 
 def flip_last_byte(path):

@@ -68,10 +68,10 @@ impl Track {
             since: named(tensor.since()),
             not_finite_since: named(tensor.not_finite_since),
             jump: tensor.jump,
-            norms: (0..tensor.points.len()).map(|input| tensor.norm(input)).collect(),
-            changes: (0..tensor.points.len()).map(|input| tensor.relative_change(input)).collect(),
-            nans: tensor.points.iter().map(|point| point.map(|point| point.nans)).collect(),
-            infinities: tensor.points.iter().map(|point| point.map(|point| point.infinities)).collect(),
+            norms: tensor.norms(),
+            changes: tensor.relative_changes(),
+            nans: tensor.nans(),
+            infinities: tensor.infinities(),
         };
         self.0.tensors.iter().map(fields).collect()
     }

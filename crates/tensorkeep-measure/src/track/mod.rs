@@ -60,6 +60,26 @@ pub struct TensorTrack {
 }
 
 impl TensorTrack {
+    /// Its norm at each input.
+    pub fn norms(&self) -> Vec<Option<f64>> {
+        (0..self.points.len()).map(|input| self.norm(input)).collect()
+    }
+
+    /// Its relative change at each input.
+    pub fn relative_changes(&self) -> Vec<Option<f64>> {
+        (0..self.points.len()).map(|input| self.relative_change(input)).collect()
+    }
+
+    /// How many NaNs it has at each input.
+    pub fn nans(&self) -> Vec<Option<u64>> {
+        self.points.iter().map(|point| point.map(|point| point.nans)).collect()
+    }
+
+    /// How many infinities it has at each input.
+    pub fn infinities(&self) -> Vec<Option<u64>> {
+        self.points.iter().map(|point| point.map(|point| point.infinities)).collect()
+    }
+
     #[doc(hidden)]
     pub fn new(tensor: &Tensor, place: usize, purpose: Purpose, inputs: usize) -> Self {
         Self {

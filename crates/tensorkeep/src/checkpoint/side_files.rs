@@ -82,17 +82,13 @@ impl<'a> SideFileSources<'a> {
 
 impl<'a> AdapterFiles<'a> {
     fn of(folder: &'a dyn Folder) -> Result<Self> {
-        const TEMPLATES: &str = "additional_chat_templates";
         let mut paths = folder.list().unwrap_or_else(|_| {
             let well_known = library_files::well_known();
             well_known.filter(|name| matches!(folder.open(name), Ok(Some(_)))).map(String::from).collect()
         });
         let code = library_files::custom_code(folder, &paths, &[])?;
         paths.retain(|name| is_tokenizer_file(name) || is_input_setting(name) || code.contains(name));
-        if folder.subfolders().unwrap_or_default().iter().any(|name| name == TEMPLATES) {
-            let inside = folder.child(TEMPLATES)?.list()?.into_iter().map(|name| format!("{TEMPLATES}/{name}"));
-            paths.extend(inside.filter(|path| is_chat_template(path)));
-        }
+        paths.extend(library_files::further_templates(folder)?);
         let settings: Json = read_json(folder, TOKENIZER_CONFIG)?.unwrap_or_default();
         let has_template = paths.iter().any(|path| is_chat_template(path)) || !settings["chat_template"].is_null();
         Ok(Self { folder, paths, has_template })

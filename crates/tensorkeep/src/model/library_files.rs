@@ -12,6 +12,7 @@ use super::side_files::read_json;
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+const TEMPLATES: &str = "additional_chat_templates";
 pub(super) const META_CONFIG: &str = "params.json";
 pub(crate) const QUANTIZERS_SETTINGS: [&str; 4] =
     ["quantize_config.json", "quant_config.json", "hf_quant_config.json", "quantization_config.json"];
@@ -85,9 +86,18 @@ pub(crate) fn is_tokenizer_file(name: &str) -> bool {
     COMMON_TOKENIZER_FILES.contains(&name) || OTHER_TOKENIZER_FILES.is_match(name)
 }
 
+/// The paths of the named chat templates in `folder`. A web server's folder can't be listed, and shows none.
+pub(crate) fn further_templates(folder: &dyn Folder) -> Result<Vec<String>> {
+    if !folder.subfolders().unwrap_or_default().iter().any(|name| name == TEMPLATES) {
+        return Ok(Vec::new());
+    }
+    let paths = folder.child(TEMPLATES)?.list()?.into_iter().map(|name| format!("{TEMPLATES}/{name}"));
+    Ok(paths.filter(|path| is_chat_template(path)).collect())
+}
+
 pub(crate) fn is_chat_template(path: &str) -> bool {
     ["chat_template.jinja", "chat_template.json"].contains(&path)
-        || (path.starts_with("additional_chat_templates/") && path.ends_with(".jinja"))
+        || (path.split_once('/').is_some_and(|(folder, _)| folder == TEMPLATES) && path.ends_with(".jinja"))
 }
 
 /// Whether it is one of the files that hold a tokenizer's tokens, and not one that only adds to those.
@@ -115,14 +125,14 @@ pub(crate) fn is_document(name: &str) -> bool {
 
 /// Whether transformers reads a subfolder of this name. A processor keeps a second tokenizer in `qformer_tokenizer`.
 pub(crate) fn is_library_subfolder(name: &str) -> bool {
-    ["additional_chat_templates", "custom_generate", "language_model", "speaker_embeddings"].contains(&name)
+    [TEMPLATES, "custom_generate", "language_model", "speaker_embeddings"].contains(&name)
         || name.split('_').any(|word| ["tokenizer", "processor", "extractor"].contains(&word))
 }
 
 /// Whether a library reads the file `name` in a `subfolder` that it reads. A module may have weights of its own.
 pub(crate) fn is_library_file_in(subfolder: &str, name: &str) -> bool {
     match subfolder.rsplit('/').next().unwrap_or_default() {
-        "additional_chat_templates" => name.ends_with(".jinja"),
+        TEMPLATES => name.ends_with(".jinja"),
         "custom_generate" => ["generate.py", "requirements.txt"].contains(&name),
         "language_model" => {
             ["attrs.json", "unigrams.txt"].contains(&name)

@@ -7,9 +7,7 @@ use tensorkeep_core::{
     io::{Folder, MemoryFolder},
 };
 use tensorkeep_formats::{Contents, Format};
-use tensorkeep_gguf::{
-    GgufFile, GgufModel, MORE_TEMPLATES, Meanings, TOKENIZER_FILES, Tables, TransformersModel, describes_model,
-};
+use tensorkeep_gguf::{GgufFile, GgufModel, Meanings, TOKENIZER_FILES, Tables, TransformersModel, describes_model};
 
 use super::{
     SaveOptions, Saved,
@@ -17,7 +15,11 @@ use super::{
 };
 use crate::{
     checkpoint::Checkpoint,
-    model::{Architecture, library_files::CONFIG, side_files::parse_file},
+    model::{
+        Architecture,
+        library_files::{CONFIG, further_templates},
+        side_files::parse_file,
+    },
     rules::{Cast, Pattern, Rules},
 };
 
@@ -77,10 +79,7 @@ fn tokenizer_files(checkpoint: &Checkpoint, own: &dyn Folder) -> Result<MemoryFo
     let sources = checkpoint.side_file_sources()?;
     let mut paths = Vec::from(TOKENIZER_FILES.map(String::from));
     for folder in sources.adapters.iter().map(|adapter| adapter.folder).chain([own]) {
-        // A web server's folder can't be listed.
-        if folder.subfolders().unwrap_or_default().iter().any(|name| name == MORE_TEMPLATES) {
-            paths.extend(folder.child(MORE_TEMPLATES)?.list()?.iter().map(|name| format!("{MORE_TEMPLATES}/{name}")));
-        }
+        paths.extend(further_templates(folder)?);
     }
     let mut files = MemoryFolder::new();
     for path in paths {

@@ -104,8 +104,8 @@ pub(super) fn check_against(file: &Window, weights: &Checkpoint) -> Verdict {
 fn follow(comparison: &Comparison<'_>, settings: &mut Settings<'_>) -> Verdict {
     names::check_framework(comparison.weights, settings.config)?;
     // Whoever names another class has changed the weights to suit it.
-    let absolute = Comparison::new(comparison.weights, None);
-    let comparison = if settings.changes_class() { &absolute } else { comparison };
+    let absolute = settings.changes_class().then(|| Comparison::new(comparison.weights, None));
+    let comparison = absolute.as_ref().unwrap_or(comparison);
     names::check_kept(comparison, settings.config)?;
     let removed = layers::follow(comparison, settings)?;
     sizes::follow_vocabulary(comparison, settings)?;
