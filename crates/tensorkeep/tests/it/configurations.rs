@@ -145,6 +145,9 @@ fn a_configuration_is_saved_alone_and_never_lost_in_one_file() {
     let (mut weights, before) = (Checkpoint::open(&source).unwrap(), folder::files(source.path()));
     weights.set_config("rope_theta", "1e6").unwrap();
     assert_says(weights.save(source.path().join("other.safetensors")), "`rope_theta`");
+    let mut shorter = weights.clone();
+    shorter.unset("model.layers.5").unwrap();
+    assert_says(shorter.save_config(), "must be saved too");
     weights.save_config().unwrap();
     let after = folder::files(source.path());
     assert!(after.len() == 2 && after["model.safetensors"] == before["model.safetensors"]);

@@ -100,15 +100,23 @@ pub(super) fn save(
 impl Checkpoint {
     /// Writes what was [set](Self::set_config) to the `config.json` on disk that it was opened with, and no weights.
     ///
-    /// It is an error if rules were applied, or if the weights would no longer match it.
+    /// It is an error if the weights were changed, or would no longer match it.
     pub fn save_config(&self) -> Result<Saved> {
         let save = || {
             let folder = self.contents.origin.folder.as_deref();
             let Some((folder, path)) = folder.and_then(|folder| Some((folder, folder.local_path()?))) else {
                 return Err(invalid!("it was not opened from a folder on disk"));
             };
-            if !self.history.rules.is_empty() {
-                return Err(invalid!("rules have changed its weights, so those must be saved too"));
+            let on_disk = self.model.described.as_ref().map(|described| described.tensors());
+            let are_others = on_disk.is_some_and(|on_disk| {
+                on_disk.len() != self.tensors().len()
+                    || on_disk
+                        .iter()
+                        .zip(self.tensors())
+                        .any(|(old, new)| (old.name(), old.shape()) != (new.name(), new.shape()))
+            });
+            if are_others || !self.history.rules.is_empty() {
+                return Err(invalid!("its weights were changed, so those must be saved too"));
             }
             wholes::check_outside_hub_cache(path)?;
             let _lock = lock(&LocalStore::new(path)?)?;
