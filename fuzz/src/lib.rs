@@ -1,5 +1,8 @@
 //! What every fuzz target does with its input. An error is a fine outcome; a panic, a hang or a huge allocation is not.
 
+pub mod files;
+pub mod json;
+
 use std::{
     fs,
     hint::black_box,
