@@ -99,7 +99,9 @@ class Tensor:
         ranges = [pick if isinstance(pick, range) else range(pick, pick + 1) for pick in self._picks]
         box = self._native.slice([(span[0], span[-1] + 1) if span else (0, 0) for span in ranges])
         reading, destination = Reading(), Destination(framework, device)
-        array = destination.start(reading, box if dtype is None else box.cast(_dtypes.code(dtype)))
+        box = box if dtype is None else box.cast(_dtypes.code(dtype))
+        reading.map([box], device)
+        array = destination.start(reading, box)
         reading.finish(whole_storages=False)
         if any(span.step > 1 for span in ranges):
             array = array[tuple(slice(None, None, span.step) for span in ranges)]
@@ -253,6 +255,7 @@ class _Options:
     limits: dict[str, int] = dataclasses.field(default_factory=dict)
     all_tensors: bool = False
     hub_cache: bool | None = None
+    mmap: bool = False
 
 
 def allowing(checkpoint: _native.Checkpoint, allow: Allow) -> _native.Checkpoint:
@@ -269,6 +272,7 @@ def open(
     allow: Allow = (),
     all_tensors: bool = False,
     hub_cache: bool | None = None,
+    mmap: bool = False,
 ) -> Checkpoint:
     """Opens a checkpoint of any format, and reads only its index.
 
@@ -276,11 +280,14 @@ def open(
     which is read whole. `limits` raises those that a `LimitError` names, and `allow` holds for every load and save of
     the result. `all_tensors` also names those that a pickled module's `state_dict()` leaves out. `hub_cache` says
     whether a file from the Hub is downloaded to its cache, which by default a load does.
+
+    With `mmap`, large tensors for the CPU are mapped from local files instead of copied. They are checked and writable,
+    and a write never reaches the file. Nothing may write to or truncate the files while those tensors are alive.
     """
     if isinstance(source, Checkpoint):
         allowed = source._allowing(allow) if allow else source
         return allowed.apply(rules) if rules else allowed
-    checkpoint = open_quietly(source, _Options(checksums, dict(limits or {}), all_tensors, hub_cache))
+    checkpoint = open_quietly(source, _Options(checksums, dict(limits or {}), all_tensors, hub_cache, mmap))
     warn(checkpoint._native.warnings())
     return open(checkpoint, rules=rules, allow=allow)
 

@@ -29,15 +29,16 @@ def load(
     checkpoint that is already open. Tied tensors share their memory. `dtype` casts the float tensors as they are read.
 
     `map_location` is as for `torch.load`. Nothing in a file is run whatever `weights_only` is, but if it is true an
-    unknown class is an error. `mmap` maps large tensors as private pages, so the file must then stay as it is.
+    unknown class is an error. `mmap` is as for `open`.
     """
     if map_location is not None and device is not None:
         raise TypeError("pass `map_location` or `device`, not both")
     relocation = map_location if isinstance(map_location, Mapping) or callable(map_location) else None
     if map_location is not None and relocation is None:
         device = map_location if framework == "torch" else str(map_location)
-    destination = Destination(framework, device, dtype, mmap=bool(mmap), relocation=relocation)
-    checkpoint = _checkpoint.open(source, rules=rules, checksums=checksums, limits=limits, allow=allow)._native
+    destination = Destination(framework, device, dtype, relocation=relocation)
+    opened = _checkpoint.open(source, rules=rules, checksums=checksums, limits=limits, allow=allow, mmap=bool(mmap))
+    checkpoint = opened._native
     checkpoint.prepare_load()
     is_flat = rules is not None or isinstance(source, _checkpoint.Checkpoint)
     if not is_flat and (objects := checkpoint.objects()):
@@ -48,7 +49,9 @@ def load(
     tensors = checkpoint.tensors()
     firsts = first_of_copies(tensors)
     reading = Reading()
-    read = {first: destination.start(reading, destination.cast(tensors[first])) for first in dict.fromkeys(firsts)}
+    wanted = {first: destination.cast(tensors[first]) for first in firsts}
+    reading.map(list(wanted.values()), device)
+    read = {first: destination.start(reading, tensor) for first, tensor in wanted.items()}
     reading.finish()
     read = {first: destination.hand_over(array) for first, array in read.items()}
     return {tensor.name: read[first] for tensor, first in zip(tensors, firsts, strict=True)}

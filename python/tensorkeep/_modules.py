@@ -20,6 +20,7 @@ from tensorkeep import (
 )
 from tensorkeep._errors import CheckpointError, warn
 from tensorkeep._planning import Options, Plan, Planner, Report
+from tensorkeep._reading import is_cpu
 from tensorkeep._rules import Rules
 from tensorkeep._slots import Slot
 
@@ -39,6 +40,7 @@ def load_into(
     cast: bool = True,
     device: object = None,
     in_place: bool = False,
+    mmap: bool = False,
     allow: _checkpoint.Allow = (),
     check: _checkpoint.Source | None = None,
     run: Callable[..., Any] | None = None,
@@ -53,6 +55,7 @@ def load_into(
 
     `infer_rules` works out renames, transpositions and splits, and applies them if there is no doubt. `in_place` reads
     into the memory that the parameters have, and so needs no more; but a read that fails then leaves some changed.
+    `mmap` is as for `open`: parameters on the meta device then become the file's own pages.
 
     `check` is a `trace` of the original model. The module is run on its inputs, with each answer to each doubt, and is
     loaded only if it then matches. `run(module, *args, **kwargs)` runs a module that takes those inputs in another way,
@@ -61,7 +64,7 @@ def load_into(
     if check is None and (run is not None or tolerance is not None):
         raise TypeError("`run` and `tolerance` are for a load with `check`")
     slots, other_keys = _slots.describe(module)
-    state = _state.of(source, rules, allow, other_keys, any(_commit.loading_code(module)))
+    state = _state.of(source, rules, allow, other_keys, any(_commit.loading_code(module)), mmap)
     options = Options(infer_rules, allow_partial, allow_unused, skip_wrong_shapes, rotary, keep_rotary_rows, cast)
     planner = Planner(module, slots, state, options, device)
     if check is None:
@@ -141,7 +144,7 @@ def _single_tensors(slots: list[Slot]) -> set[int]:
 
 def _read(plan: Plan, chosen: list[tuple[Slot, _native.Tensor]], device: object, in_place: set[int]) -> dict[int, Any]:
     """The new values by id, bar those that were read in place."""
-    reading, values = _collective.reading(), {}
+    reading, fresh = _collective.reading(), {}
     for slot, tensor in chosen:
         if slot.path in plan.made:
             continue
@@ -149,7 +152,9 @@ def _read(plan: Plan, chosen: list[tuple[Slot, _native.Tensor]], device: object,
         if slot.id in in_place and _arrays.address(old) and old.is_contiguous() and slot.dtype == tensor.dtype:
             reading.fill_torch(tensor, old.detach())
         else:
-            values[slot.id] = reading.into_torch(_dtensors.share_of(tensor, old), _device_for(slot, device))
+            fresh[slot.id] = _dtensors.share_of(tensor, old), _device_for(slot, device)
+    reading.map([tensor for tensor, where in fresh.values() if is_cpu(where)])
+    values = {tie: reading.into_torch(tensor, where) for tie, (tensor, where) in fresh.items()}
     reading.finish(in_place=bool(in_place))
 
     firsts = {slot.id: slot for slot, _ in chosen}

@@ -138,7 +138,9 @@ class _Builder:
 
         places = sorted(wanted)  # The order of the file.
         firsts = [places[first] for first in _native.first_of_ties([wanted[place] for place in places])]
-        for place in sorted(set(firsts)):
+        unique = sorted(set(firsts))
+        reading.map([wanted[place] for place in unique], self.destination.device)
+        for place in unique:
             tensor = wanted[place]
             self.read[place] = (
                 reading.into_numpy(tensor) if place in arrays else self.destination.start(reading, tensor)

@@ -9,36 +9,31 @@ from tensorkeep._errors import CheckpointError, warn
 Framework = Literal["torch", "numpy", "jax"]
 
 STAGE_SIZE = 64 << 20
-SMALLEST_MAPPED = 64 << 10
-"""A process may have only so many maps, and a small tensor is read as fast."""
 
 Relocation = Mapping[str, Any] | Callable[[Any, str], Any]
 """Where a storage goes, by the device that it was saved from, as `torch.load` takes it for `map_location`."""
 
 
 class Reading:
-    """One pass over some tensors. What `add` returns has its values, checked, once `finish` has returned."""
+    """One pass over some tensors. What it returns has its values, checked, once `finish` has returned."""
 
     def __init__(self) -> None:
         self._parts: list[tuple[_native.Tensor, int, Any]] = []
         self._staged: list[tuple[_native.Tensor, Any]] = []
-        self._mapped: list[_native.Tensor] = []
+        self._reader = _native.Reader()
+        self._mapped: dict[_native.Tensor, Any] = {}
 
-    def mapped(self, tensor: _native.Tensor, framework: Framework) -> Any:
-        """A tensor over private pages of its file, or None if the file doesn't hold it as memory would."""
-        if tensor.nbytes < SMALLEST_MAPPED or (pages := tensor.map()) is None:
-            return None
-        self._mapped.append(tensor)
-        memory = _memory.at_address(pages.address, tensor.nbytes, pages)
-        if framework == "torch":
-            return _torch_over(memory, tensor)
-        import numpy
-
-        return numpy.ndarray(tensor.shape, _dtypes.for_numpy(tensor.dtype), memory)
+    def map(self, tensors: Sequence[_native.Tensor], device: object = None) -> None:
+        """Maps those that were opened with `mmap` and can be, for `into_torch` and `into_numpy` to use in place."""
+        if is_cpu(device):
+            for place, pages in self._reader.map(tensors):
+                self._mapped[tensors[place]] = _memory.at_address(pages.address, tensors[place].nbytes, pages)
 
     def into_torch(self, tensor: _native.Tensor, device: object = None) -> Any:
         import torch
 
+        if tensor in self._mapped:
+            return _torch_over(self._mapped.pop(tensor), tensor)
         dtype, shape = _dtypes.for_torch(tensor.dtype), _dtypes.torch_shape(tensor.dtype, tensor.shape)
         where = torch.device("cpu" if device is None else device)
         if where.type == "cpu" and (memory := _memory.in_huge_pages(tensor.nbytes)):
@@ -59,6 +54,8 @@ class Reading:
         import numpy
 
         dtype = _dtypes.for_numpy(tensor.dtype)
+        if tensor in self._mapped:
+            return numpy.ndarray(tensor.shape, dtype, self._mapped.pop(tensor))
         memory = _memory.in_huge_pages(tensor.nbytes)
         result = numpy.ndarray(tensor.shape, dtype, memory)
         self._parts.append((tensor, 0, _memory.at_address(result.ctypes.data, tensor.nbytes, result)))
@@ -70,19 +67,21 @@ class Reading:
         return result
 
     def finish(self, whole_storages: bool = True, in_place: bool = False) -> None:
-        reader = _native.Reader()
+        reader = self._reader
         reader.fill(self._parts, in_place)
         if self._staged:
             stage(reader, self._staged)
-        if self._mapped:
-            _native.check(self._mapped)
-        self._parts, self._staged, self._mapped = [], [], []
+        self._parts, self._staged = [], []
         if overflows := self.settle(reader, whole_storages):
             warn([f"{overflows} of the finite values overflowed in a cast"])
 
     def settle(self, reader: _native.Reader, whole_storages: bool) -> int:
         """Checks the checksums, and returns how many values overflowed."""
         return reader.finish(whole_storages)
+
+
+def is_cpu(device: object) -> bool:
+    return device is None or str(device).startswith("cpu")
 
 
 def _torch_over(memory: Any, tensor: _native.Tensor) -> Any:
@@ -125,7 +124,6 @@ class Destination:
         device: object = None,
         dtype: object = None,
         *,
-        mmap: bool = False,
         relocation: Relocation | None = None,
     ) -> None:
         if framework not in get_args(Framework):
@@ -135,7 +133,6 @@ class Destination:
         if relocation is not None and framework != "torch":
             raise ValueError("a dict or a function as `map_location` is only for PyTorch")
         self.framework, self.device, self.relocation = framework, device, relocation
-        self.maps = mmap and framework != "jax" and (device is None or str(device).startswith("cpu"))
         self.code = None if dtype is None else _dtypes.code(dtype)
 
     def cast(self, tensor: _native.Tensor) -> _native.Tensor:
@@ -143,8 +140,6 @@ class Destination:
 
     def start(self, reading: Reading, tensor: _native.Tensor) -> Any:
         """Once the reading has finished, pass the result to `hand_over`."""
-        if self.maps and (mapped := reading.mapped(tensor, self.framework)) is not None:
-            return mapped
         return reading.into_torch(tensor, self.device) if self.framework == "torch" else reading.into_numpy(tensor)
 
     def hand_over(self, array: Any, saved_on: str = "cpu") -> Any:

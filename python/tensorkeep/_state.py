@@ -29,7 +29,7 @@ class State:
     is_borrowed: bool
 
 
-def of(source: Any, rules: Rules | None, allow: _checkpoint.Allow, keys: list[str], wants_versions: bool) -> State:
+def of(source: Any, rules: Rules | None, allow: _checkpoint.Allow, keys: list[str], wants_versions: bool, mmap: bool = False) -> State:
     """`keys` are those of the module's state that are not slots."""
     leaves = {key.rpartition(".")[2] for key in keys}
     found: Entries = {}
@@ -38,7 +38,7 @@ def of(source: Any, rules: Rules | None, allow: _checkpoint.Allow, keys: list[st
         pickled = _pickling.pickled(_without_entries(source, "", leaves, found), nested=False)
         source = Checkpoint(_native.Checkpoint.from_pickle(pickled.bytes, pickled.tensors, pickled.has_torch), "state")
         writer = "state_dict"
-    checkpoint = _checkpoint.open(source, rules=rules, allow=allow)
+    checkpoint = _checkpoint.open(source, rules=rules, allow=allow, mmap=mmap)
     native = checkpoint._native
     if not keys and not wants_versions:
         return State(native, {}, lambda: None, writer, is_borrowed)

@@ -28,6 +28,10 @@ pub fn warn_of_piece(checkpoint: &mut Contents) {
     }
 }
 
+/// The attribute in which a `DeviceMesh` lists its ranks has had two names.
+#[cfg(feature = "pytorch")]
+pub(crate) const MESH_RANK_LISTS: [&str; 2] = ["_flatten_rank_map", "_flatten_mesh_list"];
+
 /// Whether each rank holds only a share of a tensor of this Python class.
 pub(crate) fn is_distributed_class(class: &str) -> bool {
     class.starts_with("torch.distributed.") && (class.ends_with(".DTensor") || class.ends_with(".ShardedTensor"))

@@ -28,11 +28,15 @@ struct Options {
     limits: BTreeMap<String, u64>,
     all_tensors: bool,
     hub_cache: Option<bool>,
+    mmap: bool,
 }
 
 impl Options {
     fn resolved(self) -> PyResult<OpenOptions> {
         let options = within(self.limits)?.checksums(self.checksums).all_tensors(self.all_tensors);
+        // SAFETY: whoever passes `mmap=True` takes it on that the files stay as they are, as with `torch.load`.
+        #[allow(unsafe_code)]
+        let options = unsafe { options.mmap(self.mmap) };
         Ok(self.hub_cache.into_iter().fold(options, OpenOptions::hub_cache))
     }
 }

@@ -4,6 +4,7 @@
 use std::slice;
 
 use pyo3::{buffer::PyUntypedBuffer, exceptions::PyValueError, prelude::*};
+use tensorkeep::MappedPages;
 
 /// A contiguous buffer. It keeps its owner alive and its bytes in place.
 pub(crate) struct Memory(PyUntypedBuffer);
@@ -34,18 +35,12 @@ impl AsRef<[u8]> for Memory {
 pub(crate) struct Pages {
     #[pyo3(get)]
     address: usize,
-    _map: Box<dyn Send + Sync>,
+    _pages: MappedPages,
 }
 
-impl Pages {
-    /// It is `None` unless the file has the tensor's values as memory would, and aligned.
-    pub(crate) fn of(tensor: &tensorkeep::Tensor) -> tensorkeep::Result<Option<Self>> {
-        let Some(window) = tensor.stored_plainly() else { return Ok(None) };
-        // SAFETY: whoever passes `mmap=True` takes it on that the file stays as it is, as with `torch.load`.
-        let Some(mut map) = (unsafe { window.map_private() })? else { return Ok(None) };
-        let address = map.as_mut().as_mut_ptr().expose_provenance();
-        let is_aligned = address.is_multiple_of(tensor.dtype().bits().div_ceil(8));
-        Ok(is_aligned.then(|| Self { address, _map: Box::new(map) }))
+impl From<MappedPages> for Pages {
+    fn from(mut pages: MappedPages) -> Self {
+        Self { address: pages.as_mut().as_mut_ptr().expose_provenance(), _pages: pages }
     }
 }
 

@@ -97,10 +97,6 @@ impl Tensor {
         self.0.stored_plainly().map(|window| window.start())
     }
 
-    fn map(&self) -> PyResult<Option<Pages>> {
-        Pages::of(&self.0).or_raise()
-    }
-
     fn with_id(&self, id: u64) -> Self {
         Self(self.0.clone().with_id(id.into()))
     }
@@ -210,6 +206,19 @@ impl Reader {
     #[new]
     fn new() -> Self {
         Self::default()
+    }
+
+    /// The checked pages of the tensors that can be mapped, each with its place in the list.
+    fn map(&mut self, py: Python<'_>, tensors: Vec<Tensor>) -> PyResult<Vec<(usize, Pages)>> {
+        if !tensors.iter().any(|tensor| tensor.0.may_be_mapped()) {
+            return Ok(Vec::new());
+        }
+        let mut reader = mem::take(&mut self.0);
+        let (pages, reader) = waiting::abandonable(py, move || {
+            (reader.map(&tensors.iter().map(|tensor| &tensor.0).collect::<Vec<_>>()), reader)
+        })?;
+        self.0 = reader;
+        Ok(pages.or_raise()?.into_iter().enumerate().filter_map(|(place, pages)| Some((place, pages?.into()))).collect())
     }
 
     /// Fills each buffer with its tensor's bytes from the given start. Buffers that are `in_place` outlive an error.

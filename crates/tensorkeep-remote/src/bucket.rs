@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use object_store::{
     BackoffConfig, ClientConfigKey, ListResult, ObjectStore, RetryConfig,
-    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    aws::AmazonS3ConfigKey,
     azure::{AzureConfigKey, MicrosoftAzureBuilder},
     gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
     multipart::MultipartStore,
@@ -17,12 +17,17 @@ use tensorkeep_core::{
 
 use super::{
     address::Address,
+    aws,
     connector::Connector,
     failure::{Failure, RETRIES, backoff},
     object,
     runtime::query,
     settings,
 };
+
+const S3_CREDENTIALS: &str = "check `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or `AWS_PROFILE`, and the bucket's policy";
+const GOOGLE_CREDENTIALS: &str = "check `GOOGLE_APPLICATION_CREDENTIALS` and the bucket's permissions";
+const AZURE_CREDENTIALS: &str = "check `AZURE_STORAGE_ACCOUNT_NAME`, its key and the container's permissions";
 
 #[derive(Clone)]
 pub(crate) struct Bucket {
@@ -31,43 +36,41 @@ pub(crate) struct Bucket {
 }
 
 impl Bucket {
-    /// The root of the bucket in `bucket/key`, and the key. Each store's own variables give the rest.
-    pub(crate) fn open<'a>(scheme: &str, place: &'a str) -> Result<(Self, &'a str)> {
+    /// Gives `first_use` the root of the bucket in `bucket/key`, and the key. Each store's own settings give the rest.
+    ///
+    /// If S3 answers that the bucket is in another region, `first_use` is run again there.
+    pub(crate) fn open<T>(scheme: &str, place: &str, first_use: impl Fn(Self, &str) -> Result<T>) -> Result<T> {
         let (bucket, key) = place.split_once('/').unwrap_or((place, ""));
         if bucket.is_empty() || !bucket.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.".contains(&c)) {
-            return Err(invalid!("a place in a bucket is {scheme}://bucket/key"));
+            return Err(invalid!("a bucket's URL is {scheme}://bucket/key"));
         }
-        let url = format!("{scheme}://{bucket}");
+        let (url, key, connector) = (format!("{scheme}://{bucket}"), key.trim_end_matches('/'), Connector::default());
         macro_rules! connect {
-            ($builder:ty, $key:ident, $credentials:literal) => {{
-                let mut builder = <$builder>::from_env().with_url(&url).with_retry(retries());
+            ($builder:expr, $key:ident, $credentials:expr) => {{
+                let mut builder = $builder.with_url(&url).with_retry(retries());
                 for (key, value) in client_settings() {
                     builder = builder.with_config($key::Client(key), value);
                 }
-                let built = builder.with_http_connector(Connector).build();
+                let built = builder.with_http_connector(connector.clone()).build();
                 let store = Arc::new(built.map_err(|error| Failure::of_bucket(&error, $credentials))?);
-                (store.clone() as Arc<dyn ObjectStore>, store as Arc<dyn MultipartStore>, $credentials)
+                let address =
+                    Address { store: store.clone(), path: Path::default(), name: url.clone(), credentials: $credentials };
+                Self { address, multipart: store }
             }};
         }
-        let (store, multipart, credentials) = match scheme {
-            "s3" => connect!(
-                AmazonS3Builder,
-                AmazonS3ConfigKey,
-                "check `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY`, `AWS_REGION` and the bucket's policy"
-            ),
-            "gs" => connect!(
-                GoogleCloudStorageBuilder,
-                GoogleConfigKey,
-                "check `GOOGLE_APPLICATION_CREDENTIALS` and the bucket's permissions"
-            ),
-            _ => connect!(
-                MicrosoftAzureBuilder,
-                AzureConfigKey,
-                "check `AZURE_STORAGE_ACCOUNT_NAME`, its key and the container's permissions"
-            ),
-        };
-        let address = Address { store, path: Path::default(), name: url, credentials };
-        Ok((Self { address, multipart }, key.trim_end_matches('/')))
+        match scheme {
+            "s3" => {
+                let builder = aws::builder()?;
+                let outcome = first_use(connect!(builder.clone(), AmazonS3ConfigKey, S3_CREDENTIALS), key);
+                let tried = builder.get_config_value(&AmazonS3ConfigKey::Region);
+                match connector.region().filter(|&region| Some(region) != tried.as_deref()) {
+                    Some(region) => first_use(connect!(builder.with_region(region), AmazonS3ConfigKey, S3_CREDENTIALS), key),
+                    None => outcome,
+                }
+            }
+            "gs" => first_use(connect!(GoogleCloudStorageBuilder::from_env(), GoogleConfigKey, GOOGLE_CREDENTIALS), key),
+            _ => first_use(connect!(MicrosoftAzureBuilder::from_env(), AzureConfigKey, AZURE_CREDENTIALS), key),
+        }
     }
 
     pub(crate) fn below(&self, path: &str) -> Result<Self> {

@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod address;
+mod aws;
 mod bucket;
 #[cfg(feature = "save")]
 mod bucket_store;
@@ -47,7 +48,7 @@ pub fn find(scheme: &str, rest: &str) -> Result<Found> {
             }
         }
         "hf" => HubPlace::parse(rest)?.find(),
-        _ => Bucket::open(scheme, rest).and_then(|(root, key)| file_or_folder(&root, key)),
+        _ => Bucket::open(scheme, rest, |root, key| file_or_folder(&root, key)),
     }
 }
 
@@ -57,8 +58,8 @@ pub fn store(scheme: &str, rest: &str) -> Result<std::sync::Arc<dyn tensorkeep_c
     if matches!(scheme, "hf" | "http" | "https") {
         return Err(tensorkeep_core::base::unsupported!("this place can only be read; write to a file or a bucket"));
     }
-    let (root, key) = Bucket::open(scheme, rest)?;
-    Ok(std::sync::Arc::new(bucket_store::BucketStore::new(root.below(key)?)))
+    let store = Bucket::open(scheme, rest, |root, key| bucket_store::BucketStore::new(root.below(key)?))?;
+    Ok(std::sync::Arc::new(store))
 }
 
 /// A key in a bucket doesn't say which it is.

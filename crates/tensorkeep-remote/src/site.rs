@@ -98,7 +98,12 @@ impl Site {
         if response.status().is_success() {
             return Ok(());
         }
-        Err(Failure::refused(response.status(), text(response.headers(), "x-error-code"), self.credentials))
+        let (status, headers) = (response.status(), response.headers());
+        // The Hub then refuses even a public model, and with the code for one that doesn't exist.
+        if let Some(advice) = self.authorization.as_ref().and(token_advice(headers)) {
+            return Err(Failure::refused(status, None, advice));
+        }
+        Err(Failure::refused(status, text(headers, "x-error-code"), self.credentials))
     }
 
     async fn send(&self, method: Method, url: &Url, range: Option<&Range<u64>>) -> Result<Answer, Failure> {
@@ -118,6 +123,17 @@ impl Site {
         }
         self.transport.send(&request).await.map_err(|error| Failure::unanswered(&error))
     }
+}
+
+/// What to do, if the Hub says that the token itself is at fault.
+fn token_advice(headers: &HeaderMap) -> Option<&'static str> {
+    let message = text(headers, "x-error-message")?.to_lowercase();
+    if message.contains("token") && message.contains("expired") {
+        return Some("your Hugging Face token has expired; run `hf auth login --force`, or set a new `HF_TOKEN`");
+    }
+    message.contains("invalid credentials").then_some(
+        "your Hugging Face token is invalid or has expired; run `hf auth login --force`, or set a new `HF_TOKEN`",
+    )
 }
 
 /// The file at one URL.

@@ -19,7 +19,7 @@
 //! | to | see |
 //! | --- | --- |
 //! | load and save another framework's models | [`adapter`] |
-//! | read into memory of your own | [`Tensor::read_into`], [`TensorReader`] |
+//! | read into memory of your own, or take mapped pages | [`Tensor::read_into`], [`TensorReader`] |
 //! | save tensors that are made as they are written | [`Tensor::on_demand`], [`Tensor::from_source`] |
 //! | open files or folders that you keep elsewhere | [`Source`], [`FolderSource`], [`Error::custom`] |
 //!
@@ -67,7 +67,7 @@ mod training;
 pub use half::{bf16, f16};
 #[cfg(feature = "std")]
 #[doc(inline)]
-pub use tensorkeep_core::io::{FolderSource, MappedFile};
+pub use tensorkeep_core::io::{FolderSource, MappedPages};
 #[doc(inline)]
 pub use tensorkeep_core::{
     base::{

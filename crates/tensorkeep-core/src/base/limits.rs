@@ -72,7 +72,7 @@ fn check(name: &'static str, limit: u64, amount: u64) -> Result<()> {
 
 /// What is left of one limit. Its clones spend from the same amount.
 ///
-/// Nothing is ever given back, so it bounds the time that parsing takes as well as the memory.
+/// What is freed is not given back, bar a [`refund`](Self::refund), so it bounds the time that parsing takes too.
 #[derive(Clone)]
 pub struct Budget {
     name: &'static str,
@@ -98,6 +98,12 @@ impl Budget {
     pub fn spend(&self, amount: u64) -> Result<()> {
         let add = |spent| u64::from(spent).checked_add(amount).filter(|&total| total <= self.limit)?.try_into().ok();
         self.spent.try_update(Relaxed, Relaxed, add).map(drop).map_err(|_| self.exceeded())
+    }
+
+    /// Gives back what is freed. So that time stays bounded, `amount` must be in proportion to bytes that are stored.
+    pub fn refund(&self, amount: u64) {
+        let subtract = |spent| u64::from(spent).saturating_sub(amount).try_into().ok();
+        self.spent.try_update(Relaxed, Relaxed, subtract).ok();
     }
 
     /// Fails unless `amount` could be spent. It is for memory that is freed at once.

@@ -141,8 +141,8 @@ impl Warning {
         match self {
             Self::Misaligned { count } => write!(
                 f,
-                "{count} of its tensors are misaligned, so reading copies them where it could have used the mapped \
-                 memory; saving the checkpoint again aligns them"
+                "{count} tensors are misaligned, so they are copied instead of used in place; saving the checkpoint \
+                 again aligns them"
             ),
             Self::CachedCommit { commit, reason } => write!(
                 f,

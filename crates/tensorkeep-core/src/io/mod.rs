@@ -20,7 +20,9 @@ pub use source::{
     unless_only_the_cache_failed,
 };
 #[cfg(feature = "std")]
-pub use source::{FolderSource, MappedFile};
+pub use source::{FolderSource, MapPermit, MappedPages};
+#[cfg(feature = "std")]
+pub(crate) use source::{Wanted, map_all};
 #[cfg(feature = "faults")]
 pub use store::faults;
 #[cfg(feature = "stores")]

@@ -59,7 +59,8 @@ fn fold_scales(contents: &mut Contents) -> Result<()> {
             [experts, _, _] => [1, experts].contains(&scale.element_count()),
             _ => false,
         };
-        if weight.encoding().is_some_and(|encoding| encoding.name() == "NVFP4") {
+        let is_nvfp4 = weight.encoding().is_some_and(|encoding| encoding.name() == "NVFP4");
+        if is_nvfp4 || weight.dtype() == DType::F8E4M3 {
             if !fits {
                 return Err(malformed!("it doesn't fit a weight of {:?}", weight.shape()).at_tensor(scale.name()));
             }

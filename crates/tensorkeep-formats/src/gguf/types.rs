@@ -75,6 +75,8 @@ impl TensorType {
             39 => decoded!("MXFP4", 32, 17, quants::mxfp4),
             40 => decoded!("NVFP4", 64, 36, quants::nvfp4),
             41 => listed("Q1_0", 128, 18),
+            42 => listed("Q2_0", 64, 18),
+            43 => Self::Plain(DType::F8E4M3),
             _ => Self::Unknown(number),
         }
     }

@@ -9,7 +9,8 @@ use tensorkeep_core::{
 };
 
 use super::{
-    chunk::{Cache, Chunk, Unpacker},
+    chunk::{Chunk, Unpacker},
+    chunk_cache::{Cache, Entry},
     chunk_index::ChunkIndex,
     file::{File, damaged},
     filters::Filters,
@@ -81,7 +82,7 @@ impl<'a> Chunked<'a> {
             self.file.opening.decompressed.spend(len)?;
             bytes = Window::new(Chunk::new(bytes, place.skipped_filters, &self.unpacker));
         }
-        self.file.opening.index.spend(cost::STORAGE + size_of::<Chunk>() as u64)?;
+        self.file.opening.index.spend(cost::STORAGE + size_of::<(Chunk, Entry)>() as u64)?;
         let dtype = self.unwritten.dtype();
         let strides = shape::row_major(chunk_shape, dtype.width());
         Tensor::view(Storage::stored(bytes, None), dtype, extent.into(), 0, strides)

@@ -9,7 +9,7 @@ use tensorkeep_core::{
 };
 
 use super::{
-    chunk::Cache,
+    chunk_cache::Cache,
     chunk_index::ChunkIndex,
     chunked::Chunked,
     datatype::{Class, Dataspace, Datatype, Number},

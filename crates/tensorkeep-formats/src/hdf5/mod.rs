@@ -7,6 +7,7 @@ mod btree;
 mod checksums;
 mod chunk;
 mod chunk_arrays;
+mod chunk_cache;
 mod chunk_index;
 mod chunked;
 mod dataset;

@@ -10,7 +10,7 @@ use tensorkeep_core::{
 };
 
 use super::{
-    chunk::Cache,
+    chunk_cache::Cache,
     dataset::Array,
     datatype::{Class, Dataspace, Datatype},
     file::{File, damaged, not_truncated},

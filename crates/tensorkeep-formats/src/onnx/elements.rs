@@ -38,6 +38,8 @@ pub(super) fn name(number: u64) -> String {
         22 => "INT4".into(),
         25 => "UINT2".into(),
         26 => "INT2".into(),
+        27 => "FLOAT6E2M3".into(),
+        28 => "FLOAT6E3M2".into(),
         _ => format!("unknown ONNX type {number}"),
     }
 }

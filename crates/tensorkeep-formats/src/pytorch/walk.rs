@@ -19,6 +19,7 @@ use crate::{
     Contents, Format, Opening, ROOT_TENSOR, Value,
     common::cost,
     containers::pickle::{Id, Pickle},
+    pieces::MESH_RANK_LISTS,
 };
 
 /// What a container knows beside its main pickle.
@@ -149,6 +150,10 @@ impl Walk<'_> {
         let mut only_tensors = !members.list.is_empty();
         for (position, member) in members.list.iter().enumerate() {
             let key = self.key(member, position, again)?;
+            // Every `DTensor` points at its mesh, which lists all the ranks. One copy of that list is enough.
+            if self.seen[member.value.index()] && MESH_RANK_LISTS.contains(&&*key) {
+                continue;
+            }
             let parent_len = self.path.len();
             self.path.extend([if self.ancestors.len() > 1 { "." } else { "" }, &key]);
             let child = self.visit(member.value, named && member.named)?;

@@ -116,6 +116,9 @@ fn interpret(reply: Result<Vec<u8>, Failure>) -> Result<Description> {
         {
             return Ok(Description::NoSuchRevision);
         }
+        Err(Failure { status: Some(StatusCode::UNAUTHORIZED), error, .. }) => {
+            return Ok(Description::Withheld(error.to_string()));
+        }
         Err(Failure { status: Some(status), .. }) => return Ok(Description::Withheld(format!("it answered {status}"))),
         Err(failure) => return Err(failure.error),
     };

@@ -132,4 +132,8 @@ impl Source for HubFile {
     fn will_read(&self, offset: u64, len: u64) -> bool {
         self.window().will_read(offset, len)
     }
+
+    fn on_disk(&self, offset: u64) -> Result<Option<(Arc<std::fs::File>, u64)>> {
+        self.window().on_disk(offset)
+    }
 }

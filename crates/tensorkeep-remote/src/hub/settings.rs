@@ -7,7 +7,7 @@ use tensorkeep_core::base::{Result, decode_text, invalid};
 use url::Url;
 
 use crate::{
-    settings::{seconds, setting},
+    settings::{path, seconds, setting},
     web::parse_url,
 };
 
@@ -53,13 +53,6 @@ pub(super) fn authorization() -> Result<Option<HeaderValue>> {
 fn home() -> PathBuf {
     let caches = || path(&["XDG_CACHE_HOME"]).unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".cache"));
     path(&["HF_HOME"]).unwrap_or_else(|| caches().join("huggingface"))
-}
-
-/// A path in a variable, with `~` and other variables expanded: a Dockerfile or a `.env` file leaves them as written.
-fn path(names: &[&str]) -> Option<PathBuf> {
-    let home = || env::home_dir()?.into_os_string().into_string().ok();
-    let variable = |name: &str| env::var(name).ok();
-    Some(shellexpand::full_with_context_no_errors(&setting(names)?, home, variable).into_owned().into())
 }
 
 fn is_on(names: &[&str]) -> bool {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 #[cfg(feature = "std")]
 use tensorkeep_core::io::{
-    FolderSource, SuppliedFolder,
+    FolderSource, MapPermit, SuppliedFolder,
     location::{self, Found},
 };
 use tensorkeep_core::{
@@ -46,11 +46,13 @@ pub struct OpenOptions {
     lenient: bool,
     /// Unless it is set, only a load fills the cache.
     hub_cache: Option<bool>,
+    #[cfg(feature = "std")]
+    map_permit: Option<MapPermit>,
 }
 
 impl Default for OpenOptions {
     fn default() -> Self {
-        Self { limits: Limits::default(), checksums: true, all_tensors: false, lenient: false, hub_cache: None }
+        Self { limits: Limits::default(), checksums: true, all_tensors: false, lenient: false, hub_cache: None, #[cfg(feature = "std")] map_permit: None }
     }
 }
 
@@ -94,6 +96,31 @@ impl OpenOptions {
         self
     }
 
+    /// Sets whether tensors are mapped from their files instead of copied, which makes a first load much faster.
+    ///
+    /// It holds for every local file and folder, and for the Hub's cache. Checksums are still checked. A tensor that is
+    /// small, misaligned, compressed, cast or rearranged is copied as usual.
+    ///
+    /// ```no_run
+    /// // SAFETY: nothing writes to the model's files while this program runs.
+    /// let options = unsafe { tensorkeep::OpenOptions::new().mmap(true) };
+    /// let weights = options.open("model/")?.read_all()?;
+    /// # Ok::<(), tensorkeep::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    ///
+    /// Nothing may write to or truncate the files while a value that was read from them is alive: the value would
+    /// change, or the process would be killed. Deleting a file is fine, and so is replacing it as tensorkeep's saves do.
+    #[cfg(feature = "std")]
+    #[allow(unsafe_code)]
+    #[must_use]
+    pub unsafe fn mmap(mut self, map: bool) -> Self {
+        // SAFETY: the caller makes the same promise.
+        self.map_permit = map.then(|| unsafe { MapPermit::new() });
+        self
+    }
+
     /// Opens the checkpoint at `path`.
     #[cfg(feature = "std")]
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Checkpoint> {
@@ -105,12 +132,16 @@ impl OpenOptions {
     /// The one way in for whatever has a place. `name` is what errors call a folder.
     #[cfg(feature = "std")]
     pub(super) fn open_found(&self, found: Found, name: &str, opening: &Opening) -> Result<Checkpoint> {
-        let checkpoint = self.finish(match found {
+        let found = self.map_permit.into_iter().fold(found, Found::mappable);
+        let mut checkpoint = self.finish(match found {
             Found::File(file, folder) => formats::open_file(&file, folder, opening)?,
             Found::Folder(folder) => formats::open_folder(folder, Some(name), opening)?,
         })?;
         if let (Some(true), Some(folder)) = (self.hub_cache, &checkpoint.contents.origin.folder) {
             folder.keep_opened(u64::MAX)?;
+        }
+        if self.map_permit.is_some() {
+            warn_of_misalignment(&mut checkpoint);
         }
         Ok(checkpoint)
     }
@@ -123,10 +154,7 @@ impl OpenOptions {
     /// Opens the checkpoint that `source` holds.
     pub fn open_source(&self, source: impl Source) -> Result<Checkpoint> {
         let mut checkpoint = self.open_alone(&Window::new(source))?;
-        let count = checkpoint.tensors().iter().filter(|tensor| tensor.is_misaligned()).count();
-        if count > 0 {
-            checkpoint.warn(Warning::Misaligned { count });
-        }
+        warn_of_misalignment(&mut checkpoint);
         Ok(checkpoint)
     }
 
@@ -159,5 +187,12 @@ impl OpenOptions {
         let mut checkpoint = Checkpoint::opened(contents)?;
         checkpoint.declines_hub_cache = self.hub_cache == Some(false);
         Ok(checkpoint)
+    }
+}
+
+fn warn_of_misalignment(checkpoint: &mut Checkpoint) {
+    let count = checkpoint.tensors().iter().filter(|tensor| tensor.is_misaligned()).count();
+    if count > 0 {
+        checkpoint.warn(Warning::Misaligned { count });
     }
 }

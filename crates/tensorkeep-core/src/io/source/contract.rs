@@ -34,11 +34,18 @@ pub trait Source: Send + Sync + 'static {
         false
     }
 
-    /// If the byte at `offset` lies in a file on disk, another handle of that file, and where in it.
+    /// If the byte at `offset` lies in a file on disk, that file, and where in it.
     #[cfg(feature = "std")]
     #[doc(hidden)]
-    fn on_disk(&self, _offset: u64) -> Result<Option<(std::fs::File, u64)>> {
+    fn on_disk(&self, _offset: u64) -> Result<Option<(std::sync::Arc<std::fs::File>, u64)>> {
         Ok(None)
+    }
+
+    /// It has one if tensors may be mapped from [`on_disk`](Self::on_disk)'s file.
+    #[cfg(feature = "std")]
+    #[doc(hidden)]
+    fn map_permit(&self) -> Option<super::MapPermit> {
+        None
     }
 }
 
@@ -51,16 +58,12 @@ impl<T: AsRef<[u8]> + Send + Sync + 'static> Source for Memory<T> {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        copy_from(self.0.as_ref(), offset, buffer)
+        let wanted = usize::try_from(offset).ok().and_then(|start| self.0.as_ref().get(start..)?.get(..buffer.len()));
+        buffer.copy_from_slice(wanted.ok_or(ErrorKind::Truncated { missing: None })?);
+        Ok(())
     }
 
     fn as_bytes(&self) -> Option<&[u8]> {
         Some(self.0.as_ref())
     }
-}
-
-pub(super) fn copy_from(bytes: &[u8], offset: u64, buffer: &mut [u8]) -> Result<()> {
-    let wanted = usize::try_from(offset).ok().and_then(|start| bytes.get(start..)?.get(..buffer.len()));
-    buffer.copy_from_slice(wanted.ok_or(ErrorKind::Truncated { missing: None })?);
-    Ok(())
 }

@@ -6,6 +6,7 @@ use std::{
     fs::{File, Metadata},
     io,
     path::{Path, PathBuf},
+    sync::Arc,
     time::SystemTime,
 };
 
@@ -20,7 +21,7 @@ pub struct FileSource {
 
 enum Handle {
     Held {
-        file: File,
+        file: Arc<File>,
         _permit: Option<Permit>,
     },
     /// Opened anew for each read, and read only if the path still leads to the same file.
@@ -98,7 +99,7 @@ impl FileSource {
     }
 
     pub fn held(file: File, name: String) -> Result<Self> {
-        Ok(Self { opened: Stamp::of(&file)?, handle: Handle::Held { file, _permit: None }, name })
+        Ok(Self { opened: Stamp::of(&file)?, handle: Handle::Held { file: file.into(), _permit: None }, name })
     }
 
     /// Without a permit it gives up the handle, and finds the file again by its `path`.
@@ -119,7 +120,7 @@ impl Source for FileSource {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let file = match &self.handle {
-            Handle::Held { file, .. } => file,
+            Handle::Held { file, .. } => &**file,
             Handle::Released { path, identity } => &reopen(path, identity)?,
         };
         let read = read_quickly(file, offset, buffer);
@@ -134,10 +135,10 @@ impl Source for FileSource {
         Some(&self.name)
     }
 
-    fn on_disk(&self, offset: u64) -> Result<Option<(File, u64)>> {
+    fn on_disk(&self, offset: u64) -> Result<Option<(Arc<File>, u64)>> {
         let file = match &self.handle {
-            Handle::Held { file, .. } => file.try_clone()?,
-            Handle::Released { path, identity } => reopen(path, identity)?,
+            Handle::Held { file, .. } => file.clone(),
+            Handle::Released { path, identity } => reopen(path, identity)?.into(),
         };
         if Stamp::of(&file)? == self.opened { Ok(Some((file, offset))) } else { Err(ErrorKind::Changed.into()) }
     }

@@ -1,72 +1,114 @@
-//! A memory-mapped file.
+//! Mapping ranges of files as private pages.
 #![allow(unsafe_code)]
 
-use std::{fs::File, path::Path};
+use std::{fs::File, ops::Range, slice, sync::Arc};
 
-use memmap2::{Mmap, MmapOptions};
+use memmap2::{MmapOptions, MmapRaw};
 
-use super::{
-    Window,
-    contract::{Source, copy_from},
-};
-use crate::base::{Error, Result};
+use super::Window;
+use crate::base::Result;
 
-/// A file mapped into memory. Aligned tensors that need no conversion are read from it without any copy.
-///
-/// Pass it to `OpenOptions::open_source`. If the file's writer left tensors
-/// misaligned, they are copied, and the checkpoint has a `Warning::Misaligned`.
-#[derive(Debug)]
-pub struct MappedFile {
-    map: Mmap,
-    name: String,
-}
+/// A smaller range is read as fast as it is mapped.
+const SMALLEST_MAPPED: u64 = 64 << 10;
+/// A process may have only so many maps, so neighbours share one. All of it stays until the last of them is dropped.
+const LARGEST_SHARED_MAP: u64 = 1 << 30;
 
-impl MappedFile {
-    /// Maps the file at `path`.
-    ///
+/// Proof that a caller has accepted the risk of mapping a source.
+#[derive(Clone, Copy, Debug)]
+pub struct MapPermit(());
+
+impl MapPermit {
     /// # Safety
     ///
-    /// Nothing may write to the file or shorten it while this map, or any tensor read from it, is alive: values would
-    /// change underfoot, or the process would be killed. Replacing or deleting the path is fine.
-    pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let name = path.as_ref().display().to_string();
-        // SAFETY: the caller promises that the file stays as it is.
-        match File::open(path).and_then(|file| unsafe { Mmap::map(&file) }) {
-            Ok(map) => Ok(Self { map, name }),
-            Err(error) => Err(Error::from(error).in_file(Some(&name))),
-        }
+    /// Nothing may write to or shorten the files that this is given for, while a [`MappedPages`] of them is alive.
+    pub unsafe fn new() -> Self {
+        Self(())
     }
 }
 
-impl Source for MappedFile {
-    fn size(&self) -> u64 {
-        self.map.len() as u64
-    }
+/// A tensor's bytes in a mapped file. Writing to a page copies it, and changes neither the file nor another read.
+#[derive(Debug)]
+pub struct MappedPages {
+    map: Arc<MmapRaw>,
+    /// No other holder of `map` has any of this range.
+    range: Range<usize>,
+}
 
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        copy_from(&self.map, offset, buffer)
+impl AsRef<[u8]> for MappedPages {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the range is inside the map and ours alone, and the permit says that the file stays as it is.
+        unsafe { slice::from_raw_parts(self.map.as_ptr().add(self.range.start), self.range.len()) }
     }
+}
 
-    fn name(&self) -> Option<&str> {
-        Some(&self.name)
-    }
-
-    fn as_bytes(&self) -> Option<&[u8]> {
-        Some(&self.map)
+impl AsMut<[u8]> for MappedPages {
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for reading. The map is writable.
+        unsafe { slice::from_raw_parts_mut(self.map.as_mut_ptr().add(self.range.start), self.range.len()) }
     }
 }
 
 impl Window {
-    /// Maps its bytes as private pages: writing to one copies it, and never changes the file.
-    ///
-    /// It is `None` unless they lie in a file on disk that the system can map.
-    ///
-    /// # Safety
-    ///
-    /// As for [`MappedFile::open`].
-    pub unsafe fn map_private(&self) -> Result<Option<impl AsMut<[u8]> + Send + Sync + use<>>> {
-        let (Some((file, start)), Ok(len)) = (self.on_disk(0)?, usize::try_from(self.len())) else { return Ok(None) };
-        // SAFETY: the caller promises that the file stays as it is.
-        Ok(unsafe { MmapOptions::new().offset(start).len(len).map_copy(&file) }.ok())
+    /// Its file and its offset there, if it has a permit, lies on a disk and is large enough to be worth mapping.
+    pub(crate) fn mappable(&self) -> Result<Option<(Arc<File>, u64)>> {
+        if self.len() < SMALLEST_MAPPED || self.map_permit().is_none() {
+            return Ok(None);
+        }
+        self.on_disk(0)
+    }
+}
+
+/// A range to map.
+pub(crate) struct Wanted {
+    /// Where its pages go in the result.
+    pub(crate) place: usize,
+    pub(crate) window: Window,
+    pub(crate) alignment: u64,
+}
+
+/// Puts each range's pages at its place in `pages`. One that is misaligned or that the system won't map is left out.
+pub(crate) fn map_all(mut wanted: Vec<Wanted>, pages: &mut [Option<MappedPages>]) -> Result<()> {
+    wanted.sort_by(|a, b| (a.window.name(), a.window.start()).cmp(&(b.window.name(), b.window.start())));
+    let mut current: Option<Run> = None;
+    for Wanted { place, window, alignment } in wanted {
+        let Some((file, start)) = window.mappable()? else { continue };
+        if !start.is_multiple_of(alignment) {
+            continue;
+        }
+        let range = start..start + window.len();
+        if let Some(run) = current.take_if(|run| !run.can_take(&file, &range)) {
+            run.map_into(pages);
+        }
+        let run = current.get_or_insert_with(|| Run { file, span: range.clone(), ranges: Vec::new() });
+        run.span.end = range.end;
+        run.ranges.push((place, range));
+    }
+    if let Some(run) = current {
+        run.map_into(pages);
+    }
+    Ok(())
+}
+
+/// Ranges of one file that ascend and don't overlap, and so can share a map.
+struct Run {
+    file: Arc<File>,
+    span: Range<u64>,
+    ranges: Vec<(usize, Range<u64>)>,
+}
+
+impl Run {
+    fn can_take(&self, file: &Arc<File>, range: &Range<u64>) -> bool {
+        Arc::ptr_eq(&self.file, file) && self.span.end <= range.start && range.end - self.span.start <= LARGEST_SHARED_MAP
+    }
+
+    fn map_into(self, pages: &mut [Option<MappedPages>]) {
+        let Ok(len) = usize::try_from(self.span.end - self.span.start) else { return };
+        // SAFETY: the permit says that the file stays as it is.
+        let mapped = unsafe { MmapOptions::new().offset(self.span.start).len(len).no_reserve_swap().map_copy(&*self.file) };
+        let Ok(map) = mapped.map(MmapRaw::from).map(Arc::new) else { return };
+        for (place, range) in self.ranges {
+            let range = (range.start - self.span.start) as usize..(range.end - self.span.start) as usize;
+            pages[place] = Some(MappedPages { map: map.clone(), range });
+        }
     }
 }

@@ -12,6 +12,8 @@ mod handles;
 #[cfg(feature = "std")]
 mod map;
 #[cfg(feature = "std")]
+mod mappable;
+#[cfg(feature = "std")]
 mod supplied;
 mod window;
 
@@ -22,7 +24,9 @@ pub use file::FileSource;
 #[cfg(feature = "std")]
 pub use folder::{Folder, LocalFolder, MemoryFolder, UnconfirmedCommit, stays_inside, unless_only_the_cache_failed};
 #[cfg(feature = "std")]
-pub use map::MappedFile;
+pub use map::{MapPermit, MappedPages};
+#[cfg(feature = "std")]
+pub(crate) use map::{Wanted, map_all};
 #[cfg(feature = "std")]
 pub use supplied::FolderSource;
 #[cfg(feature = "std")]

@@ -37,8 +37,13 @@ impl Window {
 
     /// If the byte at `offset` lies in a file on disk, that file, and where in it.
     #[cfg(feature = "std")]
-    pub fn on_disk(&self, offset: u64) -> Result<Option<(std::fs::File, u64)>> {
+    pub fn on_disk(&self, offset: u64) -> Result<Option<(Arc<std::fs::File>, u64)>> {
         self.source.on_disk(self.start + offset).map_err(|error| error.in_file(self.name()))
+    }
+
+    #[cfg(feature = "std")]
+    pub fn map_permit(&self) -> Option<super::MapPermit> {
+        self.source.map_permit()
     }
 
     pub fn name(&self) -> Option<&str> {

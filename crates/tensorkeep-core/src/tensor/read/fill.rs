@@ -15,7 +15,7 @@ use crate::{
 /// Bytes handled at a time: they stay in a core's own cache from the read to the last conversion.
 const BLOCK: usize = 256 << 10;
 /// Work below this many bytes stays on one thread.
-const TASK: usize = 2 << 20;
+pub(super) const TASK: usize = 2 << 20;
 /// What a job costs however small it is, in bytes: mostly its system calls.
 const JOB_OVERHEAD: usize = 8 << 10;
 /// A transposing block takes this many input rows if it can, so that it writes whole cache lines.
@@ -36,9 +36,7 @@ pub(super) struct Job<'a> {
 pub(super) fn run(jobs: &mut [Job<'_>]) -> Result<Tally> {
     if jobs.len() > 1 && jobs.iter().map(|job| JOB_OVERHEAD + job.output.len()).sum::<usize>() > TASK {
         let (front, back) = jobs.split_at_mut(jobs.len() / 2);
-        let (front, back) = parallel::join(|| run(front), || run(back));
-        let mut tally = front?;
-        return tally.merge(back?).map(|()| tally);
+        return Tally::of_both(|| run(front), || run(back));
     }
     let mut worker = Worker::default();
     for Job { tensor, start, output, is_fresh } in jobs {

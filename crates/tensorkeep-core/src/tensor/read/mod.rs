@@ -3,6 +3,7 @@
 mod announce;
 mod compare;
 mod fill;
+mod lent;
 mod losses;
 mod owned;
 mod paced;

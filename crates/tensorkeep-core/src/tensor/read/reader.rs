@@ -80,7 +80,7 @@ impl TensorReader {
         Self::default()
     }
 
-    /// A reader whose values never point into a source that is in memory.
+    /// A reader whose values never point into a source that is in memory or mapped.
     #[doc(hidden)]
     pub fn never_borrowing() -> Self {
         Self { ownership: Ownership::Owned, ..Self::default() }
@@ -95,6 +95,17 @@ impl TensorReader {
     #[doc(hidden)]
     pub fn read_paced(&mut self, tensors: &[&Tensor], on_read: OnRead<'_>) -> Result<Vec<TensorData>> {
         read_many(tensors, self.ownership, &mut self.tally, Some(on_read))
+    }
+
+    /// For a framework that writes to its weights: maps the tensors that [`read`](Self::read) would, as private pages.
+    ///
+    /// The others get `None`, as all do unless they were opened with `OpenOptions::mmap`. No two share any memory.
+    #[cfg(feature = "std")]
+    pub fn map(&mut self, tensors: &[&Tensor]) -> Result<Vec<Option<crate::io::MappedPages>>> {
+        let pages = super::lent::map(tensors)?;
+        let mapped = tensors.iter().zip(&pages).filter_map(|(&tensor, pages)| Some((tensor, pages.as_ref()?.as_ref())));
+        super::lent::check(&mapped.collect::<Vec<_>>(), &mut self.tally, &mut |_| Ok(()))?;
+        Ok(pages)
     }
 
     /// Fills `output`, which must be [`Tensor::byte_len`] long, with the tensor's row-major, little-endian values.

@@ -6,7 +6,7 @@ use crc32fast::Hasher;
 
 use super::losses::CastLosses;
 use crate::{
-    base::{Error, ErrorKind, Result, memory},
+    base::{Error, ErrorKind, Result, memory, parallel},
     tensor::{Content, Storage, Tensor},
 };
 
@@ -45,6 +45,17 @@ struct Segment {
 pub(super) type ReadRange = (String, u32, u64, u64, u64, u32);
 
 impl Tally {
+    /// Runs two halves of a read, perhaps at the same time.
+    pub(super) fn of_both(
+        front: impl FnOnce() -> Result<Self> + Send,
+        back: impl FnOnce() -> Result<Self> + Send,
+    ) -> Result<Self> {
+        let (front, back) = parallel::join(front, back);
+        let mut tally = front?;
+        tally.merge(back?)?;
+        Ok(tally)
+    }
+
     /// What has been read of the storages that are not yet whole.
     pub(super) fn ranges(&self) -> Vec<ReadRange> {
         let range = |segment: &Segment| {

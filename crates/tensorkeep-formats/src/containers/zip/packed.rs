@@ -7,7 +7,7 @@ use std::sync::{
 
 use tensorkeep_core::{
     base::{Result, malformed},
-    io::{Source, Window},
+    io::{MapPermit, Source, Window},
 };
 
 use super::{member::Member, records::LocalHeader};
@@ -104,9 +104,17 @@ impl Source for Packed {
         self.file.will_read(header, LocalHeader::LEN) && (len == 0 || self.file.will_read(header + offset, len + spare))
     }
 
-    fn on_disk(&self, offset: u64) -> Result<Option<(std::fs::File, u64)>> {
+    fn on_disk(&self, offset: u64) -> Result<Option<(Arc<std::fs::File>, u64)>> {
+        // Asked first, since finding the data would cost a remote file a request.
+        if self.file.on_disk(0)?.is_none() {
+            return Ok(None);
+        }
         let (number, offset) = self.locate(offset);
         self.file.on_disk(self.data_start(number)? + offset)
+    }
+
+    fn map_permit(&self) -> Option<MapPermit> {
+        self.file.map_permit()
     }
 
     fn is_sequential(&self) -> bool {

@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     Contents, Format, Opening, ROOT_TENSOR, Value,
+    common::cost,
     folder::search::{Candidate, Listing, pattern},
     pieces::is_distributed_class,
 };
@@ -56,8 +57,7 @@ fn read(listing: &Listing<'_>, files: &RankFiles<'_>, first: Contents) -> Result
     let mut gathered = Gathered::default();
     let mut whole = gathered.add(first)?;
     for name in files.names().skip(1) {
-        let rank = gathered.add(listing.open(name)?)?;
-        whole.origin.add_classes(&rank.origin);
+        whole.origin.add_classes(&gathered.add_further(listing, name)?.origin);
     }
     files.require(gathered.ranks)?;
 
@@ -108,6 +108,21 @@ struct Joined {
 }
 
 impl Gathered {
+    /// Adds a rank of which only the tensors are kept. The rest is refunded, or a thousand ranks would pass the limits.
+    fn add_further(&mut self, listing: &Listing<'_>, name: &str) -> Result<Contents> {
+        /// A real rank's file parses to some 20 times its size, if it holds hardly any weights.
+        const REFUNDED_A_BYTE: u64 = 64;
+
+        let Opening { index, repeated, .. } = listing.opening;
+        let (index_before, repeated_before) = (index.spent(), repeated.spent());
+        let file = listing.open(name)?;
+        let most = listing.folder.require(name)?.len().saturating_mul(REFUNDED_A_BYTE);
+        let kept: u64 = file.tensors().iter().map(|tensor| cost::tensor(tensor) + cost::STORAGE).sum();
+        index.refund((index.spent() - index_before).saturating_sub(kept).min(most));
+        repeated.refund((repeated.spent() - repeated_before).min(most));
+        self.add(file)
+    }
+
     /// Takes the tensors of a rank's file, and returns the rest of it.
     fn add(&mut self, file: Contents) -> Result<Contents> {
         let mut rest = file.emptied();

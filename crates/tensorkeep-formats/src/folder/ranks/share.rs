@@ -7,7 +7,7 @@ use tensorkeep_core::{
     tensor::Tensor,
 };
 
-use crate::{Contents, Value};
+use crate::{Contents, Value, pieces::MESH_RANK_LISTS};
 
 pub(super) struct Share {
     /// Of the whole tensor.
@@ -55,9 +55,8 @@ impl Share {
 
     fn of_dtensor(spec: &Value, tensor: Tensor) -> Result<Self> {
         let shape = sizes_at(spec, "tensor_meta.0")?;
-        // The list of a mesh's ranks has had two names.
         let meshes = ["mesh", "mesh._root_mesh"].into_iter().filter_map(|path| spec.get(path));
-        let lists = meshes.filter_map(|mesh| mesh.get("_flatten_rank_map").or_else(|| mesh.get("_flatten_mesh_list")));
+        let lists = meshes.filter_map(|mesh| MESH_RANK_LISTS.iter().find_map(|name| mesh.get(name)));
         let ranks = lists.filter_map(sizes).flatten().max().map_or(0, |last| last.saturating_add(1));
         if spec.get("mesh._coordinate_on_dim") == Some(&Value::Null) {
             return Ok(Self { shape, ranks, held: Held::Boxes(Vec::new()) });

@@ -8,7 +8,7 @@ use tensorkeep_core::base::{Rotary, RotaryOrder};
 use super::profile::{Line, TOLERANCE, error};
 
 /// The sums that are compared first. They rule out nearly every wrong pair, whatever the lines' length.
-const GLANCE: usize = 32;
+pub(super) const GLANCE: usize = 32;
 const LARGEST_HEAD: usize = 512;
 /// The shares of a head that models rotate, as fractions.
 const ROTATED_SHARES: [(usize, usize); 5] = [(1, 1), (1, 2), (1, 4), (3, 4), (2, 5)];

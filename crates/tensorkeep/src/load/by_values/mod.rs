@@ -6,6 +6,7 @@
 mod fused;
 mod lines;
 mod link;
+mod peers;
 mod profile;
 mod search;
 mod wholes;

@@ -8,6 +8,7 @@ use super::{
     lines::Effort,
     link::{Link, Pair},
     profile::Profile,
+    wholes::MOST_RIVALS,
 };
 
 /// The two sides, and what has been found so far.
@@ -52,9 +53,6 @@ impl<'a> Search<'a> {
 
     /// A bias goes where its weight goes. Its own values may be zeros, which every split and order would suit.
     fn link_biases(&mut self) {
-        let places = |profiles: &'a [Profile<'a>]| -> HashMap<&str, usize> {
-            profiles.iter().map(Profile::name).zip(0..).collect()
-        };
         let (source_places, target_places) = (places(self.sources), places(self.targets));
         let of_biases = |weights: &Pair| {
             let source = *source_places.get(bias_name(self.sources[weights.source].name())?.as_str())?;
@@ -90,15 +88,13 @@ impl<'a> Search<'a> {
     pub(super) fn choose_among_rivals(&mut self, by_name: &HashMap<String, String>) {
         // Values can't show which way round a symmetric matrix is, which matters only if others are turned.
         let others_turn = self.links.iter().flat_map(Link::pairs).any(Pair::moves_axes);
+        let source_places = places(self.sources);
         for target in 0..self.targets.len() {
-            let named = by_name.get(self.targets[target].name());
-            let mut rivals: Vec<&Pair> = self.rivals[target].iter().collect();
-            let is_named = |pair: &&Pair| named.is_some_and(|name| name == self.sources[pair.source].name());
-            if rivals.iter().any(is_named) {
-                rivals.retain(is_named);
-            }
-            let Some(&first) = rivals.first() else { continue };
-            let is_as_first = |pair: &&Pair| {
+            let named = by_name.get(self.targets[target].name()).and_then(|name| source_places.get(name.as_str()));
+            let of_name = named.map(|&source| self.rivals_from(source, target)).unwrap_or_default();
+            let rivals = if of_name.is_empty() { &self.rivals[target] } else { &of_name };
+            let Some(first) = rivals.first() else { continue };
+            let is_as_first = |pair: &Pair| {
                 let is_one_tensor = self.sources[pair.source].tensor == self.sources[first.source].tensor;
                 is_one_tensor && (pair.axes == first.axes || !others_turn)
             };
@@ -108,6 +104,21 @@ impl<'a> Search<'a> {
         }
         self.link_biases();
     }
+
+    /// The target's rivals that have this source, including any that a list of [`MOST_RIVALS`] had no room for.
+    fn rivals_from(&self, source: usize, target: usize) -> Vec<Pair> {
+        let listed = &self.rivals[target];
+        let mut pairs: Vec<Pair> = listed.iter().filter(|pair| pair.source == source).cloned().collect();
+        if pairs.is_empty() && listed.len() >= MOST_RIVALS {
+            pairs = self.pairs_between(source, target);
+            pairs.retain(|pair| listed.iter().all(|other| pair.rivals(other)));
+        }
+        pairs
+    }
+}
+
+fn places<'a>(profiles: &'a [Profile<'_>]) -> HashMap<&'a str, usize> {
+    profiles.iter().map(Profile::name).zip(0..).collect()
 }
 
 /// The name of the bias that goes with a weight.

@@ -1,28 +1,29 @@
 //! Pairing whole tensors.
 
-use alloc::{vec, vec::Vec};
+use alloc::{borrow::Cow, vec, vec::Vec};
 
 use hashbrown::HashMap;
 
 use super::{
     lines::{Effort, LinePair},
     link::{Link, Pair, axis_orders},
+    peers::Peers,
     profile::Profile,
     search::Search,
 };
 
 /// The error that rounding alone can give one copy of a vector and not another.
 const ROUNDING: f64 = 0.02;
+/// Thousands of tensors can be all zeros. Once this many would do equally well, only a name can choose.
+pub(super) const MOST_RIVALS: usize = 64;
 
 impl Search<'_> {
     /// Links each target to the one source that is clearly its like, or else notes its rivals.
     pub(super) fn link_wholes(&mut self, effort: Effort) {
         // Tensors that can pair have the same long axes, in some order.
-        let mut sources_by_size: HashMap<Vec<usize>, Vec<usize>> = HashMap::new();
-        for (place, source) in self.sources.iter().enumerate() {
-            if effort == Effort::Plain || !self.is_used[place] {
-                sources_by_size.entry(sizes(source)).or_default().push(place);
-            }
+        let mut sources_by_size: HashMap<Vec<usize>, Vec<Peers<'_>>> = HashMap::new();
+        for peers in Peers::of_each_shape(self.sources, |place| effort == Effort::Plain || !self.is_used[place]) {
+            sources_by_size.entry(sizes(peers.first())).or_default().push(peers);
         }
         let mut found: Vec<Vec<Pair>> = Vec::new();
         for (place, target) in self.targets.iter().enumerate() {
@@ -53,18 +54,33 @@ impl Search<'_> {
     }
 
     /// Every way in which one of `sources` makes the target.
-    fn pairs_for(&self, target: usize, sources: &[usize], effort: Effort) -> Vec<Pair> {
+    fn pairs_for(&self, target: usize, sources: &[Peers<'_>], effort: Effort) -> Vec<Pair> {
         let wanted = &self.targets[target];
         let long_axes = wanted.long_axes();
-        let mut orders_by_shape = HashMap::new();
         let mut pairs = Vec::new();
-        for &source in sources {
-            let given = &self.sources[source];
-            let fits = |place: usize, axis: usize| wanted.shape()[long_axes[place]] == given.shape()[axis];
-            let orders = orders_by_shape.entry(given.shape()).or_insert_with(|| axis_orders(&given.long_axes(), &fits));
-            pairs.extend(orders.iter().filter_map(|axes| self.compare(source, target, axes, &long_axes, effort)));
+        for peers in sources {
+            for axes in orders(peers.first(), wanted) {
+                let mut perfect = 0;
+                for &source in &*candidates(peers, &axes, wanted, effort) {
+                    let Some(pair) = self.compare(source, target, &axes, &long_axes, effort) else { continue };
+                    perfect += usize::from(wanted.is_constant || pair.error == 0.0);
+                    pairs.push(pair);
+                    if perfect == MOST_RIVALS {
+                        break;
+                    }
+                }
+            }
         }
+        pairs.sort_by_key(|pair| pair.source);
         pairs
+    }
+
+    /// Every way in which one source makes the target, with no reordering.
+    pub(super) fn pairs_between(&self, source: usize, target: usize) -> Vec<Pair> {
+        let (given, wanted) = (&self.sources[source], &self.targets[target]);
+        let orders = if sizes(given) == sizes(wanted) { orders(given, wanted) } else { Vec::new() };
+        let long_axes = wanted.long_axes();
+        orders.iter().filter_map(|axes| self.compare(source, target, axes, &long_axes, Effort::Plain)).collect()
     }
 
     /// The pair, if every one of the source's `axes` is like its counterpart, and one at most needs reordering.
@@ -97,6 +113,30 @@ impl Search<'_> {
             rotary = rotary.or(found.rotary.map(|rotary| rotary.axis(to)));
         }
         Some(Pair { source, target, axes: axes.into(), rotary, error })
+    }
+}
+
+/// The orders of the source's long axes that give the target's lengths.
+fn orders(given: &Profile<'_>, wanted: &Profile<'_>) -> Vec<Vec<usize>> {
+    let long_axes = wanted.long_axes();
+    axis_orders(&given.long_axes(), &|place, axis| wanted.shape()[long_axes[place]] == given.shape()[axis])
+}
+
+/// Those of `peers` that are worth comparing with `wanted`, with their `axes` in this order.
+fn candidates<'a>(peers: &'a Peers<'_>, axes: &[usize], wanted: &Profile<'_>, effort: Effort) -> Cow<'a, [usize]> {
+    let lines = axes.iter().zip(wanted.long_axes()).map(|(&axis, own)| (axis, &wanted.lines[own].sums));
+    let mut longest_first: Vec<_> = lines.collect();
+    longest_first.sort_by_key(|(_, sums)| core::cmp::Reverse(sums.len()));
+    match (effort, &longest_first[..]) {
+        (Effort::Plain, [(axis, sums), ..]) => peers.alike(*axis, sums),
+        // One axis at most is reordered, so one of any two is not.
+        (Effort::Rotary, [(axis, sums), (other_axis, other_sums), ..]) => {
+            let mut places = [peers.alike(*axis, sums), peers.alike(*other_axis, other_sums)].concat();
+            places.sort_unstable();
+            places.dedup();
+            places.into()
+        }
+        _ => Cow::from(&peers.places),
     }
 }
 
