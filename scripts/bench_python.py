@@ -1,11 +1,12 @@
 """Times the Python package against PyTorch and the safetensors loaders, on 1 GiB. It needs Linux and a release build.
 
-Usage: scripts/python -m bench_python [FOLDER]
+Usage: scripts/python -m bench_python [FOLDER] [--only first|load|save|small]
 """
 
 import argparse
 import contextlib
 import ctypes
+import multiprocessing
 import os
 import re
 import statistics
@@ -23,6 +24,11 @@ import tensorkeep
 
 State = dict[str, Any]
 Timed = Callable[[], object]
+
+IDLE_SECONDS = 9
+"""Long enough for a virtual machine to hand its free memory back to the host."""
+FIRST_LOADS = ["tensorkeep.load, .pt, mmap", "tensorkeep.load, .pt", "torch.load"]
+PARTS = ["first", "load", "save", "small"]
 
 
 def weights() -> State:
@@ -66,9 +72,12 @@ def loads(folder: Path) -> dict[str, Timed]:
     pt, flat = folder / "model.pt", folder / "model.safetensors"
     return {
         "tensorkeep.load, .pt": lambda: tensorkeep.load(pt),
+        "tensorkeep.load, .pt, mmap": lambda: tensorkeep.load(pt, mmap=True),
         "torch.load": lambda: torch.load(pt),
         "torch.load, mmap, each page touched": lambda: touched(torch.load(pt, mmap=True)),
         "tensorkeep.load, safetensors": lambda: tensorkeep.load(flat),
+        "tensorkeep.load, safetensors, mmap": lambda: tensorkeep.load(flat, mmap=True),
+        "the same without checksums, touched": lambda: touched(tensorkeep.load(flat, mmap=True, checksums=False)),
         "safetensors, pread": lambda: safetensors.torch.load_file(flat, backend="pread"),
         "safetensors, mmap, each page touched": lambda: touched(safetensors.torch.load_file(flat)),
         "fastsafetensors": lambda: with_fastsafetensors(flat),
@@ -90,6 +99,20 @@ def saves(folder: Path, state: State, checkpointer: tensorkeep.Checkpointer) -> 
     }
 
 
+def small_tensors(folder: Path) -> dict[str, Timed]:
+    state = {f"layers.{number // 100}.experts.{number % 100}.weight": torch.randn(8, 8) for number in range(100_000)}
+    torch.save(state, folder / "small.pt")
+    safetensors.torch.save_file(state, folder / "small.safetensors")
+    return {
+        "100,000 tensors: tensorkeep.load, .pt": lambda: tensorkeep.load(folder / "small.pt"),
+        "100,000 tensors: torch.load": lambda: torch.load(folder / "small.pt"),
+        "100,000 tensors: tensorkeep.load, safetensors": lambda: tensorkeep.load(folder / "small.safetensors"),
+        "100,000 tensors: tensorkeep.save, .pt": lambda: tensorkeep.save(state, folder / "out.pt"),
+        "100,000 tensors: torch.save": lambda: torch.save(state, folder / "out.pt"),
+        "100,000 tensors: tensorkeep.save, safetensors": lambda: tensorkeep.save(state, folder / "out.safetensors"),
+    }
+
+
 def memory_mib(field: str) -> float:
     found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
     assert found
@@ -106,6 +129,21 @@ def measure(work: Timed) -> tuple[float, float, float]:
     return time.perf_counter() - start, time.process_time() - cpu_start, memory_mib("VmHWM") - before
 
 
+def after_idling(folder: Path, name: str) -> tuple[float, float, float]:
+    time.sleep(IDLE_SECONDS)
+    return measure(loads(folder)[name])
+
+
+def compare_first_loads(folder: Path, rounds: int) -> None:
+    """Each is the first load of a new process."""
+    runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in FIRST_LOADS}
+    for _ in range(rounds):
+        for name, measured in runs.items():
+            with multiprocessing.get_context("fork").Pool(1) as process:
+                measured.append(process.apply(after_idling, (folder, name)))
+    report({f"first load: {name}": measured for name, measured in runs.items()})
+
+
 def compare(contenders: dict[str, Timed], rounds: int, settle: Timed = lambda: None) -> None:
     """They take turns, so that a busy spell of the machine falls on all alike."""
     runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in contenders}
@@ -114,18 +152,24 @@ def compare(contenders: dict[str, Timed], rounds: int, settle: Timed = lambda: N
             with contextlib.suppress(ModuleNotFoundError):
                 runs[name].append(measure(work))
             settle()
+    report(runs)
+
+
+def report(runs: dict[str, list[tuple[float, float, float]]]) -> None:
     for name, measured in runs.items():
         if not measured:
             print(f"{name} is not installed", file=sys.stderr)
             continue
         seconds, cpu_seconds, peak = map(statistics.median, zip(*measured, strict=True))
-        print(f"| {name} | {seconds * 1000:.0f} | {cpu_seconds * 1000:.0f} | {peak:.0f} |", flush=True)
+        spread = f"{min(measured)[0] * 1000:.0f} to {max(measured)[0] * 1000:.0f}"
+        print(f"| {name} | {seconds * 1000:.0f} ({spread}) | {cpu_seconds * 1000:.0f} | {peak:.0f} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", help="on the disk to measure")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
         folder, state = Path(scratch), weights()
@@ -133,9 +177,15 @@ def main() -> None:
         tensorkeep.save(state, folder / "model.safetensors")
         os.sync()
         print("| 1 GiB, medians | ms | CPU ms | peak MiB |\n| --- | --- | --- | --- |")
-        compare(loads(folder), arguments.rounds)
-        with tensorkeep.Checkpointer(folder / "run") as checkpointer:
-            compare(saves(folder, state, checkpointer), arguments.rounds, settle=checkpointer.wait)
+        if "first" in arguments.only:
+            compare_first_loads(folder, arguments.rounds)
+        if "load" in arguments.only:
+            compare(loads(folder), arguments.rounds)
+        if "save" in arguments.only:
+            with tensorkeep.Checkpointer(folder / "run") as checkpointer:
+                compare(saves(folder, state, checkpointer), arguments.rounds, settle=checkpointer.wait)
+        if "small" in arguments.only:
+            compare(small_tensors(folder), arguments.rounds)
 
 
 main()

@@ -28,7 +28,8 @@ const LAYERS: [&str; 8] =
     ["attn.to_q", "attn.to_k", "attn.qkv", "conv", "embed_tokens", "norm", "mlp.experts", "mlp.experts.base_layer"];
 const ENDINGS: &str = "lora_A.weight lora_B.weight lora_B.bias lora_embedding_A lora_embedding_B lora_magnitude_vector \
     lora_down.weight lora_up.weight lora_mid.weight alpha dora_scale diff diff_b lora_a lora_b m weight \
-    hada_w1_a hada_w1_b hada_t1 hada_w2_a hada_w2_b hada_t2 lokr_w1 lokr_w1_a lokr_w1_b lokr_w2 lokr_w2_a lokr_w2_b lokr_t2";
+    hada_w1_a hada_w1_b hada_t1 hada_w2_a hada_w2_b hada_t2 \
+    lokr_w1 lokr_w1_a lokr_w1_b lokr_w2 lokr_w2_a lokr_w2_b lokr_t2";
 /// Those of the base's axes, and their factors.
 const LENGTHS: [usize; 8] = [4, 2, 1, 3, 6, 12, 36, 0];
 

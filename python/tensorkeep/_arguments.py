@@ -58,7 +58,7 @@ def for_module(trace: _native.Trace, module: Any) -> tuple[list[Any], dict[str, 
         call = json.loads(arguments)
         return rebuild({"list": call["args"]}), rebuild({"dict": call["kwargs"]})
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise CheckpointError(f"the trace's account of its arguments is damaged: {error!r}") from error
+        raise CheckpointError(f"the trace's record of its arguments is damaged: {error!r}") from error
 
 
 def call(module: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -78,7 +78,7 @@ class Tensor:
         gap = next((place for place, key in enumerate(keys) if key is ...), len(keys))
         before, after = keys[:gap], keys[gap + 1 :]
         if len(before) + len(after) > self.ndim:
-            raise IndexError(f"too many indexes for the shape {self.shape}")
+            raise IndexError(f"too many indices for the shape {self.shape}")
         spread = iter([*before, *[slice(None)] * (self.ndim - len(before) - len(after)), *after])
         picks = (_narrow(pick, next(spread)) if isinstance(pick, range) else pick for pick in self._picks)
         return Tensor(self._native, tuple(picks), self._owner)
@@ -137,7 +137,7 @@ def _narrow(pick: range, key: Any) -> range | int:
     if isinstance(key, bool) or not hasattr(key, "__index__"):
         raise TypeError(f"only integers, slices and `...` narrow a read, not {key!r}; read the tensor first")
     if not -len(pick) <= operator.index(key) < len(pick):
-        raise IndexError(f"the index {key} is outside an axis of {len(pick)}")
+        raise IndexError(f"the index {key} is out of range for an axis of length {len(pick)}")
     return pick[operator.index(key)]
 
 

@@ -97,7 +97,7 @@ def _check_copy(tensor: Any, is_retyped: bool) -> None:
         return
     is_part = _arrays.address(tensor) and tensor.nbytes < tensor.untyped_storage().nbytes()
     if is_part or (tensor.is_cpu and tensor.is_shared()) or getattr(tensor, "_fsdp_flattened", False):
-        raise TypeError("it shares its memory, and with another type would leave that; pass `cast=True`")
+        raise TypeError("it shares its memory, which a change of type would undo; pass `cast=True`")
     if tensor.requires_grad and not tensor.is_leaf:
         raise TypeError("it is a view of another parameter, and must keep its type; pass `cast=True`")
 

@@ -41,7 +41,7 @@ def find_code(dtype: object) -> str | None:
 def code(dtype: object) -> str:
     if found := find_code(dtype):
         return found
-    raise CheckpointError(f"{dtype!r} is no element type; they are {', '.join(NAMES.values())}")
+    raise CheckpointError(f"{dtype!r} is not an element type; those are {', '.join(NAMES.values())}")
 
 
 def for_torch(code: str) -> Any:

@@ -52,7 +52,7 @@ class Inert:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        raise AttributeError(f"the inert {self.__python_class__!r} has its attributes and no code, and so no {name!r}")
+        raise AttributeError(f"the inert {self.__python_class__!r} has attributes but no code, so no {name!r}")
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:

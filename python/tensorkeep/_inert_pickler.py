@@ -32,7 +32,7 @@ class InertPickler(pickle._Pickler):
         elif isinstance(value, InertGlobal):
             self._save_global(value)
         elif value.__recipe__ is None:
-            raise TypeError(f"it stands for a {value.__python_class__!r}, and came from no file")
+            raise TypeError(f"it is a placeholder for a {value.__python_class__!r}, and came from no file")
         else:
             self._save_instance(value, value.__recipe__)
 
@@ -93,7 +93,7 @@ def _content(value: Any, base: object) -> object:
         return value.__args__
     if len(value.__args__) == 1:
         return value.__args__[0]
-    raise TypeError(f"it stands for a {value.__python_class__!r} whose content was not kept")
+    raise TypeError(f"it is a placeholder for a {value.__python_class__!r} whose content was not kept")
 
 
 def _state(value: Inert, recipe: Recipe) -> Any:

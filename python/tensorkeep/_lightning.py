@@ -62,7 +62,7 @@ class CheckpointIO:
         if damage := _damage(path):
             if not self._is_last(Path(path)) or (earlier := _latest_sound(Path(path).parent)) is None:
                 raise DamagedError(damage)
-            warn([f"passed over a damaged checkpoint, for {earlier.name}: {damage}"])
+            warn([f"skipped a damaged checkpoint, for {earlier.name}: {damage}"])
             path = earlier
         return self._original.load_checkpoint(path, *arguments, **options)
 
@@ -121,7 +121,7 @@ def _damage(path: Location) -> str | None:
     except CheckpointError as error:
         # A local file that is no checkpoint is ruined. A URL may be of a kind that only Lightning reads.
         return str(error) if isinstance(error, DamagedError) or Path(path).is_file() else None
-    return None if is_sound else f"{os.fspath(path)} is cut off, or fails its checksums"
+    return None if is_sound else f"{os.fspath(path)} is truncated, or fails its checksums"
 
 
 def _latest_sound(folder: Path) -> Path | None:

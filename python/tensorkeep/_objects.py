@@ -73,7 +73,7 @@ def _rebuild(root: int, builder: "_Builder") -> Any:
     except RecursionError:
         raise LimitError("the file's objects nest too deeply for Python") from None
     except (TypeError, RuntimeError) as error:
-        raise DamagedError(f"the file's objects don't go together: {error}") from error
+        raise DamagedError(f"the file's objects are inconsistent: {error}") from error
 
 
 class _Misfit(Exception):

@@ -39,7 +39,7 @@ class Part:
         def describe(_: str, tensor: Any) -> _native.Tensor:
             sharding, shard = Sharding.of(tensor), _arrays.describe(_dtensors.local(tensor))
             if [end - start for start, end in sharding.bounds()] != shard.shape:
-                raise TypeError("its shard has not the shape that its placements give it")
+                raise TypeError("its shard's shape doesn't match its placements")
             shardings[id(shard)] = sharding
             return shard
 

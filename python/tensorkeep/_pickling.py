@@ -76,7 +76,7 @@ class Pickled(pickle.Pickler):
         self.has_torch |= kind.__module__ in ("torch", "torch._C", "torch.torch_version")
         self.has_classes |= dataclasses.is_dataclass(kind)
         if self._is_nested and (cure := _makers.why_not_made(value)):
-            raise TypeError(f"a {kind.__name__} comes back only by running its code; {cure}")
+            raise TypeError(f"a {kind.__name__} can be restored only by running its code; {cure}")
         if kind in (datetime.datetime, datetime.time):
             return value.__reduce_ex__(4)  # Older protocols lose which of a repeated hour it is in.
         if _generators.is_numpy(value):
@@ -135,7 +135,7 @@ def pickled_to_resume(state: object) -> Pickled:
     result = pickled(state, nested=True, is_file=False)
     if result.has_objects and (found := _members.find_inert(result.as_loaded())):
         path, kind = found
-        why = f"a {kind!r} comes back only by running its code; save plain values or a dataclass in its place"
+        why = f"a {kind!r} can be restored only by running its code; save plain values or a dataclass in its place"
         raise UnstorableError(f"{f'`{path}`' if path else 'the state'} can't be saved: {why}")
     return result
 

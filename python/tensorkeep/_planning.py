@@ -211,7 +211,7 @@ class Planner:
         if is_refused or not all(map(self.state.checkpoint.contains, plan.for_hooks)):
             raise refusal
         by_hooks = [*found.missing, *found.wrong_shapes]
-        text = f"the checkpoint fits the model, whose own loading code sees to {len(by_hooks)} of its parameters"
+        text = f"the checkpoint fits the model, whose own loading code handles {len(by_hooks)} of its parameters"
         applied, converted = found.applied + by_hooks, found.converted + by_hooks
         plan.report = dataclasses.replace(found, ok=True, text=text, applied=applied, converted=converted)
         plan.report = dataclasses.replace(
@@ -266,7 +266,7 @@ def _report(plan: _native.Plan, converted: list[str], ignored: list[str], initia
     sections = {
         "under the names and shapes that the model's own conversions give": converted,
         "ignored, as the model doesn't need them": ignored,
-        "not in the checkpoint, and need not be": initialized,
+        "not in the checkpoint, and not required": initialized,
     }
     for title, names in sections.items():
         if names:

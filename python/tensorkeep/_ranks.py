@@ -66,7 +66,7 @@ class Ranks:
             if other_topic != topic:
                 self.close()
                 raise CheckpointError(
-                    f"all ranks must agree: rank {self.rank} is to {topic}, rank {rank} to {other_topic}"
+                    f"all ranks must agree: rank {self.rank} wants to {topic}, rank {rank} to {other_topic}"
                 )
         return [result for _, _, result in answers]
 

@@ -168,7 +168,7 @@ def _problems(part: Any, state: Any) -> Iterator[str]:
     elif isinstance(state, Refill) or not _loads_as_pytorch_does(part):
         return
     elif not isinstance(state, Mapping):
-        yield f"it is a {type(state).__name__}, and no state dict"
+        yield f"it is a {type(state).__name__}, and not a state dict"
     elif _is_module(part):
         yield from _module_problems(part, state)
     elif _is_optimizer(part):
@@ -194,7 +194,7 @@ def _module_problems(module: Any, state: Mapping[str, Any]) -> Iterator[str]:
 
 def _optimizer_problems(optimizer: Any, state: Mapping[str, Any]) -> Iterator[str]:
     if "param_groups" not in state or "state" not in state:
-        yield "it is no optimizer's state"
+        yield "it is not an optimizer's state"
     saved, own = (
         [len(group["params"]) for group in groups] for groups in (state["param_groups"], optimizer.param_groups)
     )

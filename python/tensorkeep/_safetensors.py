@@ -122,7 +122,7 @@ def save_file(
     if not isinstance(tensors, Mapping):
         raise UnstorableError(f"expected a dict of names and tensors, not a {type(tensors).__name__}")
     if not all(isinstance(text, str) for text in [*tensors, *(metadata or {}), *(metadata or {}).values()]):
-        raise UnstorableError("the names of tensors, and the keys and values of metadata, must be texts")
+        raise UnstorableError("the names of tensors, and the keys and values of metadata, must be strings")
     described = _arrays.describe_named({name: tensors[name] for name in sorted(tensors)})
     # As in safetensors, only the caller's metadata says whose layouts these are.
     is_pytorch = (metadata or {}).get("format") == "pt"

@@ -29,7 +29,14 @@ class State:
     is_borrowed: bool
 
 
-def of(source: Any, rules: Rules | None, allow: _checkpoint.Allow, keys: list[str], wants_versions: bool, mmap: bool = False) -> State:
+def of(
+    source: Any,
+    rules: Rules | None,
+    allow: _checkpoint.Allow,
+    keys: list[str],
+    wants_versions: bool,
+    mmap: bool = False,
+) -> State:
     """`keys` are those of the module's state that are not slots."""
     leaves = {key.rpartition(".")[2] for key in keys}
     found: Entries = {}

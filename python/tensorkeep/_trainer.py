@@ -65,7 +65,7 @@ class Saves:
             start, passed_over = self._ranks.from_first(
                 "find a checkpoint", lambda: self._start(resume_from_checkpoint)
             )
-            warn(f"passed over a damaged checkpoint: {why}" for why in passed_over)
+            warn(f"skipped a damaged checkpoint: {why}" for why in passed_over)
             return original(start, *others, **named)
         finally:
             self._ranks.close()
@@ -294,11 +294,11 @@ def _damage_without_checksums(folder: Path) -> str | None:
     try:
         json.loads((folder / STATE).read_bytes())
     except (FileNotFoundError, ValueError):
-        return f"{folder / STATE} is missing or cut off"
+        return f"{folder / STATE} is missing or truncated"
     for path in sorted(folder.iterdir()):
         try:
             if path.suffix in (".safetensors", ".pt", ".pth") and not verify(path):
-                return f"{path} is cut off, or fails its checksums"
+                return f"{path} is truncated, or fails its checksums"
         except DamagedError as error:
             return str(error)
     return None

@@ -111,7 +111,7 @@ class Checkpointer:
             found, passed_over = read(fields), fields["passed_over"]
         else:
             return None, {}
-        warn(f"passed over a damaged step: {why}" for why in passed_over)
+        warn(f"skipped a damaged step: {why}" for why in passed_over)
         return found or (None, {})
 
     def close(self) -> None:

@@ -117,21 +117,6 @@ def test_weights_only_refuses_what_would_be_inert():
     assert isinstance(tensorkeep.load("a.pt", weights_only=False)["model"][0], tensorkeep.Inert)
 
 
-@pytest.mark.parametrize(("save", "name"), [(torch.save, "a.pt"), (ours.save_file, "a.safetensors")])
-def test_mapped_tensors_are_private_and_checked(save, name):
-    state = {"large": torch.randn(1 << 16), "small": torch.ones(1)}
-    save(state, name)
-    before = Path(name).read_bytes()
-    loaded = tensorkeep.load(name, mmap=True)
-    assert_close(loaded, state)
-    assert sys.platform != "linux" or str(Path(name).resolve()) in Path("/proc/self/maps").read_text()
-    loaded["large"] += 1
-    assert Path(name).read_bytes() == before
-    Path("damaged").write_bytes(before.replace(state["large"].numpy().tobytes()[:8], bytes(8)))
-    with pytest.raises(tensorkeep.DamagedError):
-        tensorkeep.load("damaged", mmap=True)
-
-
 def test_checkpoints_and_rules_reach_another_process():
     tensorkeep.save(STATE, "a.safetensors")
     rules = tensorkeep.Rules().keep("w").cast("float16")

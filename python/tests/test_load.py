@@ -56,7 +56,7 @@ def test_standard_values_are_made_for_real(protocol):
     assert_same(tensorkeep.load("state.pt"), state)
 
 
-@pytest.mark.filterwarnings("ignore:arrays of a type that no tensor has")
+@pytest.mark.filterwarnings("ignore:non-numeric arrays")
 @pytest.mark.parametrize("protocol", [2, 5])
 def test_arrays_of_dates_and_records_are_made_for_real(protocol):
     record = np.dtype([("id", ">i2"), ("box", "f4", (2,)), ("inner", [("name", "U3")])], align=True)

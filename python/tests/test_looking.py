@@ -62,7 +62,7 @@ def test_show_widens_what_numpy_lacks_and_refuses_a_bad_index():
     assert command("show", "m.safetensors", "w[0]").endswith("[ 1.5  nan -inf]\n")
     command("show", "m.safetensors", "w[0][::2]", "-o", "w.npy")
     assert np.load("w.npy").tolist() == [1.5, -np.inf]
-    assert "outside an axis of 3" in command("show", "m.safetensors", "w[0][3]", status=2)
+    assert "out of range for an axis of length 3" in command("show", "m.safetensors", "w[0][3]", status=2)
 
 
 def test_track_leads_with_what_went_wrong_and_gives_pytorchs_figures():
@@ -139,7 +139,7 @@ def test_stats_give_the_first_nan():
 def test_a_page_replaces_only_a_page():
     for step in range(3):
         torch.save({"w": torch.ones(2)}, f"{step}.pt")
-    assert "not a page" in command("track", "--html", "0.pt", "1.pt", "2.pt", status=2)
+    assert "didn't write it" in command("track", "--html", "0.pt", "1.pt", "2.pt", status=2)
     for _ in range(2):
         tensorkeep.inspect("0.pt").save("page.html")
 

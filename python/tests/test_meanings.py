@@ -105,5 +105,5 @@ def test_a_gguf_loads_into_transformers(kind, change):
 
 def test_a_gguf_of_an_unknown_architecture_is_a_question():
     write_gguf(made("gemma2"), "gemma2", plus_one, declared="novel")
-    with pytest.raises(tensorkeep.MismatchError, match="the table of architectures lacks"):
+    with pytest.raises(tensorkeep.MismatchError, match="not in the table of architectures"):
         tensorkeep.load_into(made("gemma2"), "in.gguf", infer_rules=True)

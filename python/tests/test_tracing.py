@@ -140,7 +140,7 @@ FAULTS = [
     (lambda block: block.wo.weight.data.mul_(2), ".wo", "times 2.0000"),
     (lambda block: block.wq.weight.data.fill_(torch.nan), ".wq", "NaN"),
     (lambda block: setattr(block.down, "bias", nn.Parameter(torch.randn(WIDTH))), ".down", "bias"),
-    (exchange("left", "right"), "", "gate and up are exchanged"),
+    (exchange("left", "right"), "", "gate and up are swapped"),
     (exchange("a", "b"), ".a", "another norm's weight"),
 ]
 

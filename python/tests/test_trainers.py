@@ -113,7 +113,7 @@ def use_lightning():
     assert Regression.load_from_checkpoint("run/last.ckpt").layer.weight.equal(model.layer.weight)
 
     damage("run/last.ckpt")
-    with pytest.warns(tensorkeep.CheckpointWarning, match="passed over a damaged checkpoint"):
+    with pytest.warns(tensorkeep.CheckpointWarning, match="skipped a damaged checkpoint"):
         lightning_trainer("run").fit(resumed := Regression(Killer(None)), BATCHES, ckpt_path="last")
     assert resumed.layer.weight.equal(model.layer.weight)
     damage(best := trainer.checkpoint_callback.best_model_path)

@@ -13,8 +13,11 @@ const OURS: &str = "#0969da";
 const PEER: &str = "#d4863b";
 
 /// Each row's title, and its job in each column.
-const LOADS: [(&str, [&str; 2]); 2] =
-    [("A 1 GiB .pt into Burn", ["burn", "first-burn"]), ("A 1 GiB .pt into candle", ["candle-pt", "first-candle-pt"])];
+const LOADS: [(&str, [&str; 2]); 3] = [
+    ("A 1 GiB .pt into Burn, mapped", ["burn-mmap", "first-burn-mmap"]),
+    ("A 1 GiB .pt into Burn", ["burn", "first-burn"]),
+    ("A 1 GiB .pt into candle", ["candle-pt", "first-candle-pt"]),
+];
 
 /// `None` unless all of its jobs were run.
 pub(crate) fn draw(outcomes: &[Outcome]) -> Option<String> {

@@ -58,11 +58,14 @@ const READ_PT: Job = read("read-pt", "read a 1 GiB .pt", input::LAYERS).beside(P
 const BURN: Job = job("burn", "a 1 GiB .pt into 64 Burn Linear layers", input::LAYERS, burn::OURS)
     .beside(&[burn::STORE])
     .against(plain::READ);
+#[cfg(feature = "burn")]
+const BURN_MAPPED: Job = Job { name: "burn-mmap", ours: burn::MAPPED, ..BURN };
 const CANDLE_PT: Job = into_candle("candle-pt", "a 1 GiB .pt into candle", input::LAYERS).beside(&[candle::PT_BUILDER]);
 
 pub(crate) const JOBS: &[Job] = &[
     READ_PT.must(&[TimesTheBaseline(1.2)]),
     READ_PT.first("first-read-pt"),
+    job("read-mmap", "map and check a 1 GiB .pt", input::LAYERS, ours::MAP).against(plain::READ),
     read("read-safetensors", "read 1 GiB of safetensors", input::SAFETENSORS).beside(&[candle::READ_SAFETENSORS]),
     cast("cast-from-bf16", "read bf16 as 1 GiB of f32", input::BF16, ours::TO_F32),
     cast("cast-from-f16", "read f16 as 1 GiB of f32", input::F16, ours::TO_F32),
@@ -83,6 +86,10 @@ pub(crate) const JOBS: &[Job] = &[
     BURN.must(&[TimesAsFast(22.0), PeakUnder(1024.0 * 1.1)]),
     #[cfg(feature = "burn")]
     BURN.first("first-burn"),
+    #[cfg(feature = "burn")]
+    BURN_MAPPED,
+    #[cfg(feature = "burn")]
+    BURN_MAPPED.first("first-burn-mmap").must(&[TimesAsFast(10.0)]),
     CANDLE_PT,
     CANDLE_PT.first("first-candle-pt"),
     into_candle("candle-safetensors", "1 GiB of safetensors into candle", input::SAFETENSORS)
@@ -216,7 +223,7 @@ impl Job {
         Self { targets, ..self }
     }
 
-    /// The same work as the first thing that the machine does in a while. The host sets its time, so it has no targets.
+    /// The same work as the first thing that the machine does in a while. The job's targets don't hold for that.
     const fn first(self, name: &'static str) -> Self {
         Self { name, start: Start::Idle, targets: &[], ..self }
     }

@@ -15,7 +15,7 @@ use crate::spread::Spread;
 pub(crate) const CHILD_FLAG: &str = "--child";
 
 /// Long enough for a virtual machine to hand its free memory back to the host.
-const IDLE: Duration = Duration::from_secs(8);
+const IDLE: Duration = Duration::from_secs(9);
 const MOST_IDLE_ROUNDS: usize = 3;
 
 pub(crate) struct Figures {

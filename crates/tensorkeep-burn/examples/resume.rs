@@ -43,7 +43,7 @@ fn train(folder: &Path) -> Result<(), Box<dyn Error>> {
 
     let mut start = 0;
     if let Some(step) = checkpointer.latest()? {
-        step.passed_over().iter().for_each(|damage| eprintln!("passed over a damaged step: {damage}"));
+        step.passed_over().iter().for_each(|damage| eprintln!("skipped a damaged step: {damage}"));
         println!("{}", model.load_weights_from(step.tensors("model")?)?);
         optimizer = optimizer.load_record(load_optimizer(step.tensors("optimizer")?, &model)?);
         scheduler = scheduler.load_record(load_scheduler(step.tensors("scheduler")?)?);

@@ -117,7 +117,7 @@ impl Shared {
             self.resumed = Some(step);
         } else {
             // Burn installs its logger only as the run starts.
-            step.passed_over().iter().for_each(|damage| log::warn!("passed over a damaged step: {damage}"));
+            step.passed_over().iter().for_each(|damage| log::warn!("skipped a damaged step: {damage}"));
         }
         Ok(tensors)
     }

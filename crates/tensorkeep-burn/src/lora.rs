@@ -22,7 +22,7 @@ use crate::{
 
 pub(crate) fn load<M: Module>(module: &mut M, adapter: &Checkpoint, base: &ModuleRecord) -> Result<(), RecordError> {
     if !params::for_each(module, Factors::default()).by_weight.is_empty() {
-        let problem = "the model has LoRA layers already; `load_adapter` takes the place of `apply_lora`";
+        let problem = "the model already has LoRA layers; call `load_adapter` instead of `apply_lora`";
         return Err(RecordError::Parameter(Error::custom(problem)));
     }
     let model = Description::of(module)?;

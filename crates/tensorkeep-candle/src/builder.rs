@@ -84,7 +84,7 @@ impl Weights {
             let cure = Remedy::Dequantize;
             return Err(misfit(
                 name,
-                &format!("holds {scheme} codes, which are no weights without their scales; {cure}"),
+                &format!("holds {scheme} codes, which are not usable without their scales; {cure}"),
             ));
         }
         if self.checkpoint.convention() == Some(Convention::Burn) && tensor.shape().len() == 2 {

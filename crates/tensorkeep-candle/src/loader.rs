@@ -173,7 +173,7 @@ impl Reading {
 
 fn changed_request(name: &str) -> candle_core::Error {
     candle_core::Error::msg(format!(
-        "the model asked differently for `{name}` when it was built again; what it asks for must not depend on \
+        "the model requested `{name}` differently when it was built again; what it asks for must not depend on \
          tensors' values or on earlier calls"
     ))
 }

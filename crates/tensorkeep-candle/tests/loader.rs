@@ -161,7 +161,7 @@ fn a_model_that_asks_differently_the_second_time_is_an_error() {
         is_on.then(|| builder.get(1, "b")).transpose()
     };
     let error = loader.build(DType::F32, &Cpu, by_value).unwrap_err().to_string();
-    assert!(error.contains("asked differently for `b`"), "{error}");
+    assert!(error.contains("requested `b` differently"), "{error}");
 }
 
 #[test]

@@ -42,10 +42,7 @@ pub(crate) fn tell_of(saved: &Saved, is_dry_run: bool) {
     }
     if !saved.config_keys.is_empty() {
         let verb = if is_dry_run { "would change" } else { "changed" };
-        terminal::say(format_args!(
-            "{verb} {} in the configuration, to match the weights",
-            some_of(&saved.config_keys)
-        ));
+        terminal::say(format_args!("{verb} {} in the config, to match the weights", some_of(&saved.config_keys)));
     }
     if !saved.values_left_behind.is_empty() {
         terminal::say(format_args!(
@@ -63,7 +60,7 @@ pub(crate) fn tell_of(saved: &Saved, is_dry_run: bool) {
 /// Names the values that go with the tensors, since whoever publishes the result publishes those too.
 pub(crate) fn tell_of_values(saved: &Saved) {
     if !saved.values.is_empty() {
-        terminal::say(format_args!("carries the values {}; `--no-values` leaves them out", some_of(&saved.values)));
+        terminal::say(format_args!("also saved the values {}; `--no-values` leaves them out", some_of(&saved.values)));
     }
 }
 

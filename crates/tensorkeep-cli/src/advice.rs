@@ -47,16 +47,16 @@ fn as_flag(remedy: Remedy) -> String {
         Remedy::Allow(kind) => format!("to go ahead anyway, use `--allow {kind}`"),
         Remedy::Overwrite => "to replace it, use `--force`".into(),
         Remedy::Shard => "for a folder of shards, use `--max-shard-size`".into(),
-        Remedy::Values(true) => "to carry the values too, use `--values`".into(),
+        Remedy::Values(true) => "to save the values too, use `--values`".into(),
         Remedy::Values(false) => "to leave the values out, use `--no-values`".into(),
         Remedy::Include => "to copy it, use `--include`".into(),
         Remedy::SetConfig => "to change a key, use `--set config.KEY=JSON`".into(),
-        Remedy::KeepStructure => "to keep all else, use `tensorkeep edit`".into(),
+        Remedy::KeepStructure => "to keep the rest of the file, use `tensorkeep edit`".into(),
         Remedy::Drop => "leave it out, as `--drop` does".into(),
         Remedy::Cast(from, to) => format!("cast them to {to}, as `--cast {from}={to}` does"),
-        Remedy::Dequantize => "make float weights first, with `--dequantize`".into(),
+        Remedy::Dequantize => "dequantize it first, with `--dequantize`".into(),
         Remedy::AdapterRules => {
-            "if that has other names, give `--lora-rules` the rules that `fit` prints for the two".into()
+            "if the base uses other names, give `--lora-rules` the rules that `fit` prints for the two".into()
         }
         Remedy::Merge => "merge the adapter into the base instead, with `--lora`".into(),
         Remedy::Fit => "get the rules from `tensorkeep fit`, with a .bpk of your model as the target".into(),

@@ -70,8 +70,11 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let copied =
         mean.tensors().iter().filter(|tensor| !tensor.dtype().is_float() && !tensor.dtype().is_complex()).count();
     let averaged = Count(mean.tensors().len() - copied, "tensor");
-    let rest =
-        if copied > 0 { format!(", and {copied} of integers or booleans taken from the first") } else { String::new() };
+    let rest = if copied > 0 {
+        format!(", and {copied} integer or boolean ones copied from the first input")
+    } else {
+        String::new()
+    };
     let (path, size) = (Escaped(display_name(&args.output)), BinaryBytes(saved.bytes));
     terminal::say(format_args!(
         "wrote {path} ({size}): {averaged} averaged over {}{rest}",

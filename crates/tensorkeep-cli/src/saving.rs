@@ -57,7 +57,9 @@ pub(crate) fn check_apart<'a>(output: &Path, inputs: impl IntoIterator<Item = &'
     match inputs.into_iter().find(|input| output.is_some() && input.canonicalize().ok() == output) {
         Some(input) => {
             let input = display_name(input);
-            Err(Error::custom(format!("{input}: it is an input too, and would be lost; give the result another name")))
+            Err(Error::custom(format!(
+                "{input}: it is also an input, and would be overwritten; choose another name for the output"
+            )))
         }
         None => Ok(()),
     }

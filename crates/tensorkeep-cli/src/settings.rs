@@ -92,7 +92,9 @@ fn set(checkpoint: &mut Checkpoint, path: &str, text: &str) -> Result<String> {
         return Ok(format!("set `{key}` in the metadata"));
     }
     let value = value.map_err(|error| {
-        Error::custom(format!("the value for `{path}`: {error}; a text needs quotes, as in --set '{path}=\"{text}\"'"))
+        Error::custom(format!(
+            "the value for `{path}`: {error}; a string needs quotes, as in --set '{path}=\"{text}\"'"
+        ))
     })?;
     checkpoint.set_value(path, value)?;
     Ok(format!("{} `{path}`", if is_new { "added" } else { "changed" }))

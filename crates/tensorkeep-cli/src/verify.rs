@@ -73,10 +73,9 @@ pub(crate) fn verify(args: &VerifyArgs) -> Outcome {
         (true, 0, _) => {
             "every tensor could be read, but the file has no checksums, so changed values would not show".into()
         }
-        (true, ..) => format!(
-            "sound as far as it can be told: {} checked, and {unchecked} without a checksum",
-            Count(checked, "tensor")
-        ),
+        (true, ..) => {
+            format!("no damage found: {} checked, and {unchecked} without a checksum", Count(checked, "tensor"))
+        }
     };
     terminal::unless_closed(print(&verification, args.json, &verdict))?;
     Ok(if verification.is_sound() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -88,7 +87,7 @@ pub(crate) fn salvage(args: &SalvageArgs) -> Outcome {
     let (count, lost) = (salvaged.checkpoint.tensors().len(), salvaged.verification.damaged.len());
     if count == 0 {
         return Err(
-            Error::custom(format!("none of its {} is whole, so nothing was written", Count(lost, "tensor"))).into()
+            Error::custom(format!("none of its {} is intact, so nothing was written", Count(lost, "tensor"))).into()
         );
     }
     let checkpoint = args.source.reading.permit(salvaged.checkpoint);

@@ -126,7 +126,7 @@ impl<'a> Parser<'a> {
         match self.value(depth)? {
             Value::Text(key) => Ok(key),
             Value::Int(key) => Ok(key.to_string()),
-            _ => Err(malformed!("its MessagePack has a key that is neither text nor an integer")),
+            _ => Err(malformed!("its MessagePack has a key that is neither a string nor an integer")),
         }
     }
 

@@ -109,7 +109,7 @@ pub(crate) fn write(checkpoint: &Contents, output: &mut Output<'_>) -> Result<()
         _ => Ok(()),
     })?;
     if checkpoint.contains(METADATA) {
-        return Err(unsupported!("safetensors keeps this name for itself; rename the tensor").at_tensor(METADATA));
+        return Err(unsupported!("safetensors reserves this name; rename the tensor").at_tensor(METADATA));
     }
     let mut packed = carried::pack(checkpoint, Native::default(), &mut output.written.warnings)?;
     packed.note_padding();
@@ -139,7 +139,8 @@ pub(crate) fn write(checkpoint: &Contents, output: &mut Output<'_>) -> Result<()
         match header.len() <= HEADER_LIMIT {
             true => Ok([&(header.len() as u64).to_le_bytes(), &header[..]].concat()),
             false => {
-                Err(unsupported!("the header would pass the 100 MB that safetensors allows").with_remedy(Remedy::Shard))
+                Err(unsupported!("the header would exceed the 100 MB that safetensors allows")
+                    .with_remedy(Remedy::Shard))
             }
         }
     })

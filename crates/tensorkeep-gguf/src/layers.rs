@@ -53,7 +53,9 @@ pub(crate) fn write(settings: &mut Settings<'_>, metadata: &mut Metadata, warnin
         let first_full = types.iter().position(|&name| name == FULL);
         let period = first_full.map_or(settings.recipe.meanings.layer_period.max(types.len() + 1), |layer| layer + 1);
         if period == 1 || types != periodic(pattern, period, types.len()) {
-            return Err(settings.cannot_run(format_args!("`{TYPES}` that don't end equal runs with `{FULL}`")));
+            return Err(
+                settings.cannot_run(format_args!("`{TYPES}` that don't repeat a fixed pattern ending in `{FULL}`"))
+            );
         }
         metadata.put_count(&pattern.key, period)?;
         if pattern.others == SLIDING {

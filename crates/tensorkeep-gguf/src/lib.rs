@@ -31,6 +31,6 @@ pub use self::{
     forms::Meanings,
     model::{GgufModel, TransformersModel, describes_model},
     table::{Table, Tables},
-    tokenizer::{MORE_TEMPLATES, TOKENIZER_FILES},
+    tokenizer::TOKENIZER_FILES,
 };
 pub use self::{file::GgufTensor, quantization::Quantization};

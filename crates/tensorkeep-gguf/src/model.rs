@@ -94,7 +94,7 @@ fn has_own_head(settings: &Settings<'_>, pool: &mut Pool<'_>, ties_head: bool) -
         return Ok(false);
     }
     if settings.recipe.row.always_tied && !same_bits(head, embedding)? {
-        return Err(settings.cannot_run("a head other than its embedding"));
+        return Err(settings.cannot_run("an untied output head"));
     }
     Ok(!settings.recipe.row.always_tied)
 }

@@ -207,10 +207,10 @@ impl<'a> Pool<'a> {
     }
 
     fn require(&mut self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        let tensor = self.take(name).ok_or_else(|| invalid!("it lacks `{name}`, which its settings call for"))?;
+        let tensor = self.take(name).ok_or_else(|| invalid!("it lacks `{name}`, which its config requires"))?;
         tensor.check_readable()?;
         let misfit = if tensor.shape() != shape {
-            invalid!("its shape is {:?}, and the model's settings call for {shape:?}", tensor.shape())
+            invalid!("its shape is {:?}, and the model's config requires {shape:?}", tensor.shape())
         } else if !tensor.dtype().is_float() {
             invalid!("it is {}, and a weight must be a float", tensor.dtype())
         } else if tensor.layout.order().known() == Some(Orientation::InOut) {
@@ -227,7 +227,7 @@ impl<'a> Pool<'a> {
         let is_left = |name: &&str| !self.taken.contains(name) && !name.ends_with(".rotary_emb.inv_freq");
         let left: Vec<&str> = self.tensors.iter().map(Tensor::name).filter(is_left).collect();
         if let Some(stray) = left.iter().find(|name| !is_apart(without_wrappers(name))) {
-            let refusal = invalid!("the model that the settings describe has no place for it");
+            let refusal = invalid!("the model that the config describes has no such tensor");
             return Err(refusal.with_remedy(Remedy::Drop).at_tensor(stray));
         }
         if let Some(&first) = left.first() {

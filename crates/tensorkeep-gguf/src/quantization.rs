@@ -74,7 +74,7 @@ impl FromStr for Quantization {
     fn from_str(name: &str) -> Result<Self> {
         Self::ALL.iter().copied().find(|kind| kind.to_string().eq_ignore_ascii_case(name)).ok_or_else(|| {
             let known: Vec<String> = Self::ALL.iter().map(Self::to_string).collect();
-            invalid!("`{name}` is no type that a GGUF can be written in; those are {}", known.join(", "))
+            invalid!("`{name}` is not a supported GGUF output type; those are {}", known.join(", "))
         })
     }
 }

@@ -121,7 +121,9 @@ impl<'a> Settings<'a> {
             }
         }
         if row.derives_head_size && self.count(HEADS)?.checked_mul(self.count(HEAD_SIZE)?) != Some(self.count(WIDTH)?) {
-            return Err(self.cannot_run(format_args!("a `{HEAD_SIZE}` other than its width over its heads")));
+            return Err(
+                self.cannot_run(format_args!("a `{HEAD_SIZE}` other than its hidden size divided by its heads"))
+            );
         }
         Ok(())
     }

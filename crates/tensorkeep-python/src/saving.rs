@@ -115,6 +115,8 @@ fn format(name: &str) -> PyResult<Format> {
         "bpk" => Ok(Format::Burnpack),
         "npz" => Ok(Format::Npz),
         "gguf" => Ok(Format::Gguf),
-        _ => Err(PyValueError::new_err(format!("the format `{name}` is none of pt, safetensors, bpk, npz and gguf"))),
+        _ => {
+            Err(PyValueError::new_err(format!("the format `{name}` is not one of pt, safetensors, bpk, npz and gguf")))
+        }
     }
 }

@@ -218,7 +218,12 @@ impl Reader {
             (reader.map(&tensors.iter().map(|tensor| &tensor.0).collect::<Vec<_>>()), reader)
         })?;
         self.0 = reader;
-        Ok(pages.or_raise()?.into_iter().enumerate().filter_map(|(place, pages)| Some((place, pages?.into()))).collect())
+        Ok(pages
+            .or_raise()?
+            .into_iter()
+            .enumerate()
+            .filter_map(|(place, pages)| Some((place, pages?.into())))
+            .collect())
     }
 
     /// Fills each buffer with its tensor's bytes from the given start. Buffers that are `in_place` outlive an error.

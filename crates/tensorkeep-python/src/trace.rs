@@ -108,7 +108,7 @@ impl Recorder {
 }
 
 fn finished() -> PyErr {
-    PyValueError::new_err("the recording is over")
+    PyValueError::new_err("the recording has finished")
 }
 
 #[derive(IntoPyObject)]

@@ -50,15 +50,17 @@ fn as_argument(remedy: Remedy) -> String {
         Remedy::Allow(kind) => format!("to go ahead anyway, pass `allow=\"{kind}\"`"),
         Remedy::Overwrite => "to replace it, pass `overwrite=True`".into(),
         Remedy::Shard => "for a folder of shards, pass `max_shard_size`".into(),
-        Remedy::Values(true) => "to carry the values too, pass `values=True`".into(),
+        Remedy::Values(true) => "to save the values too, pass `values=True`".into(),
         Remedy::Values(false) => "to leave the values out, pass `values=False`".into(),
         Remedy::Include => "to copy it, pass `include`".into(),
         Remedy::SetConfig => "to change a key, pass `config={KEY: value}`".into(),
-        Remedy::KeepStructure => "to keep all else, pass `keep_structure=True`".into(),
+        Remedy::KeepStructure => "to keep the rest of the file, pass `keep_structure=True`".into(),
         Remedy::Drop => "leave it out, as `Rules.drop` does".into(),
         Remedy::Cast(_, to) => format!("cast them to {to}, as `Rules.cast` does"),
-        Remedy::Dequantize => "make float weights first, with `Rules.dequantize`".into(),
-        Remedy::AdapterRules => "if that has other names, pass `through` the rules that lead to them".into(),
+        Remedy::Dequantize => "dequantize it first, with `Rules.dequantize`".into(),
+        Remedy::AdapterRules => {
+            "if the base uses other names, pass rules that rename it to the adapter's as `through`".into()
+        }
         Remedy::Merge => "merge the adapter into the base instead, with `Rules.lora`".into(),
         Remedy::Fit => "get the rules from `tensorkeep.fit`, with a .bpk of your model as the target".into(),
         other => other.to_string(),

@@ -25,7 +25,8 @@ use super::{
     settings,
 };
 
-const S3_CREDENTIALS: &str = "check `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or `AWS_PROFILE`, and the bucket's policy";
+const S3_CREDENTIALS: &str =
+    "check `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, or `AWS_PROFILE`, and the bucket's policy";
 const GOOGLE_CREDENTIALS: &str = "check `GOOGLE_APPLICATION_CREDENTIALS` and the bucket's permissions";
 const AZURE_CREDENTIALS: &str = "check `AZURE_STORAGE_ACCOUNT_NAME`, its key and the container's permissions";
 
@@ -53,8 +54,12 @@ impl Bucket {
                 }
                 let built = builder.with_http_connector(connector.clone()).build();
                 let store = Arc::new(built.map_err(|error| Failure::of_bucket(&error, $credentials))?);
-                let address =
-                    Address { store: store.clone(), path: Path::default(), name: url.clone(), credentials: $credentials };
+                let address = Address {
+                    store: store.clone(),
+                    path: Path::default(),
+                    name: url.clone(),
+                    credentials: $credentials,
+                };
                 Self { address, multipart: store }
             }};
         }
@@ -64,11 +69,15 @@ impl Bucket {
                 let outcome = first_use(connect!(builder.clone(), AmazonS3ConfigKey, S3_CREDENTIALS), key);
                 let tried = builder.get_config_value(&AmazonS3ConfigKey::Region);
                 match connector.region().filter(|&region| Some(region) != tried.as_deref()) {
-                    Some(region) => first_use(connect!(builder.with_region(region), AmazonS3ConfigKey, S3_CREDENTIALS), key),
+                    Some(region) => {
+                        first_use(connect!(builder.with_region(region), AmazonS3ConfigKey, S3_CREDENTIALS), key)
+                    }
                     None => outcome,
                 }
             }
-            "gs" => first_use(connect!(GoogleCloudStorageBuilder::from_env(), GoogleConfigKey, GOOGLE_CREDENTIALS), key),
+            "gs" => {
+                first_use(connect!(GoogleCloudStorageBuilder::from_env(), GoogleConfigKey, GOOGLE_CREDENTIALS), key)
+            }
             _ => first_use(connect!(MicrosoftAzureBuilder::from_env(), AzureConfigKey, AZURE_CREDENTIALS), key),
         }
     }

@@ -8,7 +8,12 @@ use tensorkeep_core::{
     io::{Folder, Lock, NewFile, Store},
 };
 
-use super::{bucket::Bucket, lease::Lease, runtime::{query, run}, upload::Upload};
+use super::{
+    bucket::Bucket,
+    lease::Lease,
+    runtime::{query, run},
+    upload::Upload,
+};
 
 pub(crate) struct BucketStore {
     folder: Bucket,
@@ -20,7 +25,8 @@ impl BucketStore {
     /// It makes one request, so that a bucket in another region says so before anything is written.
     pub(crate) fn new(folder: Bucket) -> Result<Self> {
         let address = folder.address.below(".tensorkeep-region")?;
-        let asked = query(async move { address.store.head(&address.path).await.map_err(|error| address.translate(error)) });
+        let asked =
+            query(async move { address.store.head(&address.path).await.map_err(|error| address.translate(error)) });
         match asked {
             // A writer may have no right to read.
             Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied { .. }) => Err(error),

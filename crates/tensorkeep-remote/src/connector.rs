@@ -1,13 +1,19 @@
 //! Our transport in place of `object_store`'s own, which would send a session token wherever it is redirected.
 
-use std::{sync::{Arc, OnceLock}, time::SystemTime};
+use std::{
+    sync::{Arc, OnceLock},
+    time::SystemTime,
+};
 
 use async_trait::async_trait;
 use object_store::{
     ClientOptions,
     client::{HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService},
 };
-use reqwest::{StatusCode, header::{HeaderMap, HeaderValue, LAST_MODIFIED}};
+use reqwest::{
+    StatusCode,
+    header::{HeaderMap, HeaderValue, LAST_MODIFIED},
+};
 
 use super::transport::{Answer, Transport};
 

@@ -56,7 +56,7 @@ pub fn find(scheme: &str, rest: &str) -> Result<Found> {
 #[cfg(feature = "save")]
 pub fn store(scheme: &str, rest: &str) -> Result<std::sync::Arc<dyn tensorkeep_core::io::Store>> {
     if matches!(scheme, "hf" | "http" | "https") {
-        return Err(tensorkeep_core::base::unsupported!("this place can only be read; write to a file or a bucket"));
+        return Err(tensorkeep_core::base::unsupported!("this URL is read-only; write to a file or a bucket"));
     }
     let store = Bucket::open(scheme, rest, |root, key| bucket_store::BucketStore::new(root.below(key)?))?;
     Ok(std::sync::Arc::new(store))

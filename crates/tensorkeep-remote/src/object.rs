@@ -96,7 +96,7 @@ async fn collect(mut reply: Reply, len: u64) -> Result<Bytes, Failure> {
 }
 
 fn wrong_range() -> Failure {
-    Error::from(ErrorKind::Network("the server sent another range than the one that was asked for".into())).into()
+    Error::from(ErrorKind::Network("the server sent the wrong range".into())).into()
 }
 
 /// A file, as it was when it was opened.

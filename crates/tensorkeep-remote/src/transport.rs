@@ -94,7 +94,7 @@ impl Transport {
             };
             // A POST that asks for a token has a credential in its body.
             if request.method() == Method::POST && next.origin() != home {
-                return Err(final_error("the server redirects to another host a request that may hold a credential"));
+                return Err(final_error("the server redirected a request that may hold a credential to another host"));
             }
             url = next;
         }

@@ -95,7 +95,7 @@ impl Trace {
 }
 
 fn changed(tensor: &Tensor) -> Error {
-    malformed!("it is not what the trace recorded; a trace can't be cast or cut").at_tensor(tensor.name())
+    malformed!("it is not what the trace recorded; a trace can't be cast or sliced").at_tensor(tensor.name())
 }
 
 fn input_name(name: &str) -> String {

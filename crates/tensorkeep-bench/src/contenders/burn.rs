@@ -10,12 +10,15 @@ use burn_store::{ModuleSnapshot, PytorchStore};
 use tensorkeep::Checkpoint;
 use tensorkeep_burn::Weights;
 
-use super::Contender;
+use super::{Contender, open_mapped};
 use crate::clock::{Sample, timed};
 
 const MIB: f64 = (1 << 20) as f64;
 
 pub(crate) const OURS: Contender = Contender::ours(|input| load(input, |model| Ok(model.load_weights(input)?)));
+
+pub(crate) const MAPPED: Contender =
+    Contender::new("tensorkeep, mmap", |input| load(input, |model| Ok(model.load_weights_from(open_mapped(input)?)?)));
 
 pub(crate) const STORE: Contender = Contender::peer("burn-store 0.22", |input| {
     load(input, |model| Ok(model.load_from(&mut PytorchStore::from_file(input))?))

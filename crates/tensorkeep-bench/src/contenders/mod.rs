@@ -13,7 +13,7 @@ pub(crate) mod pytorch_reader;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use tensorkeep::{Checkpoint, Tensor};
+use tensorkeep::{Checkpoint, OpenOptions, Tensor};
 
 use crate::clock::Sample;
 use crate::input::Input;
@@ -54,6 +54,12 @@ impl Contender {
     pub(crate) const fn on(self, input: Input) -> Self {
         Self { input: Some(input), ..self }
     }
+}
+
+#[allow(unsafe_code)]
+fn open_mapped(input: &Path) -> Result<Checkpoint> {
+    // SAFETY: nothing writes to an input once it is made.
+    Ok(unsafe { OpenOptions::new().mmap(true) }.open(input)?)
 }
 
 /// Fails unless `found` is the sum of `measure` over the input's tensors, which shows that none was skipped.

@@ -6,11 +6,14 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use tensorkeep::{Checkpoint, DType, Rules, Tensor, TensorData};
 
-use super::{Contender, check_total};
+use super::{Contender, check_total, open_mapped};
 use crate::clock::{Sample, timed};
 
 pub(crate) const OPEN: Contender = Contender::ours(|input| Ok(timed(|| Ok(Checkpoint::open(input)?))?.1));
 pub(crate) const READ: Contender = Contender::ours(|input| Ok(read(input, &Rules::new())?.1));
+/// The checksums touch every page.
+pub(crate) const MAP: Contender =
+    Contender::new("tensorkeep, mmap", |input| Ok(timed(|| Ok(open_mapped(input)?.read_all()?))?.1));
 pub(crate) const TO_F32: Contender = Contender::ours(|input| cast(input, DType::F32));
 pub(crate) const TO_BF16: Contender = Contender::ours(|input| cast(input, DType::BF16));
 pub(crate) const TO_F16: Contender = Contender::ours(|input| cast(input, DType::F16));

@@ -70,7 +70,7 @@ impl TorchAdam {
         }
         if groups.iter().flatten().all(|entry| entry.state.is_none()) {
             return Err(Error::custom(format!(
-                "`{prefix}state` has no `exp_avg`: the optimizer is neither Adam nor AdamW, or has made no step"
+                "`{prefix}state` has no `exp_avg`: the optimizer is neither Adam nor AdamW, or hasn't taken a step yet"
             )));
         }
         Ok(Self { groups })
@@ -132,7 +132,7 @@ impl TorchAdam {
                 let Some(state) = &entry.state else { continue };
                 weights.tensor(name)?;
                 if states.insert(name, state).is_some() {
-                    return Err(order::unknown(&format!("two of them would be `{name}`")));
+                    return Err(order::unknown(&format!("two parameters would both be named `{name}`")));
                 }
             }
         }
@@ -173,7 +173,7 @@ fn common_state<'a>(states: &HashMap<&str, &'a State>, sources: &[String]) -> Re
     let progress = |name: &String| states.get(name.as_str()).map(|state| (state.steps, state.moments.len()));
     if let Some(other) = others.iter().find(|other| progress(other) != progress(first)) {
         return Err(Error::custom(format!(
-            "`{first}` and `{other}` become one parameter, but the optimizer has not trained them alike"
+            "`{first}` and `{other}` become one parameter, but their optimizer settings or steps differ"
         )));
     }
     Ok(states.get(first.as_str()).copied())

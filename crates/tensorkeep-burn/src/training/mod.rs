@@ -38,7 +38,7 @@ pub fn load_optimizer(state: &Checkpoint, model: &impl Module) -> Result<Optimiz
         Some(_) => None,
     };
     if let Some(problem) = state.tensors().iter().find_map(problem) {
-        let cure = "load the model that was saved with it first, or the optimizer would start afresh";
+        let cure = "load the model that was saved with it first, or the optimizer's state would be lost";
         return Err(Error::custom(format!("the optimizer's state {problem}; {cure}")));
     }
     OptimizerRecord::from_bytes(to_burnpack(state)?).map_err(Error::custom)

@@ -16,7 +16,7 @@ pub(super) fn names<'a>(weights: &'a Checkpoint, shapes: &[Option<&[usize]>]) ->
     let earliest = first_fits(candidates.iter().copied(), shapes.iter().copied());
     let latest = first_fits(candidates.iter().rev().copied(), shapes.iter().rev().copied());
     let (Some(earliest), Some(latest)) = (earliest, latest) else {
-        return Err(unknown("their shapes don't follow those of the weights"));
+        return Err(unknown("their shapes are not in the order of the weights"));
     };
     for ((early, late), shape) in earliest.iter().zip(latest.iter().rev()).zip(shapes) {
         if early != late && shape.is_some() {

@@ -7,13 +7,10 @@ use std::sync::{
 
 use burn::{
     module::{Module, Param, ParamId},
-    nn::{BatchNorm, BatchNormConfig, Linear},
+    nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig},
     tensor::{DType as BurnDType, Device, Tensor},
 };
-use tensorkeep::{
-    Cast, Convention, DType, DTypePolicy, Error, Format, MappedFile, ModuleRecord, OpenOptions, RecordError, Rules,
-    Source,
-};
+use tensorkeep::{Cast, Convention, DType, DTypePolicy, Error, Format, ModuleRecord, OpenOptions, RecordError, Rules};
 use tensorkeep_burn::Weights;
 
 use crate::support::*;
@@ -161,19 +158,18 @@ fn a_pending_update_is_saved() {
 #[test]
 #[expect(unsafe_code)]
 fn a_mapped_file_becomes_the_weights_without_a_copy() {
-    let folder = tempfile::tempdir().unwrap();
-    for name in ["mlp.safetensors", "mlp.pt"] {
+    let (folder, config) = (tempfile::tempdir().unwrap(), LinearConfig::new(256, 128).with_bias(false));
+    let original = config.init(&cpu());
+    for name in ["linear.safetensors", "linear.pt"] {
         let path = folder.path().join(name);
-        weights("mlp").save(&path).unwrap();
+        original.export_weights(&path).unwrap();
         // SAFETY: the file is this test's own, and is not written again.
-        let map = unsafe { MappedFile::open(&path) }.unwrap();
-        let mapped = map.as_bytes().unwrap().as_ptr_range();
-        let mut model = Mlp::new(&cpu());
-        let _ = model.load_weights_from(OpenOptions::new().open_source(map).unwrap()).unwrap();
-        assert_output("mlp", model.forward(input()));
-
-        // Burn hands over a tensor's own buffer if nothing else holds it, and it is in its stored order.
-        let stored = model.up.weight.into_value().transpose().into_data();
-        assert!(mapped.contains(&stored.as_bytes().as_ptr()), "{name}");
+        let checkpoint = unsafe { OpenOptions::new().mmap(true) }.open(&path).unwrap();
+        let mut model = config.init(&cpu());
+        let _ = model.load_weights_from(checkpoint).unwrap();
+        assert_eq!(model.weight.val().into_data(), original.weight.val().into_data());
+        if cfg!(target_os = "linux") {
+            assert!(std::fs::read_to_string("/proc/self/maps").unwrap().contains(path.to_str().unwrap()), "{name}");
+        }
     }
 }

@@ -57,7 +57,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     html: Html,
 
-    #[command(flatten, next_help_heading = "Selecting, in each checkpoint that has such names")]
+    #[command(flatten, next_help_heading = "Selection, applied to each checkpoint where it matches")]
     scope: Scope,
 
     #[command(flatten)]

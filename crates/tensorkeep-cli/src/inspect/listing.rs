@@ -39,7 +39,7 @@ pub(super) fn write(out: &mut impl Write, path: &Path, checkpoint: &Checkpoint, 
 }
 
 fn scheme_line(total: &Total) -> String {
-    let advice = if total.can_dequantize { "; `convert --dequantize` makes floats of them" } else { "" };
+    let advice = if total.can_dequantize { "; `convert --dequantize` converts them to floats" } else { "" };
     format!("{}: {} in {}{advice}", total.scheme, Count(total.weights, "weight"), BinaryBytes(total.stored_bytes))
 }
 

@@ -85,7 +85,7 @@ impl Page {
         let spoiled = (0..tensors.len()).filter(|&place| is_spoiled(place)).count();
         let mut summary = format!("{}, {size}; {spoiled} with NaN or infinities", Count(tensors.len(), "tensor"));
         if let unexamined @ 1.. = tensors.iter().filter(|tensor| !Stats::exist_for(tensor)).count() {
-            summary += &format!("; {unexamined} not examined, being complex, packed or without data");
+            summary += &format!("; {unexamined} not examined (complex, packed or without data)");
         }
         Ok(Self { command: "inspect", title: shown(title), summary, figures: FIGURES, inputs: Vec::new(), table })
     }

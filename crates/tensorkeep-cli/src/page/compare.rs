@@ -9,7 +9,7 @@ use super::{
 
 const FIGURES: &[Figure] = &[
     Figure { label: "Relative error", scale: Scale::Size },
-    Figure { label: "Error over the largest before it", scale: Scale::Size },
+    Figure { label: "Error relative to the largest before it", scale: Scale::Size },
 ];
 /// An error that follows exact agreement is held against this.
 const LEAST_ERROR: f64 = f32::EPSILON as f64;

@@ -74,7 +74,7 @@ fn with_finding(row: Row, found: &TensorDiff) -> Row {
     };
     let not_finite = distance.max_absolute.is_infinite();
     let finding = match distance.relative_change {
-        _ if not_finite => "NaN or infinities on one side alone".into(),
+        _ if not_finite => "NaN or infinities on only one side".into(),
         f64::INFINITY => "changed from all zeros".into(),
         change @ ..1e-4 => format!("{} by {change:.1e} of its norm", word_for(found.difference)),
         change => format!("{} by {:.2}% of its norm", word_for(found.difference), 100.0 * change),

@@ -72,7 +72,7 @@ fn check_replaceable(path: &Path) -> Result<()> {
     if START.as_bytes().starts_with(&start) {
         return Ok(());
     }
-    Err(blame(path, Error::custom("it exists, and is not a page of tensorkeep's; give the page another name")))
+    Err(blame(path, Error::custom("it exists, and tensorkeep didn't write it; choose another name for the page")))
 }
 
 fn blame(path: &Path, error: Error) -> Error {

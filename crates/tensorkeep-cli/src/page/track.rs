@@ -11,9 +11,9 @@ use super::{
 use crate::track::{finding, summary};
 
 const FIGURES: &[Figure] = &[
-    Figure { label: "Largest change over the usual one", scale: Scale::Size },
+    Figure { label: "Largest change relative to the usual one", scale: Scale::Size },
     Figure { label: "Largest relative change", scale: Scale::Size },
-    Figure { label: "Last norm over the first", scale: Scale::Ratio },
+    Figure { label: "Last norm relative to the first", scale: Scale::Ratio },
 ];
 
 impl Page {

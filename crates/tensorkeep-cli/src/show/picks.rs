@@ -40,7 +40,7 @@ impl Pick {
             [Some(index)] if (-len..len).contains(&index) => {
                 return Ok(Self { start: from_end(index) as usize, step: 1, len: 1, skipped: 0, is_axis: false });
             }
-            [Some(index)] => return Err(format!("the index {index} is outside an axis of {len}")),
+            [Some(index)] => return Err(format!("the index {index} is out of range for an axis of length {len}")),
             [_, _, Some(0)] => return Err("a slice's step can't be 0".into()),
             [start, end] => (start, end, 1),
             [start, end, step] => (start, end, step.unwrap_or(1)),
@@ -75,7 +75,7 @@ impl Picks {
             parts.remove(gap);
         }
         let unnamed = shape.len().checked_sub(parts.len());
-        let unnamed = unnamed.ok_or_else(|| format!("there are too many indexes for the shape {shape:?}"))?;
+        let unnamed = unnamed.ok_or_else(|| format!("too many indices for the shape {shape:?}"))?;
         let gap = gap.unwrap_or(parts.len());
         parts.splice(gap..gap, vec![":"; unnamed]);
         parts.into_iter().zip(shape).map(|(part, &len)| Pick::parse(part, len)).collect::<Result<_, _>>().map(Self)

@@ -26,7 +26,7 @@ fn it_changes_a_file_in_place_by_the_paths_that_inspect_shows() {
 fn a_refusal_or_a_dry_run_leaves_the_file_alone() {
     let folder = with_training();
     let before = std::fs::read(folder.path("train.pt")).unwrap();
-    folder.run("edit train.pt --set config.name=large").fails_with("a text needs quotes");
+    folder.run("edit train.pt --set config.name=large").fails_with("a string needs quotes");
     folder.run("edit train.pt --unset epochs").fails_with("`epoch`");
     folder.run("edit train.pt spirals.pt").fails_with("--force");
     folder.run("edit train.pt out.safetensors").fails_with("convert it instead");

@@ -159,3 +159,16 @@ fn a_file_is_resolved_once_and_again_when_its_link_expires() {
     reads("t3");
     assert_eq!(hub.traffic().0, 1);
 }
+
+#[test]
+fn an_expired_token_is_called_that() {
+    let (hub, folder) = (Server::start(), Folder::new());
+    let expired = "x-error-code: RepoNotFound\r\nx-error-message: OAuth token has expired: \"exp\" claim failed\r\n";
+    let variables = [("HF_ENDPOINT", &*hub.url), ("HF_TOKEN", "OLD"), ("HF_HUB_CACHE", "cache")];
+    for headers in ["x-error-message: Invalid credentials in Authorization header\r\n", expired] {
+        hub.state().always = Some(Fault::Reply(401, headers, ""));
+        folder.run_with("inspect hf://o/r", &variables).fails_with("has expired; run `hf auth login");
+    }
+    fs::write(cached_commit(folder.path("cache")).join("model.safetensors"), sample()).unwrap();
+    assert!(folder.run_with("inspect hf://o/r", &variables).succeeds().stderr.contains("token has expired"));
+}

@@ -149,3 +149,10 @@ fn by_default_only_a_load_of_most_of_a_model_fills_it() {
     let loaded = Plan::new(&model.into(), &slots, Habits::default()).unwrap().read(0..slots.len()).unwrap();
     assert!(loaded.into_iter().flatten().eq(values.into_values()));
 }
+
+#[test]
+fn a_conversion_to_a_folder_fills_it_too() {
+    let setup = Setup::new();
+    setup.folder.run_with("convert hf://o/r out/ --hub-cache", &setup.variables()).succeeds();
+    assert!(fs::read(setup.cached("snapshots/c/model.safetensors")).unwrap() == setup.bytes);
+}

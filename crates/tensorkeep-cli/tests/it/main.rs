@@ -1,6 +1,7 @@
 //! The command, run as a user runs it.
 
 #[cfg(feature = "remote")]
+mod aws;
 mod bucket;
 mod checks;
 mod computed;

@@ -69,7 +69,7 @@ fn refusals_say_what_to_do_and_print_no_secret() {
     assert!(!folder.run(&line).succeeds().stdout.contains("SECRET"));
     assert!(server.state().log.iter().all(|request| request.target.ends_with("?signature=SECRET")));
     for (status, words) in
-        [(401, "denied (401); use a signed link"), (403, "denied (403)"), (404, "check the place"), (400, "status 400")]
+        [(401, "denied (401); use a signed link"), (403, "denied (403)"), (404, "check the URL"), (400, "status 400")]
     {
         server.state().always = Some(Fault::Status(status));
         let run = folder.run(&line);

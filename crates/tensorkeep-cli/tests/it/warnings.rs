@@ -11,7 +11,7 @@ fn a_conversion_names_the_values_that_it_carries() {
 
     let said = folder.run("convert spirals.pt all.pt").succeeds().stderr;
     assert!(
-        said.contains("carries the values `") && said.contains("`epoch`") && said.contains("--no-values"),
+        said.contains("also saved the values `") && said.contains("`epoch`") && said.contains("--no-values"),
         "{said}"
     );
     assert!(has_values("all.pt") && !said.contains("not carried"), "{said}");

@@ -85,7 +85,7 @@ impl FromStr for Allow {
     fn from_str(name: &str) -> Result<Self> {
         Self::ALL.iter().copied().find(|kind| kind.name() == name).ok_or_else(|| {
             let known: String = Self::ALL.iter().map(|kind| format!(" {kind}")).collect();
-            invalid!("`{name}` is nothing that can be allowed; the kinds are{known}")
+            invalid!("`{name}` is not a kind that can be allowed; the kinds are{known}")
         })
     }
 }

@@ -56,7 +56,7 @@ pub enum ErrorKind {
     /// The file is in no checkpoint format.
     #[error("not a checkpoint: {}", match .looks_like {
         Some(kind) => alloc::format!("it looks like {kind}"),
-        None => "its content is in no recognised format".into(),
+        None => "its format is not recognized".into(),
     })]
     NotACheckpoint {
         /// What it seems to be.
@@ -134,7 +134,7 @@ pub enum ErrorKind {
     },
 
     /// Two tensors have one name.
-    #[error("two tensors have this same name, and one would hide the other")]
+    #[error("two tensors have this name")]
     DuplicateName,
 
     /// Rules gave two tensors one name.
@@ -200,7 +200,7 @@ pub enum ErrorKind {
     Refused(Warning),
 
     /// A save would replace its own input, and lose a part of it that nobody asked to remove.
-    #[error("it is the input too, and replacing it would lose {lost}; give the result another name")]
+    #[error("it is also the input, and overwriting it would lose {lost}; choose another name for the output")]
     WouldLoseInput {
         /// What would be lost, in words.
         lost: String,
@@ -225,9 +225,7 @@ pub enum ErrorKind {
     },
 
     /// A server has nothing at that place.
-    #[error(
-        "no checkpoint is there (404); check the place and the revision, and if it is a folder, name the file in it"
-    )]
+    #[error("no checkpoint is there (404); check the URL and the revision, and if it is a folder, name the file in it")]
     NotFound,
 
     /// A server refused access.

@@ -53,18 +53,18 @@ impl fmt::Display for Remedy {
             Self::Allow(kind) => write!(f, "to go ahead anyway, use `Checkpoint::allow(Allow::{kind:?})`"),
             Self::Overwrite => f.write_str("to replace it, use `SaveOptions::overwrite(true)`"),
             Self::Shard => f.write_str("for a folder of shards, use `SaveOptions::max_shard_size`"),
-            Self::Values(true) => f.write_str("to carry the values too, use `SaveOptions::values(true)`"),
+            Self::Values(true) => f.write_str("to save the values too, use `SaveOptions::values(true)`"),
             Self::Values(false) => f.write_str("to leave the values out, use `SaveOptions::values(false)`"),
             Self::Include => f.write_str("to copy it, use `SaveOptions::include`"),
             Self::SetConfig => f.write_str("to change a key, use `Checkpoint::set_config`"),
-            Self::KeepStructure => f.write_str("to keep all else, use `SaveOptions::keep_structure(true)`"),
+            Self::KeepStructure => f.write_str("to keep the rest of the file, use `SaveOptions::keep_structure(true)`"),
             Self::Drop => f.write_str("leave it out, as `Rules::drop` does"),
             Self::Cast(_, to) => write!(f, "cast them to {to}, as `Rules::cast` does"),
-            Self::Dequantize => f.write_str("make float weights first, with `Rules::dequantize`"),
+            Self::Dequantize => f.write_str("dequantize it first, with `Rules::dequantize`"),
             Self::Merge => f.write_str("merge the adapter into the base instead, with `Rules::lora`"),
-            Self::AdapterRules => {
-                f.write_str("if that has other names, give rules that lead to them, with `Rules::lora_through`")
-            }
+            Self::AdapterRules => f.write_str(
+                "if the base uses other names, pass rules that rename it to the adapter's, with `Rules::lora_through`",
+            ),
             Self::Fit => f.write_str("get the rules from `Checkpoint::fit`, with a .bpk of your model as the target"),
         }
     }

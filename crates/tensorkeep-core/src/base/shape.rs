@@ -13,7 +13,7 @@ pub fn axis(len: u64) -> Result<usize> {
 /// The size of a tensor's values. A shape that passes can be multiplied out freely, in any element type.
 pub fn byte_len(dtype: DType, shape: &[usize]) -> Result<usize> {
     if shape.len() > MAX_RANK {
-        return Err(malformed!("a tensor has {} axes, and the most is {MAX_RANK}", shape.len()));
+        return Err(malformed!("a tensor has {} axes, and the maximum is {MAX_RANK}", shape.len()));
     }
     // Empty axes count as one, because strides multiply the others regardless.
     let bound = shape.iter().try_fold(1usize, |count, &len| count.checked_mul(len.max(1)));

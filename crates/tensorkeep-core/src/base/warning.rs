@@ -146,13 +146,13 @@ impl Warning {
             ),
             Self::CachedCommit { commit, reason } => write!(
                 f,
-                "this is the cached commit {commit}, and there may be a newer one, since the Hub could not be \
-                 asked ({reason}); to choose this one, name it after `@`"
+                "this is the cached commit {commit}, and there may be a newer one, since the request to the Hub failed \
+                 ({reason}); to pin this commit, add it after `@`"
             ),
             Self::NoIndex { shards } => write!(
                 f,
-                "the index of its {shards} shards is missing, so nothing but their names shows that they belong \
-                 together; fetch the index, or check where they came from"
+                "the index of its {shards} shards is missing, so only their names suggest that they belong together; \
+                 fetch the index, or check where they came from"
             ),
             Self::IncompleteIndex { first, count } => write!(
                 f,
@@ -165,8 +165,8 @@ impl Warning {
                  them all"
             ),
             Self::UnjoinedShard => f.write_str(
-                "this is one shard of a model, and lacks the tensors of the others; have the library that wrote them \
-                 save one file",
+                "this is one shard of a model, and lacks the tensors of the others; merge the shards with the library \
+                 that wrote them",
             ),
             Self::SplitPart { number, count } => write!(
                 f,
@@ -179,13 +179,13 @@ impl Warning {
                  all the ranks"
             ),
             Self::ModelParallel => f.write_str(
-                "this is one rank's file of a model that is flattened, or divided by tensors or layers, and not the \
-                 whole model; join the files with the code that saved them",
+                "this is one rank's file of a model that is flattened, tensor-parallel or pipeline-parallel, and not \
+                 the whole model; join the files with the code that saved them",
             ),
             Self::RanksDisagree { first, count } => write!(
                 f,
                 "the ranks hold different copies of a weight ({count} in all, first `{first}`); check that all the \
-                 files are of one step"
+                 files are from the same step"
             ),
             Self::RankBuffersDiffer { first, count } => write!(
                 f,
@@ -194,18 +194,18 @@ impl Warning {
             ),
             Self::RankCountUnknown { found } => write!(
                 f,
-                "the files record neither whole shapes nor the number of ranks, so the tensors are cut short if more \
-                 than {found} saved them; check that number against the run"
+                "the files record neither full shapes nor the world size, so the tensors are incomplete if more than \
+                 {found} ranks saved them; check that number against the run"
             ),
             Self::AssumedType { first, dtype } => write!(
                 f,
-                "NumPy recorded no element type for `{first}`, so it and its like are read as {}; \
+                "NumPy recorded no element type for `{first}`, so it and similar arrays are read as {}; \
                  to keep the type, save them with safetensors or pickle",
                 if *dtype == DType::U8 { "raw bytes (U8), though they may be float8" } else { "BF16" }
             ),
             Self::ArraysAmongValues { first, count } => write!(
                 f,
-                "arrays of a type that no tensor has are kept among the values, as raw bytes ({count} in all, first \
+                "non-numeric arrays are kept among the values, as raw bytes ({count} in all, first \
                  `{first}`); to get tensors, save them again as arrays of plain numbers"
             ),
             Self::IdleRule { rule, .. } => write!(f, "the rule {rule} matched nothing"),
@@ -215,12 +215,12 @@ impl Warning {
             ),
             Self::CastCodes { first, count } => write!(
                 f,
-                "a cast takes quantized codes without their scales, so the result is not the weights ({count} in \
+                "casting quantized codes without their scales doesn't give the weights ({count} in \
                  all, first `{first}`)"
             ),
             Self::CastScales { first, count } => write!(
                 f,
-                "a cast takes a quantizer's scales, which changes the weights that they stand for ({count} in all, \
+                "casting quantization scales changes the weights ({count} in all, \
                  first `{first}`)"
             ),
             Self::Overflow { first, values } => write!(
@@ -230,64 +230,65 @@ impl Warning {
             ),
             Self::CastToZero { first, count } => write!(
                 f,
-                "a cast turns most of a tensor's values to zero ({count} in all, first `{first}`); leave those out \
+                "a cast rounds most of a tensor's values to zero ({count} in all, first `{first}`); leave those out \
                  of the cast, or choose a type with a wider range, such as BF16"
             ),
-            Self::NoTensors => f.write_str(
-                "the result has no tensors; inspect the input, and check that the rules match the names that it has",
-            ),
+            Self::NoTensors => {
+                f.write_str("the result has no tensors; inspect the input, and check that the rules match its names")
+            }
             Self::PyTorchLayoutInBurnpack { first } => write!(
                 f,
-                "square weights such as `{first}` have PyTorch's layout, so Burn's own loader would take them \
-                 transposed, without an error"
+                "square weights such as `{first}` have PyTorch's layout, so Burn's own loader would silently load them \
+                 transposed"
             ),
             Self::UnnamedTensors { first, count } => {
                 write!(f, "tensors that `state_dict()` leaves out are not saved ({count} in all, first `{first}`)")
             }
             Self::ArraysLost { first, count } => {
-                write!(f, "arrays of a type that no tensor has are not saved ({count} in all, first `{first}`)")
+                write!(f, "non-numeric arrays are not saved ({count} in all, first `{first}`)")
             }
             Self::LargeValue { path } => write!(f, "the value `{path}` is too large for the header, and is not saved"),
-            Self::ValuesLost => f.write_str("the format has no place for the values that are not tensors"),
-            Self::MetadataLost => f.write_str("the format has no place for the metadata, which is not saved"),
-            Self::IdsLost => f.write_str("the format has no place for the parameter ids, which are not saved"),
+            Self::ValuesLost => f.write_str("the format can't store values that are not tensors"),
+            Self::MetadataLost => f.write_str("the format can't store metadata, so it is not saved"),
+            Self::IdsLost => f.write_str("the format can't store parameter ids, so they are not saved"),
             Self::ValuesHiddenFromPyTorch => f.write_str(
-                "PyTorch will see one flat dict of tensors; the other values are in the file too, for tensorkeep alone",
+                "PyTorch will see one flat dict of tensors; the other values are in the file too, but only tensorkeep \
+                 reads them",
             ),
             Self::NoConfig => f.write_str(
-                "no configuration was found beside the weights; `from_pretrained` needs a `config.json` in the folder",
+                "no config was found beside the weights; `from_pretrained` needs a `config.json` in the folder",
             ),
             Self::ConfigMismatch { problem } => write!(f, "the weights don't match `config.json`: {problem}"),
             Self::ForeignNames { first, whose } => write!(
                 f,
-                "`from_pretrained` would not load these weights rightly, since `{first}` is {whose}; give them the \
-                 model's own names and layouts by rules, or save one file"
+                "`from_pretrained` would not load these weights correctly, since `{first}` is {whose}; use rules to \
+                 restore the model's names and layouts, or save a single file"
             ),
             Self::LinkedSideFile { path } => {
-                write!(f, "`{path}` is left behind, since it is a link that leads out of the model's folder")
+                write!(f, "`{path}` is not copied, since it is a link that leads out of the model's folder")
             }
             Self::ForeignPart { rank } => {
-                write!(f, "part {rank} there is of another checkpoint, so there is no index; run it again")
+                write!(f, "part {rank} in the folder is of another checkpoint, so there is no index; run it again")
             }
             Self::OnlyTextModel { first, count } => write!(
                 f,
-                "only the text model is converted, without the tensors that see or that draft tokens ({count} in \
+                "only the text model is converted, without the vision or multi-token prediction tensors ({count} in \
                  all, first `{first}`)"
             ),
             Self::ShorterContext { window, context } => write!(
                 f,
                 "llama.cpp has no sliding window for this architecture, so the GGUF declares a context of {window} \
-                 tokens, within which the two agree, and not {context}"
+                 tokens instead of {context}; up to that length the outputs agree"
             ),
             Self::TokensWithoutRows { first, count } => write!(
                 f,
-                "the embedding has no rows for some added tokens, so llama.cpp would take them as plain text \
+                "the embedding has no rows for some added tokens, so llama.cpp would treat them as plain text \
                  ({count} in all, first `{first}`); resize the embedding"
             ),
             Self::StrippingTokens { first, count } => write!(
                 f,
-                "some added tokens have `lstrip`, `rstrip` or `single_word`, which llama.cpp lacks, so it would give \
-                 other ids for the text beside them ({count} in all, first `{first}`)"
+                "some added tokens have `lstrip`, `rstrip` or `single_word`, which llama.cpp lacks, so it would \
+                 tokenize the text around them differently ({count} in all, first `{first}`)"
             ),
         }
     }

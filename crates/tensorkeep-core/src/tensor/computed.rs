@@ -69,7 +69,7 @@ impl<'a> Inputs<'a> {
     pub(super) fn get<T: Pod>(&mut self, input: usize, range: Range<usize>) -> Result<Cow<'a, [T]>> {
         if let Some(words) = &self.held[input] {
             let values = cast_slice::<u64, T>(words).get(range);
-            return values.map(Cow::Borrowed).ok_or_else(|| malformed!("it needs more data than its parts have"));
+            return values.map(Cow::Borrowed).ok_or_else(|| malformed!("its input tensors are too small"));
         }
         let mut values = memory::zeroed(range.len())?;
         self.read(input, range.start, &mut values)?;

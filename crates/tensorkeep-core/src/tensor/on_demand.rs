@@ -25,7 +25,7 @@ impl<F: Fn() -> Result<TensorData>> OnDemand<F> {
         if data.dtype() != self.dtype || data.shape() != self.shape {
             let (dtype, shape) = (self.dtype, &self.shape);
             return Err(invalid!(
-                "it was declared as {dtype} {shape:?}, but made as {} {:?}",
+                "it was declared as {dtype} {shape:?}, but was produced as {} {:?}",
                 data.dtype(),
                 data.shape()
             ));

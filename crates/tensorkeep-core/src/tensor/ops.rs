@@ -110,7 +110,9 @@ impl Tensor {
     pub fn permute(mut self, order: &[usize]) -> Result<Self> {
         let rank = self.shape.len();
         if order.len() != rank || !(0..rank).all(|axis| order.contains(&axis)) {
-            return Err(invalid!("{order:?} is not an order of the axes of {:?}", self.shape).at_tensor(&self.name));
+            return Err(
+                invalid!("{order:?} is not a permutation of the axes of {:?}", self.shape).at_tensor(&self.name)
+            );
         }
         self.check_whole_bytes()?;
         self.shape = shape::permuted(&self.shape, order);

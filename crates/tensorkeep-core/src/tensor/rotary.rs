@@ -11,9 +11,8 @@ impl Tensor {
         let len = self.axis_len(axis)?;
         if !rotary.fits(len) {
             let (shape, size) = (&self.shape, rotary.head_size);
-            return Err(
-                invalid!("axis {axis} of {shape:?} doesn't hold those heads of {size} rows").at_tensor(&self.name)
-            );
+            return Err(invalid!("axis {axis} of {shape:?} can't be divided into those heads of {size} rows")
+                .at_tensor(&self.name));
         }
         let moved = if self.element_count() == 0 {
             self.clone()

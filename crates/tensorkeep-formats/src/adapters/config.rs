@@ -157,24 +157,24 @@ fn is_set(setting: &Value) -> bool {
 }
 
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    serde_json::from_slice(json).map_err(|error| invalid!("the adapter's configuration can't be used: {error}"))
+    serde_json::from_slice(json).map_err(|error| invalid!("the adapter's config is invalid: {error}"))
 }
 
 fn check_kind(settings: &Map<String, Value>) -> Result<()> {
     let text = |key: &str| settings.get(key).and_then(Value::as_str);
     if let Some(kind) = text("peft_type").filter(|kind| !MERGED_KINDS.contains(kind)) {
-        return Err(unsupported!("this adapter is of PEFT's kind {kind}, and only LORA, LOHA and LOKR are read here"));
+        return Err(unsupported!("this adapter's `peft_type` is {kind}, and only LORA, LOHA and LOKR are supported"));
     }
     if let Some(start) =
         text("init_lora_weights").filter(|start| !PLAIN_STARTS.contains(&start.to_lowercase().as_str()))
     {
         return Err(unsupported!(
-            "this adapter started as `{start}`, which changes the base too; have PEFT save it as plain LoRA, with \
-             `path_initial_model_for_weight_conversion`"
+            "this adapter was initialized with `{start}`, which also changes the base; have PEFT save it as plain \
+             LoRA, with `path_initial_model_for_weight_conversion`"
         ));
     }
     match UNMERGED.iter().find(|(key, _)| settings.get(*key).is_some_and(is_set)) {
-        Some((key, kind)) => Err(unsupported!("{kind} (`{key}`) can't be merged here")),
+        Some((key, kind)) => Err(unsupported!("{kind} (`{key}`) can't be merged")),
         None => Ok(()),
     }
 }

@@ -150,7 +150,7 @@ impl<'a> Keys<'a> {
             let parts = layers.entry(key).or_default();
             parts.dialect = parts.dialect.max(dialect);
             if let Some(other) = parts.tensors.insert(part, tensor) {
-                return Err(invalid!("it says the same as `{}`", other.name()).at_tensor(tensor.name()));
+                return Err(invalid!("it duplicates `{}`", other.name()).at_tensor(tensor.name()));
             }
         }
         // A model may have an `alpha` or an `m` of its own.
@@ -169,7 +169,7 @@ impl<'a> Keys<'a> {
         for tensor in &self.others {
             let shows = |words: &str| words.split(' ').any(|word| tensor.name().split('.').any(|own| own == word));
             if let Some((kind, _)) = OTHER_KINDS.iter().find(|(_, words)| shows(words)) {
-                return Err(unsupported!("this is {kind}, which can't be merged here").at_tensor(tensor.name()));
+                return Err(unsupported!("this is {kind}, which can't be merged").at_tensor(tensor.name()));
             }
         }
         Ok(())

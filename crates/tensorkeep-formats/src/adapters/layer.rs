@@ -180,7 +180,7 @@ impl Factors {
             (&[count, _, _], &[down_count, _, _]) if count == down_count => {
                 (0..count).map(|index| Self::new(&item(up, index)?, &item(down, index)?)).collect()
             }
-            (up, down) => Err(invalid!("its factors, {up:?} and {down:?}, are not stacks of one height")),
+            (up, down) => Err(invalid!("its factors, {up:?} and {down:?}, are for different numbers of experts")),
         }
     }
 

@@ -74,12 +74,12 @@ fn side_by_side(terms: &[(&Layer, f64)]) -> Result<Layer> {
     let mut shape = None;
     for &(layer, share) in terms {
         let (Some(Update::LowRank(factors)), None) = (&layer.update, &layer.magnitude) else {
-            let refusal = unsupported!("it is not plain LoRA, so the mean of its updates is no adapter");
+            let refusal = unsupported!("it is not plain LoRA, so it can't be averaged into an adapter");
             return Err(refusal.with_remedy(Remedy::Merge));
         };
         let wanted = shape.get_or_insert_with(|| factors.shape());
         if *wanted != factors.shape() || layer.placement != first.placement {
-            return Err(invalid!("its updates are not for one weight: {wanted:?} and {:?}", factors.shape()));
+            return Err(invalid!("its updates have different shapes: {wanted:?} and {:?}", factors.shape()));
         }
         ups.push(weighted_sum(&[(factors.up.clone().cast(DType::F32)?, share * layer.scale)])?);
         // Each expert's rows of `down` lie together, and their columns of `up` take turns.
@@ -112,8 +112,9 @@ fn mean_of_whole(adapters: &[(Adapter, f64)]) -> Result<Vec<Whole>> {
     let mean = |terms: &Vec<(&Whole, f64)>| {
         let (first, _) = terms[0];
         if terms.len() != adapters.len() || (terms.iter().map(|(_, share)| share).sum::<f64>() - 1.0).abs() > 1e-9 {
-            let refusal =
-                invalid!("it is stored whole, so every adapter must have it, under weights whose sum is positive");
+            let refusal = invalid!(
+                "it is a full weight, so every adapter must have it, and the averaging weights must have a positive sum"
+            );
             return Err(refusal.with_remedy(Remedy::Merge).at_tensor(&first.name));
         }
         if !first.tensor.dtype().is_float() {

@@ -48,7 +48,7 @@ impl Adapter {
             keys.check_kind()?;
         }
         if keys.layers.is_empty() {
-            return Err(invalid!("it is no adapter: no tensor is named as a factor of LoRA, LoHa or LoKr"));
+            return Err(invalid!("it is not an adapter: no tensor is named like a factor of LoRA, LoHa or LoKr"));
         }
         let is_pefts = has_pefts_name(contents) || contents.tensors().iter().any(|t| t.name().starts_with(PEFT_PREFIX));
         let reader = Reader { settings: &settings, keys: &keys, is_pefts };
@@ -71,7 +71,7 @@ fn has_pefts_name(contents: &Contents) -> bool {
 }
 
 fn leftover(tensor: &Tensor) -> Error {
-    invalid!("it is no part of a LoRA, LoHa or LoKr layer, so a merge would leave it out").at_tensor(tensor.name())
+    invalid!("it is not part of a LoRA, LoHa or LoKr layer, so a merge would leave it out").at_tensor(tensor.name())
 }
 
 fn needs_config() -> Error {
@@ -142,7 +142,7 @@ impl Reader<'_> {
         if has_experts && stated >= 1.0 && stated.fract() == 0.0 && rank.is_multiple_of(stated as usize) {
             layer.experts = Some(rank / stated as usize);
         } else if stated != rank as f64 {
-            return Err(invalid!("its rank is {rank}, but the adapter's configuration says {stated}"));
+            return Err(invalid!("its rank is {rank}, but the adapter's config says {stated}"));
         }
         Ok(())
     }
@@ -163,7 +163,7 @@ impl Reader<'_> {
             (&[down @ "down_proj", up], Some((outer_size, inner_size))) => {
                 Ok(Some(if (key == outer) == (outer_size <= inner_size) { down } else { up }))
             }
-            _ => Err(unsupported!("nothing shows which of the parameters {} it is for", parameters.join(", "))),
+            _ => Err(unsupported!("it is unclear which of the parameters {} it is for", parameters.join(", "))),
         }
     }
 }

@@ -123,7 +123,7 @@ impl Packed {
 /// For a format that has no metadata: names all that stays behind.
 pub(crate) fn omit_all(checkpoint: &Contents, warnings: &mut Vec<Warning>) -> Result<()> {
     if let Some((alias, _)) = checkpoint.aliases.first() {
-        return Err(unsupported!("this format has nowhere to note a tie, so it can't be deduplicated").at_tensor(alias));
+        return Err(unsupported!("this format can't record ties, so it can't be deduplicated").at_tensor(alias));
     }
     let present = [
         (!checkpoint.values.is_empty(), Warning::ValuesLost),

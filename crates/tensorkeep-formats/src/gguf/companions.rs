@@ -22,7 +22,8 @@ pub fn apply_companions(contents: &mut Contents) -> Result<()> {
     fold_scales(contents)?;
     restore_shapes(contents)?;
     if contents.values.get(ROTATION_KEY).is_some() {
-        let rotated = unsupported!("its values are rotated, as `{ROTATION_KEY}` says, and that can't be undone here");
+        let rotated =
+            unsupported!("its values are rotated, as `{ROTATION_KEY}` says, and undoing that is not supported");
         for matrix in contents.tensors_mut().iter_mut().filter(|tensor| tensor.shape().len() > 1) {
             matrix.body = Body::Unreadable(rotated.clone());
         }

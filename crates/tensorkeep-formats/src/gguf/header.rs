@@ -46,7 +46,8 @@ fn check_version(version: u32) -> Result<()> {
         (2 | 3, _) => Ok(()),
         // Nothing else in the file tells its byte order.
         (_, 1..=3) => Err(unsupported!(
-            "this GGUF file is big-endian; make it little-endian with `gguf-convert-endian` from Python's `gguf` package"
+            "this GGUF file is big-endian; make it little-endian with `gguf-convert-endian` from Python's `gguf` \
+             package"
         )),
         _ => Err(unsupported!("this is GGUF version {version}, and only versions 2 and 3 can be read")),
     }
@@ -139,7 +140,7 @@ impl Parser<'_> {
     fn shape(&mut self) -> Result<Vec<usize>> {
         let rank = self.u32()?;
         if rank > MAX_RANK as u32 {
-            return Err(malformed!("a tensor has {rank} axes, and the most is {MAX_RANK}"));
+            return Err(malformed!("a tensor has {rank} axes, and the maximum is {MAX_RANK}"));
         }
         let lengths = self.repeat(rank.into(), Self::u64)?;
         lengths.into_iter().rev().map(shape::axis).collect()

@@ -38,7 +38,7 @@ impl Pickler {
     }
 
     pub(super) fn text(&mut self, text: &str) -> Result<()> {
-        let len = u32::try_from(text.len()).map_err(|_| unsupported!("a text of over 4 GiB can't be pickled"))?;
+        let len = u32::try_from(text.len()).map_err(|_| unsupported!("a string of over 4 GiB can't be pickled"))?;
         self.ops(b"X");
         self.ops(&len.to_le_bytes());
         self.ops(text.as_bytes());
@@ -123,7 +123,7 @@ impl Pickler {
                 self.ops(b"u");
             }
             Value::Object { class, .. } => {
-                return Err(invalid!("a new `{class}` can't be made; change the attributes of one that is there"));
+                return Err(invalid!("a new `{class}` can't be created; change the attributes of an existing one"));
             }
             Value::Tensor(_) => return Err(invalid!("a new tensor needs a name; insert it under one")),
         }
@@ -148,7 +148,7 @@ impl Pickler {
             return Err(unsupported!("PyTorch has no {} values", tensor.dtype).at_tensor(&tensor.name));
         };
         if placing.is_legacy && class.is_none() {
-            let refusal = unsupported!("PyTorch reads no {} values from a legacy file; convert it", tensor.dtype);
+            let refusal = unsupported!("PyTorch can't read {} values from a legacy file; convert it", tensor.dtype);
             return Err(refusal.at_tensor(&tensor.name));
         }
         let shape = torch_shape(tensor)?;

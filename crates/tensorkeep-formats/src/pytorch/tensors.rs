@@ -63,7 +63,7 @@ impl<'a> Rebuilder<'a> {
 
     fn nested(&mut self, inner: impl FnOnce(&mut Self) -> Result<Option<Tensor>>) -> Result<Option<Tensor>> {
         if self.wrappers == MOST_WRAPPERS {
-            return Err(malformed!("a tensor is made from itself"));
+            return Err(malformed!("a tensor refers to itself"));
         }
         self.wrappers += 1;
         let tensor = inner(self);
@@ -188,7 +188,7 @@ pub(super) fn strided(
         {
             whole
         }
-        _ => return Err(malformed!("a tensor's shape, strides and storage don't go together")),
+        _ => return Err(malformed!("a tensor's shape, strides and storage are inconsistent")),
     };
     let unit = if dtype.is_packed() { DType::U8 } else { dtype };
     let bytes = |elements: u64| elements.saturating_mul(unit.width() as u64);

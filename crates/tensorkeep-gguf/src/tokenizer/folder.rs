@@ -26,10 +26,10 @@ const SENTENCEPIECE: &str = "tokenizer.model";
 const PROCESSORS_TEMPLATE: &str = "chat_template.json";
 const GENERATION_CONFIG: &str = "generation_config.json";
 const TEMPLATE: &str = "chat_template.jinja";
-/// The files that are read, beside those in [`MORE_TEMPLATES`].
+/// The files that are read, beside those in `additional_chat_templates`.
 pub const TOKENIZER_FILES: [&str; 8] =
     [TOKENIZER, SENTENCEPIECE, CONFIG, SPECIAL_TOKENS, ADDED_TOKENS, GENERATION_CONFIG, TEMPLATE, PROCESSORS_TEMPLATE];
-pub const MORE_TEMPLATES: &str = "additional_chat_templates";
+const MORE_TEMPLATES: &str = "additional_chat_templates";
 /// The largest published tokenizers take 35 MB, for a quarter of a million tokens.
 const LARGEST_FILE: u64 = 256 << 20;
 const MOST_TOKENS: usize = 1 << 22;
@@ -70,7 +70,7 @@ impl Tokenizer {
     ) -> Result<Self> {
         let size = settings.count(VOCABULARY)?;
         if size > MOST_TOKENS {
-            return Err(unsupported!("its vocabulary of {size} tokens is larger than the most, {MOST_TOKENS}"));
+            return Err(unsupported!("its vocabulary of {size} tokens is larger than the maximum, {MOST_TOKENS}"));
         }
         let mut config: Map<String, Json> = json_or_default(folder, SPECIAL_TOKENS)?;
         config.extend(json_or_default::<Map<_, _>>(folder, CONFIG)?.into_iter().filter(|(_, value)| !value.is_null()));

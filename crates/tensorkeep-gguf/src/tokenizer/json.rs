@@ -59,7 +59,7 @@ pub(super) fn read(text: &str, size: usize) -> Result<(Tokenizer, Vec<AddedToken
     };
     if [&model.continuing_subword_prefix, &model.end_of_word_suffix].into_iter().flatten().any(|mark| !mark.is_empty())
     {
-        return Err(unsupported!("it marks the parts of words, and llama.cpp's BPE doesn't"));
+        return Err(unsupported!("it uses a subword prefix or suffix, which llama.cpp's BPE doesn't support"));
     }
 
     let ids: HashMap<Text<'_>, usize> = parse(model.vocab.get())?;
@@ -134,7 +134,7 @@ fn steps<'a>(stage: &'a Json, list: &str) -> Vec<&'a Json> {
 }
 
 fn unknown_step(stage: &str, step: &Json) -> Error {
-    unsupported!("llama.cpp would give other token ids, since it has nothing like this {stage}: {step}")
+    unsupported!("llama.cpp would give other token ids, since it doesn't support this {stage}: {step}")
 }
 
 fn pattern(splitters: &[&Json], ignores_merges: bool) -> Result<&'static Pattern> {

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-pub use self::folder::{MORE_TEMPLATES, TOKENIZER_FILES};
+pub use self::folder::TOKENIZER_FILES;
 use self::patterns::Pattern;
 
 /// What SentencePiece puts for a space.

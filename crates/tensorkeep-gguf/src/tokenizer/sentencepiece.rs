@@ -32,8 +32,8 @@ pub(super) fn read(bytes: &[u8], size: usize) -> Result<Tokenizer> {
         && normalizer.number(NORMALIZER_TRIMS_SPACES) == Some(0);
     if !is_plain_bpe {
         return Err(unsupported!(
-            "llama.cpp would give other token ids, since its SentencePiece is BPE that falls back on bytes and \
-             normalizes nothing"
+            "llama.cpp would give other token ids, since its SentencePiece supports only BPE with byte fallback and no \
+             normalization"
         ));
     }
 

@@ -15,7 +15,8 @@ const DEFAULT_REGION: &str = "us-east-1";
 /// A builder with everything but the bucket. It always has a region.
 pub(super) fn builder() -> Result<AmazonS3Builder> {
     let (mut builder, profile) = (AmazonS3Builder::from_env(), Profile::chosen()?);
-    let has_any = |builder: &AmazonS3Builder, keys: &[Key]| keys.iter().any(|key| builder.get_config_value(key).is_some());
+    let has_any =
+        |builder: &AmazonS3Builder, keys: &[Key]| keys.iter().any(|key| builder.get_config_value(key).is_some());
     if !has_any(&builder, &[Key::Region]) {
         builder = builder.with_region(profile.get("region").unwrap_or(DEFAULT_REGION));
     }
@@ -43,6 +44,9 @@ fn with_credentials_of(profile: &Profile, builder: AmazonS3Builder) -> Result<Am
         }
         (None, None, Some(command)) => Ok(builder.with_credentials(Arc::new(CredentialProcess::of_shell(command)?))),
         (None, None, None) => Ok(builder),
-        _ => Err(invalid!("the AWS profile `{}` needs both `aws_access_key_id` and `aws_secret_access_key`", profile.name)),
+        _ => Err(invalid!(
+            "the AWS profile `{}` needs both `aws_access_key_id` and `aws_secret_access_key`",
+            profile.name
+        )),
     }
 }

@@ -40,7 +40,10 @@ impl CredentialProcess {
 
     pub(super) fn of_aws_cli(profile: &str) -> Result<Self> {
         let words = ["aws", "configure", "export-credentials", "--format=process", &format!("--profile={profile}")];
-        Self::new(&words, format!("the AWS profile `{profile}` uses SSO or a role, and `aws configure export-credentials`"))
+        Self::new(
+            &words,
+            format!("the AWS profile `{profile}` uses SSO or a role, and `aws configure export-credentials`"),
+        )
     }
 
     /// It is run at once, so that a failure is an error of its own, and not that of a request.

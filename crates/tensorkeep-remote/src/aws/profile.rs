@@ -41,7 +41,8 @@ impl Profile {
 
     /// That of S3 alone, or else that of all services.
     pub(super) fn endpoint(&self) -> Option<&str> {
-        let mut nested = value(&self.services, "s3").unwrap_or_default().lines().filter_map(|line| line.split_once('='));
+        let mut nested =
+            value(&self.services, "s3").unwrap_or_default().lines().filter_map(|line| line.split_once('='));
         let of_s3 = nested.find(|(key, _)| key.trim() == "endpoint_url").map(|(_, url)| url.trim());
         of_s3.or(self.get("endpoint_url"))
     }
@@ -64,6 +65,7 @@ fn sections(variable: &str, name: &str) -> Result<HashMap<String, Section>> {
     parser.set_inline_comment_symbols(Some(&[]));
     let parsed = parser.read(decode_text(&bytes).into());
     let sections = parsed.map_err(|reason| invalid!("this AWS file can't be read: {reason}").in_file(file.to_str()))?;
-    let with_lowercase_keys = |section: Section| section.into_iter().map(|(key, value)| (key.to_lowercase(), value)).collect();
+    let with_lowercase_keys =
+        |section: Section| section.into_iter().map(|(key, value)| (key.to_lowercase(), value)).collect();
     Ok(sections.into_iter().map(|(name, section)| (name, with_lowercase_keys(section))).collect())
 }

@@ -76,7 +76,7 @@ impl<'a> Api<'a> {
         query(async move {
             match tokio::time::timeout(patience, fetch(&file)).await {
                 Ok(reply) => interpret(reply),
-                Err(_) => Err(ErrorKind::Network(format!("no answer came in {} s", patience.as_secs())).into()),
+                Err(_) => Err(ErrorKind::Network(format!("no response within {} s", patience.as_secs())).into()),
             }
         })
     }

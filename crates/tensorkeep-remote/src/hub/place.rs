@@ -33,7 +33,7 @@ impl HubPlace {
     /// From `[kind/]owner/repo[@revision][/path]`.
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let place = Self::split(text.trim_end_matches('/')).filter(Self::is_valid);
-        place.ok_or_else(|| invalid!("a place on the Hub is hf://owner/repo[@revision][/path]"))
+        place.ok_or_else(|| invalid!("a Hub URL is hf://owner/repo[@revision][/path]"))
     }
 
     /// The place that a page of the Hub's site shows: a repository, or a folder or file in its viewer.

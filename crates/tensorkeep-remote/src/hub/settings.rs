@@ -45,7 +45,7 @@ pub(super) fn authorization() -> Result<Option<HeaderValue>> {
         return Ok(None);
     }
     let header = HeaderValue::from_str(&format!("Bearer {}", token.trim()));
-    let mut header = header.map_err(|_| invalid!("the Hugging Face token has characters that no token has"))?;
+    let mut header = header.map_err(|_| invalid!("the Hugging Face token contains invalid characters"))?;
     header.set_sensitive(true);
     Ok(Some(header))
 }

@@ -34,8 +34,8 @@ impl Trace {
         }
         let first = &port.call_of(alignment.first_computed()).name;
         Err(invalid!(
-            "the traces have nothing in common: the port's values are unlike the reference's from the first, that of \
-             `{first}`; check that both ran the same weights on the same inputs"
+            "the traces have nothing in common: they differ from the very first value, that of `{first}`; check that \
+             both ran the same weights on the same inputs"
         ))
     }
 
@@ -56,7 +56,8 @@ fn check_inputs(reference: &Trace, port: &Trace) -> Result<()> {
         let Some(place) = others.iter().position(|other| are_same_input(input, other)) else {
             let side = if std::ptr::eq(fewer, port) { "port" } else { "reference" };
             return Err(invalid!(
-                "the traces are of different inputs: only the {side} had its input `{name}`; run both on the same"
+                "the traces are of different inputs: only the {side} had its input `{name}`; run both on the same \
+                 inputs"
             ));
         };
         others.remove(place);

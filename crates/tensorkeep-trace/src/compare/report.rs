@@ -101,9 +101,9 @@ impl Comparison {
         let last = |trace: &Trace| value_name(trace, trace.outputs()[0]);
         let note = match alignment.ending() {
             _ if first.is_some() => None,
-            Ending::PortGoesOn => Some(format!("the port goes on to `{}`, which the reference lacks", last(port))),
+            Ending::PortGoesOn => Some(format!("the port continues with `{}`, which the reference lacks", last(port))),
             Ending::ReferenceGoesOn => {
-                Some(format!("the reference goes on to `{}`, which the port lacks", last(reference)))
+                Some(format!("the reference continues with `{}`, which the port lacks", last(reference)))
             }
             _ => None,
         };

@@ -80,9 +80,9 @@ impl fmt::Display for Cause {
             Self::Scale(by) => {
                 write!(f, "a scale: the port's values are the reference's times {by:.4}, or over {:.4}", 1.0 / by)
             }
-            Self::ChannelOffset => f.write_str("each channel has an offset of its own: a missing or different bias"),
+            Self::ChannelOffset => f.write_str("each channel has its own offset: a missing or different bias"),
             Self::ChannelScale => {
-                f.write_str("each channel has a scale of its own: another norm's weight, or a batch norm's epsilon")
+                f.write_str("each channel has its own scale: another norm's weight, or a batch norm's epsilon")
             }
             Self::Epsilon(by) => write!(f, "the norm's epsilon is {} in the port, by about {:.0e}", side(by), by.abs()),
             Self::NormOffset(by) => {
@@ -92,14 +92,14 @@ impl fmt::Display for Cause {
             Self::Activation { reference, port } => {
                 write!(f, "another activation: the reference computes {reference}, and the port {port}")
             }
-            Self::ExchangedGate => f.write_str("the activation is on the other factor: gate and up are exchanged"),
+            Self::ExchangedGate => f.write_str("the activation is on the other factor: gate and up are swapped"),
             Self::TransposedWeight => {
                 f.write_str("a transposition: the port's square weight is the reference's, transposed")
             }
             Self::SwappedHalves => f.write_str("the two halves of each row are swapped"),
-            Self::OtherOrder => {
-                f.write_str("the values are the same in another order: a transposition, or a reshape in place of one")
-            }
+            Self::OtherOrder => f.write_str(
+                "the values are the same in another order: a transposition, or a reshape used instead of one",
+            ),
             Self::RotaryOrder(port) => {
                 write!(f, "the rotary order: the port has {port}, and the reference {}", port.other())
             }

@@ -53,7 +53,7 @@ impl Track {
     /// names say how many steps lie between them.
     pub fn of(inputs: Vec<String>, mut open: impl FnMut(usize) -> Result<Checkpoint>) -> Result<Self> {
         if inputs.len() < 2 {
-            return Err(invalid!("it takes at least two checkpoints to track a change, or a folder of them"));
+            return Err(invalid!("tracking needs at least two checkpoints, or a folder of them"));
         }
         let mut tracks = Tracks { list: Vec::new(), places: HashMap::new(), inputs: inputs.len() };
         let mut group = Vec::new();
@@ -69,7 +69,7 @@ impl Track {
         let mut tensors = tracks.list;
         if !tensors.iter().flat_map(|track| track.points.iter().flatten()).any(|point| point.change.is_some()) {
             return Err(invalid!(
-                "no tensor has one name and shape in two checkpoints in a row, so none can be tracked"
+                "no tensor has the same name and shape in two consecutive checkpoints, so none can be tracked"
             ));
         }
         judge(&mut tensors, &series::gaps(&inputs));

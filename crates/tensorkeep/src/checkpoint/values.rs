@@ -80,7 +80,7 @@ impl Checkpoint {
         }
         let is_unchanged = self.values().get(path).is_some_and(|old| old.is_same_as(&value));
         if !self.values_mut().set(path, value) {
-            return Err(self.blame(invalid!("`{path}` is neither in a dict nor an item that a list has")));
+            return Err(self.blame(invalid!("`{path}` is neither a dict key nor an existing list index")));
         }
         // It is the program's own now, though the file had the same.
         if is_unchanged && let FileValues::These(read) = &mut self.file_values {

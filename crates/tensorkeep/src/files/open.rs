@@ -23,7 +23,8 @@ impl Checkpoint {
     /// Opens a checkpoint of any format, which is told by its content. Only the index is read.
     ///
     /// `path` may also be a folder, or the index of its shards. Of a folder's several checkpoints it takes the one that
-    /// `from_pretrained` would. With the feature `remote` it may be `hf://owner/repo[@revision][/path]`, or an `https://`, `s3://`, `gs://` or `az://` URL.
+    /// `from_pretrained` would. With the feature `remote` it may be `hf://owner/repo[@revision][/path]`, or an
+    /// `https://`, `s3://`, `gs://` or `az://` URL.
     #[cfg(feature = "std")]
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         OpenOptions::new().open(path)
@@ -52,7 +53,15 @@ pub struct OpenOptions {
 
 impl Default for OpenOptions {
     fn default() -> Self {
-        Self { limits: Limits::default(), checksums: true, all_tensors: false, lenient: false, hub_cache: None, #[cfg(feature = "std")] map_permit: None }
+        Self {
+            limits: Limits::default(),
+            checksums: true,
+            all_tensors: false,
+            lenient: false,
+            hub_cache: None,
+            #[cfg(feature = "std")]
+            map_permit: None,
+        }
     }
 }
 
@@ -111,7 +120,7 @@ impl OpenOptions {
     /// # Safety
     ///
     /// Nothing may write to or truncate the files while a value that was read from them is alive: the value would
-    /// change, or the process would be killed. Deleting a file is fine, and so is replacing it as tensorkeep's saves do.
+    /// change, or the process would be killed. Deleting a file is fine, and so is saving over it with tensorkeep.
     #[cfg(feature = "std")]
     #[allow(unsafe_code)]
     #[must_use]

@@ -41,6 +41,6 @@ mod remote {
     pub(super) use self::needs_feature as store;
 
     pub(super) fn needs_feature<T>(_scheme: &str, _rest: &str) -> Result<T> {
-        Err(unsupported!("a remote place needs tensorkeep's Cargo feature `remote`"))
+        Err(unsupported!("a URL needs tensorkeep's Cargo feature `remote`"))
     }
 }

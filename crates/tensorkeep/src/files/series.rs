@@ -59,7 +59,7 @@ fn steps_in(folder: &dyn Folder) -> Result<Vec<String>> {
         (Some(one), Some(other)) => {
             Err(invalid!("it holds several series, as of `{}` and `{}`; name the checkpoints of one", one[0], other[0]))
         }
-        (None, _) => Err(invalid!("it holds no two checkpoints whose names differ only by their numbers")),
+        (None, _) => Err(invalid!("it doesn't hold two checkpoints whose names differ only by their numbers")),
     }
 }
 

@@ -86,7 +86,7 @@ pub(super) fn propose(
         meanings(&placed).complete(&mut proposal, &given, &placed)
     });
     if let Err(error) = completed {
-        return failed(format!("the rules that were worked out fail: {error}"));
+        return failed(format!("the inferred rules fail: {error}"));
     }
     // Answers name the prepared weights too. Preparing them twice changes nothing.
     let answers = proposal.doubts.iter_mut().flat_map(|doubt| &mut doubt.answers).map(|answer| &mut answer.rules);

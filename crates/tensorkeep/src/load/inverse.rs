@@ -119,7 +119,7 @@ impl Step<'_> {
             #[cfg(feature = "std")]
             Rule::Scale { .. } => Err(self.cannot("it makes every value 0")),
             Rule::Slice { .. } | Rule::Rank { .. } => {
-                Err(self.cannot("it keeps too little of the tensors that it was given"))
+                Err(self.cannot("it discards part of the tensors that it was given"))
             }
         }
     }

@@ -132,7 +132,8 @@ impl Findings {
         }
         if !self.unexplained.is_empty() {
             let names = sources(&self.unexplained, |_| true);
-            let question = "the table of architectures lacks this GGUF's, so its converter may have changed values in an \
+            let question = "this GGUF's architecture is not in the table of architectures, so its converter may have \
+                            changed values in an \
                             unknown way; add it to the table, or say that it didn't";
             proposal.doubts.push(doubt(question.into(), &names, vec![Answer::new("it didn't", as_is(given, &names)?)]));
         }
@@ -204,7 +205,7 @@ fn ask_of_norms(given: &Checkpoint, names: Vec<String>) -> Result<Doubt> {
     let answers =
         vec![Answer::new(meanings[0], as_is(given, &names)?), Answer::new(meanings[1], other_scale(given, &names)?)];
     let shown = folded(names.iter().map(String::as_str));
-    Ok(doubt(format!("by what does the model's norm for {} multiply?", Quoted(&shown)), &names, answers))
+    Ok(doubt(format!("what does the model's norm for {} multiply by?", Quoted(&shown)), &names, answers))
 }
 
 fn doubt(question: String, names: &[String], answers: Vec<Answer>) -> Doubt {

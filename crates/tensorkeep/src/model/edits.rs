@@ -25,13 +25,13 @@ impl Model {
         let name = path.pop().unwrap_or_default();
         let section = path.iter().try_fold(&mut json, |json, part| json.get_mut(part)).and_then(Json::as_object_mut);
         let section = section.filter(|_| !name.is_empty());
-        let section = section.ok_or_else(|| invalid!("its configuration has no place for `{key}`"))?;
+        let section = section.ok_or_else(|| invalid!("its config has no parent object for `{key}`"))?;
         let old = match new.map(serde_json::from_str::<Json>) {
             Some(Ok(value)) => section.insert(name.into(), value).unwrap_or_default(),
             Some(Err(error)) => {
-                return Err(invalid!("the value for `{key}` is not JSON, where a text needs quotes: {error}"));
+                return Err(invalid!("the value for `{key}` is not JSON, where a string needs quotes: {error}"));
             }
-            None => section.remove(name).ok_or_else(|| invalid!("its configuration has no `{key}`"))?,
+            None => section.remove(name).ok_or_else(|| invalid!("its config has no `{key}`"))?,
         };
 
         // A quantizer's own files may have added settings.

@@ -38,7 +38,7 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
 
 fn standard_text(file: &Window) -> Result<Vec<u8>> {
     if file.len() > LARGEST_JSON {
-        return Err(unsupported!("it is too large for a configuration, at over {} MiB", LARGEST_JSON >> 20));
+        return Err(unsupported!("it is too large for a config, at over {} MiB", LARGEST_JSON >> 20));
     }
     Ok(replace_non_finite(decode_text(&file.to_vec()?).as_bytes(), |_| b"null".into()))
 }

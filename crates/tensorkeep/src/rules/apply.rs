@@ -318,7 +318,9 @@ impl Items {
                 Group { place: self.0.len() - 1, parts: vec![None; from.len()] }
             });
             if let Some(other) = group.parts[part].replace(item) {
-                return Err(invalid!("another tensor takes its place in `{name}`").at_tensor(&other.tensor.name));
+                return Err(
+                    invalid!("another tensor already has its position in `{name}`").at_tensor(&other.tensor.name)
+                );
             }
         }
         for (name, group) in &groups {

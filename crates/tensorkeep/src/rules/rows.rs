@@ -75,7 +75,7 @@ impl fmt::Display for Heads {
 
 pub(super) fn check_order(order: &[usize]) -> Result<()> {
     if order.is_empty() || !(0..order.len()).all(|part| order.contains(&part)) {
-        return Err(invalid!("{order:?} is not an order of parts, which count from 0"));
+        return Err(invalid!("{order:?} is not a permutation of the parts, which count from 0"));
     }
     Ok(())
 }

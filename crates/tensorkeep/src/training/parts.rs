@@ -51,8 +51,8 @@ impl Parts {
     /// Adds any serde state, such as the epoch and a random generator.
     pub fn state(mut self, name: &str, state: &impl Serialize) -> Self {
         let value = Cbor::serialized(state).ok().and_then(to_value);
-        let value =
-            value.ok_or_else(|| invalid!("the state `{name}` can't be stored; a map's keys must be text or integers"));
+        let value = value
+            .ok_or_else(|| invalid!("the state `{name}` can't be stored; a map's keys must be strings or integers"));
         self.parts.push((name.into(), value.map(Content::State)));
         self
     }

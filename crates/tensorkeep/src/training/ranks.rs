@@ -77,7 +77,7 @@ impl Checkpointer {
         let manifest = Manifest { parts: files(written)?, ..read_manifest(store, step_folder, PENDING)? };
         let whole = Step::unread(store, &Listed { name: step_folder.into(), manifest: Ok(manifest.clone()) });
         let whole = whole.map(drop).map_err(|error| match error.is_damage() {
-            true => invalid!("the ranks' files make no whole step; do all ranks see the same folder? {error}"),
+            true => invalid!("the ranks' files don't form a complete step; do all ranks see the same folder? {error}"),
             false => error,
         });
         self.shelf.finish(step_folder, &manifest, whole)

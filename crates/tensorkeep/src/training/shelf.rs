@@ -192,7 +192,7 @@ pub(super) fn checked(parts: &Parts, rank: Option<usize>) -> Result<Vec<PartFile
         let is_plain = !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"_-".contains(&c));
         if !is_plain || !names.insert(name.to_lowercase()) {
             return Err(invalid!(
-                "a part's name must be its own, and made of letters, digits, `_` and `-`; `{name}` is not"
+                "a part's name must be unique, and made of letters, digits, `_` and `-`; `{name}` is not"
             ));
         }
         let content = content.as_ref().map_err(Clone::clone)?;

@@ -134,3 +134,21 @@ fn a_target_without_values_is_an_error() {
     target.insert("w", Tensor::placeholder(DType::F32, [2]).unwrap()).unwrap();
     assert_says(base().fit_by_values(&target), "no values");
 }
+
+#[test]
+fn experts_that_are_too_many_to_compare_in_pairs_are_all_matched() {
+    let names: Vec<_> =
+        (0..600).flat_map(|expert| ["gate", "up"].map(|part| format!("experts.{expert}.{part}.weight"))).collect();
+    let mut base = noise(&names.iter().map(|name| (name.as_str(), &[16, 32][..])).collect::<Vec<_>>());
+    let other = noise(&names.iter().rev().map(|name| (name.as_str(), &[16, 32][..])).collect::<Vec<_>>());
+    let swapped = Rules::new().rename("gate", "x").rename("up", "gate").rename("x", "up").transpose("*");
+    assert_learns(&base, &swapped, &other);
+    assert_learns(&base, &Rules::new().join(["gate", "up"], 0, "gate_up"), &other);
+
+    // Only its name can tell one of these from the rest.
+    for number in 0..100 {
+        base.insert(&format!("norms.{number}.weight"), floats(&[1.0; 8])).unwrap();
+    }
+    let proposal = base.fit_by_values(&base.apply(&Rules::new().add_prefix("model.")).unwrap()).unwrap();
+    assert_eq!(proposal.unmatched, [""; 0]);
+}

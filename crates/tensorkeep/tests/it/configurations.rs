@@ -107,6 +107,21 @@ fn each_part_of_a_model_has_its_own_count() {
 }
 
 #[test]
+fn layers_stay_where_something_else_is_built_on_their_number() {
+    let linear = "linear_attention";
+    for (key, value) in [
+        ("use_mid_position_embeddings", json!(true)),
+        ("n_layers_per_attn_res_block", json!(3)),
+        ("layer_types", json!([linear, linear, linear, linear, linear, "full_attention"])),
+    ] {
+        assert_says(converted(llama(&json!({key: value})), &without_layers("5"), &[]), key);
+    }
+    let tensors = ["model.layers.0.weight", "model.layers.1.weight", "contact_head.regression.weight"];
+    let esm = model(&tensors.map(|name| (name, &[1, 4][..])), &json!({"model_type": "esm", "num_hidden_layers": 2}));
+    assert_says(converted(esm, &without_layers("1"), &[]), "contact_head");
+}
+
+#[test]
 fn what_has_no_one_answer_is_refused_by_name() {
     let source = llama(&json!({"pad_token_id": 5}));
     let cut = |pattern: &str, end| Rules::new().slice(pattern, 0, ..end);

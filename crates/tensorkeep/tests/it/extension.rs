@@ -108,7 +108,7 @@ fn a_save_makes_each_tensor_once_and_holds_few_at_a_time() {
 #[test]
 fn a_producer_must_keep_its_word_and_its_error_comes_back() {
     let wrong = Tensor::on_demand(|| Ok(floats(&[1.0])), DType::I32, [1]).unwrap();
-    assert_says(wrong.read(), "declared as I32 [1], but made as F32 [1]");
+    assert_says(wrong.read(), "declared as I32 [1], but was produced as F32 [1]");
 
     let mut checkpoint = Checkpoint::new();
     let failing = Tensor::on_demand(|| Err(Error::custom(std::fmt::Error)), DType::F32, [1]).unwrap();

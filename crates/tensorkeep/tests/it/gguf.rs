@@ -26,6 +26,22 @@ fn nested_arrays(depth: usize) -> Vec<u8> {
 }
 
 #[test]
+fn the_newest_types_have_their_names_and_sizes() {
+    let file = |kind: u32, data: &[u8]| {
+        let counts = [1u64, 0, 1].map(u64::to_le_bytes).concat();
+        let mut bytes =
+            [&b"GGUF\x03\0\0\0"[..], &counts, b"w\x01\0\0\0", &64u64.to_le_bytes(), &kind.to_le_bytes(), &[0; 8]]
+                .concat();
+        bytes.resize(64, 0);
+        Checkpoint::from_bytes([&bytes, data].concat())
+    };
+    assert_eq!(file(42, &[0; 18]).unwrap().tensor("w").unwrap().encoding().unwrap().name(), "Q2_0");
+    assert_says(file(42, &[0; 17]), "truncated");
+    let float8 = file(43, &[0x38; 64]).unwrap().apply(&Rules::new().cast(tensorkeep::DType::F32)).unwrap();
+    assert_eq!(float8.tensor("w").unwrap().read().unwrap().as_slice::<f32>().unwrap(), [1.0; 64]);
+}
+
+#[test]
 fn metadata_keeps_its_types() {
     let checkpoint = fixtures::open("gguf/metadata.gguf");
     assert_eq!((checkpoint.format(), checkpoint.convention()), (Some(Format::Gguf), Some(Convention::PyTorch)));

@@ -187,7 +187,7 @@ fn what_llama_cpp_would_compute_otherwise_is_refused() {
         ("config.json", json!({"hidden_act": "relu"}), "`hidden_act` set to \"relu\""),
         ("config.json", json!({"rope_parameters": {"rope_type": "novel"}}), "the rotary scaling `novel`"),
         ("config.json", json!({"model_type": "mistral", "sliding_window": 4}), "a `sliding_window` of 4"),
-        ("config.json", json!({"intermediate_size": 48}), "settings call for [32, 48]"),
+        ("config.json", json!({"intermediate_size": 48}), "config requires [32, 48]"),
         ("config.json", json!({"tie_word_embeddings": false}), "lacks `lm_head.weight`"),
         ("tokenizer.json", json!({"pre_tokenizer": {"pretokenizers": [by_words, bytes]}}), r"the pattern `\w+`"),
         ("tokenizer.json", json!({"normalizer": {"type": "Lowercase"}}), "Lowercase"),
@@ -233,7 +233,7 @@ fn weights_that_are_not_finite_or_have_no_place_leave_no_file() {
         let norm = with_tensor("model.norm.weight", &[32], f32::INFINITY);
         assert_says(model.save(&norm, "out.gguf", Some(kind)), "output_norm.weight");
     }
-    assert_says(model.save(&with_tensor("score.weight", &[2, 32], 1.0), "out.gguf", None), "has no place for it");
+    assert_says(model.save(&with_tensor("score.weight", &[2, 32], 1.0), "out.gguf", None), "has no such tensor");
     assert_says(model.save(&model.weights(), "out.pt", Some(Quantization::Q8_0)), "only a GGUF can be Q8_0");
 }
 
@@ -244,4 +244,12 @@ fn a_template_that_is_a_link_to_another_file_is_not_published() {
     let private = fixtures::path("rotary/expected.json");
     std::os::unix::fs::symlink(private, model.0.path().join("chat_template.jinja")).unwrap();
     assert_says(model.convert(), "leads out of its folder");
+}
+
+#[test]
+fn layers_that_only_change_places_are_checked_against_the_config() {
+    let model = Model::new().with("config.json", json!({"first_k_dense_replace": 1}));
+    let swap =
+        Rules::new().rename(r"layers\.0", "layers.x").rename(r"layers\.1", "layers.0").rename(r"layers\.x", "layers.1");
+    assert_says(model.save(&model.weights().apply(&swap).unwrap(), "out.gguf", None), "`first_k_dense_replace`");
 }

@@ -152,8 +152,8 @@ fn only_stored_bytes_can_be_a_storage_or_a_part() {
     let plain = quantized(storage("QUInt8", 1), int(2));
     assert_eq!(open(plain.clone()).unwrap().tensors()[0].read().unwrap().to_vec::<f32>().unwrap(), [6.0]);
     assert_says(open(quantized(storage("QUInt8", 1), plain.clone())), "is itself sparse or quantized");
-    assert_says(open(quantized(plain.clone(), int(2))), "don't go together");
-    assert_says(open(tensor(plain.clone(), 0, &[1], &[1])), "don't go together");
+    assert_says(open(quantized(plain.clone(), int(2))), "are inconsistent");
+    assert_says(open(tensor(plain.clone(), 0, &[1], &[1])), "are inconsistent");
     assert_eq!(open(repeated(&plain, 2)).unwrap().ties(), [["0", "1"]]);
 }
 

@@ -82,7 +82,7 @@ fn rows_are_reordered_and_regrouped_along_any_axis() {
     assert_eq!(first_row(Rules::new().regroup("w", 1, 2, [2, 1, 1])), [0.0, 1.0, 4.0, 5.0, 2.0, 6.0, 3.0, 7.0]);
     assert_eq!(first_row(Rules::new().interleave("w", 1, 4, [1, 1])), [0.0, 4.0, 1.0, 5.0, 2.0, 6.0, 3.0, 7.0]);
     assert_says(original.apply(&Rules::new().regroup("w", 1, 3, [1, 1])), "doesn't divide by 6");
-    assert_says(original.apply(&Rules::new().reorder("w", 1, [1, 1])), "not an order");
+    assert_says(original.apply(&Rules::new().reorder("w", 1, [1, 1])), "not a permutation");
     assert_says(original.apply(&Rules::new().regroup("w", 1, 0, [1])), "at least one head");
 }
 

@@ -105,13 +105,13 @@ fn what_cant_be_merged_is_an_error() {
     assert_says(merged(&without(base.clone(), "conv.*"), &fixture("plain")), "the base has no `conv.weight`");
     assert_says(merged(&base, &without(fixture("plain"), "*conv.lora_B*")), "lacks one of this layer's two factors");
     assert_says(merged(&base, &adapter_for("block.wide", [6, 5]).0), "can't be added to [6, 4]");
-    assert_says(merged(&base, &base), "it is no adapter");
+    assert_says(merged(&base, &base), "it is not an adapter");
     let factors = fixture("plain").to_bytes(Format::Safetensors).unwrap();
     assert_says(merged(&base, &Checkpoint::from_bytes(factors).unwrap()), "needs its `adapter_config.json`");
 
     for (setting, words) in [
         (r#""peft_type": "IA3""#, "kind IA3"),
-        (r#""init_lora_weights": "pissa""#, "`pissa`, which changes the base"),
+        (r#""init_lora_weights": "pissa""#, "`pissa`, which also changes the base"),
         (r#""trainable_token_indices": [1]"#, "trainable tokens"),
         (r#""rank_pattern": {"conv": 8}"#, "its rank is 2, but"),
     ] {
@@ -293,5 +293,5 @@ fn an_average_lists_what_differs() {
 
     assert_says(Checkpoint::weighted_average(&[first.clone(), first.clone()], &[1.0]), "2 checkpoints, but 1 weights");
     assert_says(Checkpoint::weighted_average(&[first.clone(), first], &[0.0, 0.0]), "other than 0");
-    assert_says(Checkpoint::average(&[fixtures::open("quantized_models/mlx")]), "a mean of codes means nothing");
+    assert_says(Checkpoint::average(&[fixtures::open("quantized_models/mlx")]), "codes can't be averaged");
 }

@@ -67,7 +67,7 @@ fn shards_that_another_tool_rewrote_open_only_if_it_rewrote_them_all() {
         fs::write(path, safetensors::serialize([(format!("w{number}"), tensor)], None).unwrap()).unwrap();
     };
     rewrite(0);
-    assert_says(Checkpoint::open(&folder), "a mix");
+    assert_says(Checkpoint::open(&folder), "mixes files of different saves");
     rewrite(1);
     assert_eq!(which_is_in(folder.path()), 2);
 }

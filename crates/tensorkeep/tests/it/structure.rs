@@ -72,7 +72,7 @@ fn a_dict_of_only_tensors_goes_with_them() {
 fn a_path_that_leads_nowhere_is_refused() {
     let mut checkpoint = fixtures::open("torch_zip/training.pt");
     assert_says(checkpoint.set_value("confg.dropout", Value::Null), "nearest names are `config`");
-    assert_says(checkpoint.set_value("config.layers.2", Value::Null), "neither in a dict nor");
+    assert_says(checkpoint.set_value("config.layers.2", Value::Null), "neither a dict key nor");
     assert_says(checkpoint.set_value("state_dict", Value::Null), "would replace the tensor `state_dict.weight`");
     assert_says(checkpoint.unset("epochs"), "nearest names are `epoch`");
 }
@@ -119,12 +119,12 @@ fn what_the_structure_cannot_hold_is_refused() {
     refused("torch_zip/objects.pt", Rules::new().drop("once.0"), "two paths lead to one container");
     refused("torch_zip/training.pt", Rules::new().rename("state_dict.bias", "epoch"), "a value has this name");
     refused("torch_legacy/ties.pth", Rules::new().cast(Cast::to(DType::F8E4M3)), "from a legacy file");
-    refused("torch_tar/state_dict.pth", Rules::new().add_prefix("a."), "can't be changed and stay one");
-    refused("numpy/with_text.npz", Rules::new(), "no place for the values");
+    refused("torch_tar/state_dict.pth", Rules::new().add_prefix("a."), "can't be edited");
+    refused("numpy/with_text.npz", Rules::new(), "can't store values");
 
     let training = fixtures::open("torch_zip/training.pt");
     assert_says(kept_as(&training, "a.safetensors"), "can't be kept in a safetensors one");
-    assert_says(kept_as(&training.materialize().unwrap(), "a.pt"), "the structure of the file is gone");
+    assert_says(kept_as(&training.materialize().unwrap(), "a.pt"), "structure is not available");
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn a_changed_trace_is_an_error() {
     let stored = round_trip(&Checkpoint::try_from(&version_1()).unwrap(), Format::Burnpack);
     let changed = |rules: Rules| Trace::try_from(&stored.apply(&rules).unwrap());
     assert!(changed(Rules::new()).is_ok());
-    assert_says(changed(Rules::new().cast(DType::BF16)), "can't be cast or cut");
+    assert_says(changed(Rules::new().cast(DType::BF16)), "can't be cast or sliced");
     assert_says(changed(Rules::new().drop("layers.first.*")), "lacks its tensor");
 
     let index = String::from_utf8(stored.tensor("trace_index").unwrap().read().unwrap().into_vec().unwrap()).unwrap();

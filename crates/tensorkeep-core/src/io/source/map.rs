@@ -98,13 +98,16 @@ struct Run {
 
 impl Run {
     fn can_take(&self, file: &Arc<File>, range: &Range<u64>) -> bool {
-        Arc::ptr_eq(&self.file, file) && self.span.end <= range.start && range.end - self.span.start <= LARGEST_SHARED_MAP
+        Arc::ptr_eq(&self.file, file)
+            && self.span.end <= range.start
+            && range.end - self.span.start <= LARGEST_SHARED_MAP
     }
 
     fn map_into(self, pages: &mut [Option<MappedPages>]) {
         let Ok(len) = usize::try_from(self.span.end - self.span.start) else { return };
         // SAFETY: the permit says that the file stays as it is.
-        let mapped = unsafe { MmapOptions::new().offset(self.span.start).len(len).no_reserve_swap().map_copy(&*self.file) };
+        let mapped =
+            unsafe { MmapOptions::new().offset(self.span.start).len(len).no_reserve_swap().map_copy(&*self.file) };
         let Ok(map) = mapped.map(MmapRaw::from).map(Arc::new) else { return };
         for (place, range) in self.ranges {
             let range = (range.start - self.span.start) as usize..(range.end - self.span.start) as usize;

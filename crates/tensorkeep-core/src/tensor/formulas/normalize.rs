@@ -35,7 +35,7 @@ pub fn with_lengths(values: Tensor, axis: Option<usize>, lengths: Tensor) -> Res
         None => (1, count),
     };
     if lengths.element_count() != slices {
-        let misfit = invalid!("it has {} lengths, and a weight of {shape:?} needs {slices}", lengths.element_count());
+        let misfit = invalid!("it has {} norms, and a weight of {shape:?} needs {slices}", lengths.element_count());
         return Err(misfit.at_tensor(lengths.name()));
     }
     let inputs = vec![Input::Streamed(values.cast(DType::F32)?), Input::Streamed(lengths.cast(DType::F32)?)];

@@ -263,7 +263,7 @@ struct PartReader<'a> {
 impl Parts for PartReader<'_> {
     fn read(&mut self, part: usize, start: u64, output: &mut [u8]) -> Result<()> {
         let part = self.parts.get(part).filter(|part| start.saturating_add(output.len() as u64) <= part.byte_len());
-        let part = part.ok_or_else(|| malformed!("its encoding needs more data than it has"))?;
+        let part = part.ok_or_else(|| malformed!("its quantized or sparse data is too short"))?;
         self.worker.fill_range(part.unpacked(), self.name, start, output)
     }
 }

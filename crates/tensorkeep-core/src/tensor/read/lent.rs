@@ -4,12 +4,12 @@
 use alloc::vec::Vec;
 
 use super::{fill::TASK, paced::OnRead, tally::Tally};
+#[cfg(feature = "std")]
+use crate::io::{MappedPages, Wanted, map_all};
 use crate::{
     base::Result,
     tensor::{Body, Tensor, View},
 };
-#[cfg(feature = "std")]
-use crate::io::{MappedPages, Wanted, map_all};
 
 /// Bytes between reports of progress.
 const STEP: usize = 64 << 20;
@@ -92,7 +92,10 @@ fn tally_of_part(tensor: &Tensor, view: &View, offset: u64, bytes: &[u8]) -> Res
     if bytes.len() > TASK && tensor.has_checksum() {
         let (front, back) = bytes.split_at(bytes.len() / 2);
         let back_offset = offset + front.len() as u64;
-        return Tally::of_both(|| tally_of_part(tensor, view, offset, front), || tally_of_part(tensor, view, back_offset, back));
+        return Tally::of_both(
+            || tally_of_part(tensor, view, offset, front),
+            || tally_of_part(tensor, view, back_offset, back),
+        );
     }
     let mut tally = Tally::default();
     tally.record(&view.storage, &tensor.name, offset, bytes)?;

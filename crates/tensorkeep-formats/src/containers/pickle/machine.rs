@@ -215,7 +215,7 @@ impl Machine<'_> {
                 let (name, module) = (self.pop()?, self.pop()?);
                 let names = self.pickle.text(module).zip(self.pickle.text(name));
                 let node = names.map(|(module, name)| global(module, name));
-                node.ok_or_else(|| self.fault("names a class by something other than text"))??
+                node.ok_or_else(|| self.fault("has a class name that is not a string"))??
             }
             0x82 => extension(self.number::<1>()?)?, // EXT1
             0x83 => extension(self.number::<2>()?)?, // EXT2
@@ -491,7 +491,7 @@ impl Machine<'_> {
     /// Records a call, seeing through the helpers by which old protocols make an instance of a class.
     fn reduce(&mut self) -> Result<Id> {
         let (args, callable) = (self.pop()?, self.pop()?);
-        let given = self.pickle.tuple(args).ok_or_else(|| self.fault("has a call whose arguments are no tuple"))?;
+        let given = self.pickle.tuple(args).ok_or_else(|| self.fault("has a call whose arguments are not a tuple"))?;
         match (self.pickle.global(callable), given) {
             (Some("copyreg.__newobj__"), &[class, ..]) if let Node::Tuple(span) = self.pickle[args] => {
                 let args = self.add(Node::Tuple(Span { start: span.start + 1, ..span }))?;

@@ -36,7 +36,7 @@ impl Member {
         };
         if end > self.limit || !plausible {
             let name = names.of(self);
-            return Err(malformed!("the archive's member `{name}` doesn't fit the place that the directory gives it"));
+            return Err(malformed!("the archive's member `{name}` is not where the zip directory says"));
         }
         Ok(())
     }

@@ -137,7 +137,9 @@ impl<'a> Item<'a> {
 
     pub(super) fn add_chunks(&self, tiling: &mut Tiling, opening: &Opening) -> Result<()> {
         if !matches!(self.outline()?, Outline::Tiled(own) if own.dtype == tiling.dtype && own.shape == tiling.shape) {
-            return Err(malformed!("its ranks disagree on its type or shape, so the folder is a mix"));
+            return Err(malformed!(
+                "its ranks disagree on its type or shape, so the folder mixes files of different saves"
+            ));
         }
         for &chunk in self.metadata.get(self.id, "chunks", Pickle::items)? {
             let corner: Axes<usize> = self.metadata.get(chunk, "offsets", Pickle::sizes)?;

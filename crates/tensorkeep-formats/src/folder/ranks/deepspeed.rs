@@ -275,7 +275,9 @@ impl Weights<'_> {
         for name in files.names().take(ranks) {
             let states = ModelStates(listing.open(name)?);
             if states.0.values.get("global_steps") != model.0.values.get("global_steps") {
-                return Err(states.0.blame(malformed!("it is of another step than rank 0, so the folder is a mix")));
+                return Err(states.0.blame(malformed!(
+                    "it is of another step than rank 0, so the folder mixes files of different saves"
+                )));
             }
             for (parameter, pieces) in frozen.iter().zip(&mut pieces) {
                 pieces.push(states.frozen_fragment(parameter.name)?.clone());

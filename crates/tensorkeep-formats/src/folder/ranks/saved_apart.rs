@@ -192,7 +192,7 @@ impl Item {
             return Ok(Joined { tensor: first.clone(), copies_differ });
         };
         if !self.copies.is_empty() || self.shares.iter().any(|share| share.shape != shape) {
-            return Err(malformed!("its ranks disagree on its shape, so the folder is a mix"));
+            return Err(malformed!("its ranks disagree on its shape, so the folder mixes files of different saves"));
         }
 
         let (mut boxes, mut on_mesh) = (Vec::new(), Vec::new());

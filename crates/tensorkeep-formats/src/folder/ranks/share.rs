@@ -110,7 +110,7 @@ pub(super) fn corners(boxes: &[&MeshBox]) -> Result<Vec<Axes<usize>>> {
     let Some(first) = boxes.first() else { return Ok(Vec::new()) };
     let is_alike = |other: &&MeshBox| other.coordinates.len() == first.coordinates.len() && other.cuts == first.cuts;
     if !boxes.iter().all(is_alike) {
-        return Err(malformed!("its ranks disagree on how it is divided"));
+        return Err(malformed!("its ranks disagree on how it is sharded"));
     }
     let mesh_len = |axis: usize| boxes.iter().map(|held| held.coordinates[axis].saturating_add(1)).max().unwrap_or(1);
 
@@ -161,9 +161,9 @@ fn sizes_at(value: &Value, path: &str) -> Result<Axes<usize>> {
 }
 
 fn unknown_layout() -> Error {
-    unsupported!("its rank's file doesn't say, in a way that is known, where its share lies")
+    unsupported!("its shard's position is stored in an unknown format")
 }
 
 fn cannot_join(placement: &str) -> Error {
-    unsupported!("its placement `{placement}` gives no rank a box of it; save its `full_tensor()` instead")
+    unsupported!("its placement `{placement}` is not supported; save its `full_tensor()` instead")
 }

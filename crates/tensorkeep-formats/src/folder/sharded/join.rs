@@ -110,7 +110,10 @@ fn open_shards<'a>(
     let are_all_rewritten = shards.values().all(|shard| shard.as_ref().is_ok_and(|shard| !has_checksums(shard)));
     if !are_all_rewritten {
         for name in foreign {
-            let mix = malformed!("`{name}` is not the shard that its index was written with, so the folder is a mix");
+            let mix = malformed!(
+                "`{name}` is not the shard that its index was written with, so the folder mixes files of different \
+                 saves"
+            );
             shards.insert(name, Err(mix.with_remedy(Remedy::SkipChecksums)));
         }
     }

@@ -38,7 +38,8 @@ pub struct Edits<'a> {
 pub fn write(checkpoint: &Contents, format: Format, edits: &Edits<'_>, output: &mut Output<'_>) -> Result<()> {
     let Some(original) = checkpoint.origin.pickle.as_deref() else {
         return Err(unsupported!(
-            "the structure of the file is gone, as it is once that was unpacked, salvaged or materialized; convert it instead"
+            "the file's structure is not available once it has been unpacked, salvaged or materialized; convert it \
+             instead"
         ));
     };
     if matches!(format, Format::PyTorchTar | Format::TorchScript) {
@@ -87,7 +88,7 @@ fn copy_unchanged(checkpoint: &Contents, original: &Original, format: Format, ou
     let has_same_tensors = original.named.len() == checkpoint.tensors().len()
         && original.named.iter().zip(checkpoint.tensors()).all(is_kept);
     if !has_same_tensors || !Value::is_same_as(&old.values, &checkpoint.values) || old.metadata != checkpoint.metadata {
-        return Err(unsupported!("a {format} file can't be changed and stay one; convert it to another format"));
+        return Err(unsupported!("a {format} file can't be edited; convert it to another format"));
     }
     let whole = Tensor::bytes_of(Storage::stored(original.file.clone(), None))?;
     output.write_framed(&[&whole], |_, _, _| Ok(()))

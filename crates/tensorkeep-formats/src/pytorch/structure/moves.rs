@@ -44,7 +44,7 @@ impl Outline<'_> {
             self.make_root(branch);
             return Ok(());
         }
-        let (branch, rest) = self.innermost(&prefix)?.ok_or_else(|| invalid!("no dict lies at `{path}`"))?;
+        let (branch, rest) = self.innermost(&prefix)?.ok_or_else(|| invalid!("there is no dict at `{path}`"))?;
         self.make_root(branch);
         self.keep_under(branch, |name| name.strip_prefix(rest).map(String::from))?;
         if let Some(versions) = self.open_versions(branch)? {

@@ -244,7 +244,7 @@ impl<'a> Outline<'a> {
         self.make_changeable(place.branch)?;
         let slots = &self.entry(place).slots;
         if slots.is_empty() {
-            return Err(unsupported!("`{}` is part of a Python object that can only be kept whole", self.path(place)));
+            return Err(unsupported!("`{}` is part of a Python object that can't be edited", self.path(place)));
         }
         Ok(slots.clone())
     }
@@ -300,7 +300,7 @@ impl<'a> Outline<'a> {
     fn key_like(&mut self, like: Place, name: &str) -> Result<Ref> {
         if self.branches[like.branch].is_module && name.contains('.') {
             let path = self.path(like);
-            return Err(unsupported!("`{path}` belongs to a pickled module, in which the name `{name}` has no place"));
+            return Err(unsupported!("`{path}` belongs to a pickled module, which can't hold the name `{name}`"));
         }
         let has_number = self.entry(like).key.is_some_and(|key| self.pickle.int(key).is_some());
         match name.parse::<i128>() {
@@ -336,7 +336,7 @@ impl<'a> Outline<'a> {
                 (self.key_like(like, name)?, holders)
             }
             None if self.pickle.is_standard_container(id) => (self.new_value(&Value::Text(name.into()))?, vec![node]),
-            None => return Err(unsupported!("`{}{name}` has no dict to go in", self.prefix(branch))),
+            None => return Err(unsupported!("`{}{name}` has no parent dict", self.prefix(branch))),
         };
         for holder in holders {
             let index = self.tree.members(holder).len();

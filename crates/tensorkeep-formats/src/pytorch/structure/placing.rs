@@ -169,7 +169,7 @@ fn add(outline: &mut Outline<'_>, name: &str, node: Ref, source: Option<Place>) 
     }
     match outline.innermost(name)? {
         Some((branch, key)) if !outline.branches[branch].is_module => outline.add_last(branch, key, node),
-        _ => Err(unsupported!("the file has no dict for this name to go in; convert it to a flat one")),
+        _ => Err(unsupported!("the file has no parent dict for this name; convert it to a flat one")),
     }
 }
 
@@ -191,7 +191,7 @@ impl Claims {
 pub(super) fn no_place(name: &str) -> Error {
     let refusal = unsupported!(
         "the structure can't hold this change, as when two paths lead to one container; \
-         change both alike, unset one, or convert the file to a flat one"
+         change both in the same way, unset one, or convert the file to a flat one"
     );
     refusal.at_tensor(name)
 }

@@ -14,7 +14,7 @@ impl Outline<'_> {
         if new.is_empty() && self.update_members(self.root, old, &Value::Map(Vec::new()))? {
             return Ok(());
         }
-        Err(unsupported!("the values can't be replaced as a whole, or added to what is no dict"))
+        Err(unsupported!("the values can't be replaced as a whole, or added to something that is not a dict"))
     }
 
     /// Removes a container of tensors, unless a value has taken its key since.
@@ -81,7 +81,7 @@ impl Outline<'_> {
         if let Some(place) = self.find(path)? {
             return self.update(place, &Value::Null, value);
         }
-        let (branch, key) = self.innermost(path)?.ok_or_else(|| unsupported!("`{path}` has no dict to go in"))?;
+        let (branch, key) = self.innermost(path)?.ok_or_else(|| unsupported!("`{path}` has no parent dict"))?;
         let value = self.new_value(value)?;
         self.add_last(branch, key, value)
     }

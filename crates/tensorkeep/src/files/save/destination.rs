@@ -45,7 +45,7 @@ impl<'a> Destination<'a> {
             Some(format) => Ok(Self::File(first, format)),
             None => {
                 let refusal = unsupported!(
-                    "its extension names no format that can be written; use .safetensors, .bpk, .pt, .npz or .gguf, \
+                    "its extension is not that of a writable format; use .safetensors, .bpk, .pt, .npz or .gguf, \
                      or end it with `/` for a model's folder"
                 );
                 Err(refusal.with_remedy(Remedy::Shard))
@@ -67,7 +67,7 @@ pub(super) fn format_for_writer(options: &SaveOptions, checkpoint: &Checkpoint, 
 fn own_format(checkpoint: &Checkpoint, path: &Path, asked: Option<Format>) -> Result<Option<Format>> {
     let Some(own) = checkpoint.format() else { return Ok(asked) };
     if path.extension().is_some_and(|extension| extension == "gz") {
-        return Err(unsupported!("gzip can't be written; give the result a name without `.gz`"));
+        return Err(unsupported!("gzip can't be written; choose an output name without `.gz`"));
     }
     if own == Format::Sharded && !checkpoint.python_classes().is_empty() {
         return Err(unsupported!("its shards are pickled, and only safetensors shards can be written; convert it"));

@@ -42,7 +42,7 @@ pub(super) fn plan(options: &SaveOptions, checkpoint: &Checkpoint, saved: &mut S
 fn from_transformers(options: &SaveOptions, checkpoint: &Checkpoint, saved: &mut Saved) -> Result<GgufModel> {
     let has_config = checkpoint.model.needed_config()?.is_some_and(|config| config.json.is_object());
     let Some(folder) = checkpoint.contents.origin.folder.as_deref().filter(|_| has_config) else {
-        return Err(invalid!("a GGUF needs the model's settings, and there is no `{CONFIG}` beside the weights"));
+        return Err(invalid!("a GGUF needs the model's config, and there is no `{CONFIG}` beside the weights"));
     };
     if checkpoint.metadata().keys().any(|key| key != "format") {
         saved.warn(Warning::MetadataLost);
@@ -60,7 +60,7 @@ fn from_transformers(options: &SaveOptions, checkpoint: &Checkpoint, saved: &mut
     let dequantized = checkpoint.apply(&rules)?;
     let updated = config::updated(folder.require(CONFIG)?, &dequantized, false)?;
     // Every tensor is checked against the settings anyway. That can't show whether moved layers have kept their types.
-    if !updated.followed.is_empty() {
+    if updated.moves_layers || !updated.followed.is_empty() {
         saved.warnings.extend(updated.mismatch);
     }
     saved.config_keys = updated.followed;

@@ -61,9 +61,7 @@ impl<'a> Plan<'a> {
             && !checkpoint.history.rules.0.iter().any(Rule::computes)
         {
             let key = &edit.key;
-            return Err(tensorkeep_core::base::invalid!(
-                "one file has no configuration to hold `{key}`; save a folder"
-            ));
+            return Err(tensorkeep_core::base::invalid!("a single file has no config to hold `{key}`; save a folder"));
         }
         let stays_nested =
             is_file && format == Format::PyTorchZip && options.values != Some(false) && stays_nested(checkpoint);
@@ -224,7 +222,7 @@ impl<'a> Plan<'a> {
         let holds_only_weights =
             |own| matches!(own, Burnpack | Npy | Npz | PyTorchLegacy | PyTorchTar | PyTorchZip | Safetensors | Sharded);
         if let Some(own) = origin.format.filter(|&own| !holds_only_weights(own)) {
-            return Err(refusal(format!("all that a {own} file holds beside its tensors")));
+            return Err(refusal(format!("everything in a {own} file other than its tensors")));
         }
         let asks_for_weights = options.values == Some(false) || subtrees(self.checkpoint).next().is_some();
         if origin.is_nested && !asks_for_weights {

@@ -7,7 +7,7 @@ use hashbrown::HashSet;
 use super::{
     lines::{Effort, LinePair},
     link::{Link, Pair, axis_orders},
-    peers::Peers,
+    peers::{Peers, widening},
     profile::Profile,
     search::Search,
 };
@@ -63,8 +63,11 @@ impl<'a> Search<'a> {
         let len = self.profiles(fused.side)[fused.place].shape()[fused.axis];
         let (mut parts, mut taken, mut start) = (Vec::new(), HashSet::new(), 0);
         while start < len {
-            let mut found: Vec<Part> = others.iter().flat_map(|peers| self.parts_at(fused, start, peers, effort)).collect();
-            found.retain(|part| !taken.contains(&part.place));
+            let search = |keys| {
+                let parts = others.iter().flat_map(|peers| self.parts_at(fused, start, peers, effort, keys));
+                parts.filter(|part| !taken.contains(&part.place)).collect()
+            };
+            let found: Vec<Part> = widening(others, search, |part| part.pair.error);
             let best = found.iter().min_by(|a, b| a.pair.error.total_cmp(&b.pair.error))?;
             if found.iter().filter(|part| part.pair.rivals(&best.pair)).count() > 1 {
                 return None;
@@ -78,7 +81,7 @@ impl<'a> Search<'a> {
     }
 
     /// Every way in which a free one of `peers` is the part of `fused` from `start`.
-    fn parts_at(&self, fused: Fused, start: usize, peers: &Peers<'_>, effort: Effort) -> Vec<Part> {
+    fn parts_at(&self, fused: Fused, start: usize, peers: &Peers<'_>, effort: Effort, keys: usize) -> Vec<Part> {
         let (whole, shape) = (&self.profiles(fused.side)[fused.place], peers.first().shape());
         let is_smaller = peers.first().tensor.element_count() < whole.tensor.element_count();
         if shape.len() != whole.shape().len() || !is_smaller {
@@ -93,7 +96,8 @@ impl<'a> Search<'a> {
         for part_axes in axis_orders(&(0..shape.len()).collect::<Vec<_>>(), &fits) {
             let axis = part_axes[fused.axis];
             let stretch = &whole.lines[fused.axis].sums[start..start + shape[axis]];
-            let candidates = if effort == Effort::Plain { peers.alike(axis, stretch) } else { Cow::from(&peers.places) };
+            let candidates =
+                if effort == Effort::Plain { peers.alike(axis, stretch, keys) } else { Cow::from(&peers.places) };
             for &place in candidates.iter().filter(|&&place| self.is_free(fused.side.other(), place)) {
                 // This line says nothing of the order of the other axes, so the plainest is taken and checked later.
                 if shape.len() <= 2 || found.iter().all(|part| part.place != place) {

@@ -14,6 +14,9 @@ use super::{lines::GLANCE, profile::Profile};
 const FEW: usize = 512;
 /// With this many keys a line, about one in ten thousand copies that were quantized to two bits is missed.
 const KEYS: usize = 32;
+/// These are enough to find a copy with an error of up to [`CLOSE`], as a cast leaves, and all its rivals.
+const FIRST_KEYS: usize = 4;
+const CLOSE: f64 = 0.01;
 /// Fewer sums have too few orders to tell lines apart.
 const SHORTEST_LINE: usize = 6;
 
@@ -21,8 +24,8 @@ pub(super) struct Peers<'a> {
     profiles: &'a [Profile<'a>],
     /// Those of this shape, in order.
     pub(super) places: Vec<usize>,
-    /// For each axis.
-    indexes: Vec<OnceCell<Vec<Table>>>,
+    /// For each axis, a table for each key.
+    indexes: Vec<[OnceCell<Table>; KEYS]>,
 }
 
 /// The places, in the order of one of their keys.
@@ -43,7 +46,7 @@ impl<'a> Peers<'a> {
         let peers = |(shape, places): (&[usize], _)| Self {
             profiles,
             places,
-            indexes: shape.iter().map(|_| OnceCell::new()).collect(),
+            indexes: shape.iter().map(|_| Default::default()).collect(),
         };
         by_shape.into_iter().map(peers).collect()
     }
@@ -52,17 +55,17 @@ impl<'a> Peers<'a> {
         &self.profiles[self.places[0]]
     }
 
-    /// The places whose line along `axis` may be like `sums`, in order.
-    pub(super) fn alike(&self, axis: usize, sums: &[f32]) -> Cow<'_, [usize]> {
+    /// The places whose line along `axis` may be like `sums`, by so many `keys`, in order.
+    pub(super) fn alike(&self, axis: usize, sums: &[f32], keys: usize) -> Cow<'_, [usize]> {
         if self.places.len() <= FEW || sums.len() < SHORTEST_LINE {
             return Cow::from(&self.places);
         }
-        let tables = self.indexes[axis].get_or_init(|| (0..KEYS).map(|number| self.table(axis, number)).collect());
+        let find = |number: usize| self.indexes[axis][number].get_or_init(|| self.table(axis, number)).find(sums);
         // Constant tensors can be thousands, and all have the same keys.
         if sums.iter().all(|&sum| sum == sums[0]) {
-            return Cow::from(tables[0].find(sums));
+            return Cow::from(find(0));
         }
-        let mut places: Vec<usize> = tables.iter().flat_map(|table| table.find(sums)).copied().collect();
+        let mut places: Vec<usize> = (0..keys).flat_map(find).copied().collect();
         places.sort_unstable();
         places.dedup();
         places.into()
@@ -87,6 +90,17 @@ impl<'a> Peers<'a> {
         let (keys, places) = entries.into_iter().unzip();
         Table { comparisons, keys, places }
     }
+}
+
+/// What `search` finds among `groups`. It is given a number of keys: first a few, and all if those find nothing close.
+pub(super) fn widening<T>(groups: &[Peers<'_>], search: impl Fn(usize) -> Vec<T>, error: fn(&T) -> f64) -> Vec<T> {
+    if groups.iter().any(|peers| peers.places.len() > FEW) {
+        let found = search(FIRST_KEYS);
+        if found.iter().any(|one| error(one) <= CLOSE) {
+            return found;
+        }
+    }
+    search(KEYS)
 }
 
 impl Table {

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use super::{
     lines::{Effort, LinePair},
     link::{Link, Pair, axis_orders},
-    peers::Peers,
+    peers::{Peers, widening},
     profile::Profile,
     search::Search,
 };
@@ -29,7 +29,7 @@ impl Search<'_> {
         for (place, target) in self.targets.iter().enumerate() {
             let is_open = !self.is_made[place] && self.rivals[place].is_empty();
             if let Some(sources) = sources_by_size.get(&sizes(target)).filter(|_| is_open) {
-                found.push(self.pairs_for(place, sources, effort));
+                found.push(widening(sources, |keys| self.pairs_for(place, sources, effort, keys), |pair| pair.error));
             }
         }
 
@@ -54,14 +54,14 @@ impl Search<'_> {
     }
 
     /// Every way in which one of `sources` makes the target.
-    fn pairs_for(&self, target: usize, sources: &[Peers<'_>], effort: Effort) -> Vec<Pair> {
+    fn pairs_for(&self, target: usize, sources: &[Peers<'_>], effort: Effort, keys: usize) -> Vec<Pair> {
         let wanted = &self.targets[target];
         let long_axes = wanted.long_axes();
         let mut pairs = Vec::new();
         for peers in sources {
             for axes in orders(peers.first(), wanted) {
                 let mut perfect = 0;
-                for &source in &*candidates(peers, &axes, wanted, effort) {
+                for &source in &*candidates(peers, &axes, wanted, effort, keys) {
                     let Some(pair) = self.compare(source, target, &axes, &long_axes, effort) else { continue };
                     perfect += usize::from(wanted.is_constant || pair.error == 0.0);
                     pairs.push(pair);
@@ -123,15 +123,21 @@ fn orders(given: &Profile<'_>, wanted: &Profile<'_>) -> Vec<Vec<usize>> {
 }
 
 /// Those of `peers` that are worth comparing with `wanted`, with their `axes` in this order.
-fn candidates<'a>(peers: &'a Peers<'_>, axes: &[usize], wanted: &Profile<'_>, effort: Effort) -> Cow<'a, [usize]> {
+fn candidates<'a>(
+    peers: &'a Peers<'_>,
+    axes: &[usize],
+    wanted: &Profile<'_>,
+    effort: Effort,
+    keys: usize,
+) -> Cow<'a, [usize]> {
     let lines = axes.iter().zip(wanted.long_axes()).map(|(&axis, own)| (axis, &wanted.lines[own].sums));
     let mut longest_first: Vec<_> = lines.collect();
     longest_first.sort_by_key(|(_, sums)| core::cmp::Reverse(sums.len()));
     match (effort, &longest_first[..]) {
-        (Effort::Plain, [(axis, sums), ..]) => peers.alike(*axis, sums),
+        (Effort::Plain, [(axis, sums), ..]) => peers.alike(*axis, sums, keys),
         // One axis at most is reordered, so one of any two is not.
         (Effort::Rotary, [(axis, sums), (other_axis, other_sums), ..]) => {
-            let mut places = [peers.alike(*axis, sums), peers.alike(*other_axis, other_sums)].concat();
+            let mut places = [peers.alike(*axis, sums, keys), peers.alike(*other_axis, other_sums, keys)].concat();
             places.sort_unstable();
             places.dedup();
             places.into()

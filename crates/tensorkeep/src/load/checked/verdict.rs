@@ -63,17 +63,17 @@ impl Verdict {
     fn write(&self, f: &mut fmt::Formatter<'_>, wording: &Wording) -> fmt::Result {
         let runs = Count(self.runs, "run");
         let Some(comparison) = &self.comparison else {
-            return write!(f, "the model was not run, since the checkpoint fits it with no answer that was tried");
+            return write!(f, "the model was not run, since none of the answers tried makes the checkpoint fit");
         };
         if self.is_proven() {
             return write!(f, "checked against the trace in {runs}: {}", comparison.summary());
         }
         if self.matches {
-            write!(f, "nothing is loaded: the trace doesn't show which answer is right; ")?;
+            write!(f, "nothing was loaded: the trace doesn't show which answer is right; ")?;
             write!(f, "record a run that uses these layers, on more than one token, or answer with a rule")?;
             return self.undecided.iter().try_for_each(|doubt| write!(f, "\ndoubt: {}", doubt.worded(wording)));
         }
-        write!(f, "nothing is loaded: the model's outputs are not those of the trace, in {runs}\n{comparison}")?;
-        write_rules(f, "\nthese rules came nearest", &self.rules, wording)
+        write!(f, "nothing was loaded: the model's outputs are not those of the trace, in {runs}\n{comparison}")?;
+        write_rules(f, "\nthese rules came closest", &self.rules, wording)
     }
 }

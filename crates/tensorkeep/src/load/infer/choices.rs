@@ -167,10 +167,10 @@ impl<'a> Asker<'a> {
             [only]
                 if is_same_layer(&candidates[0]) && !self.other_rows(&self.pairs(candidates[0], target)).is_empty() =>
             {
-                format!("{only} would be {wanted}, but the names don't show the order of the rows; which is it?")
+                format!("{only} matches {wanted}, but the names don't show the order of the rows; which is it?")
             }
             [only] => {
-                format!("{only} has the shape of {wanted}, but the names don't show that they are alike; are they?")
+                format!("{only} has the shape of {wanted}, but their names are unrelated; are they the same layer?")
             }
             _ => format!("for {wanted}, these fit equally well: {}; which is it?", labels.join(", ")),
         };
@@ -203,7 +203,7 @@ impl<'a> Asker<'a> {
         let mut doubt = self.about_layers(&sources, &targets);
         let (wanted, candidates) = (Quoted(&doubt.wanted), Quoted(&doubt.candidates));
         doubt.question = format!(
-            "{candidates} would be {wanted}, but the two sides may number their blocks differently; which is which?"
+            "{candidates} match {wanted}, but the two sides may number their blocks differently; which is which?"
         );
         let directions = [("they run in the same order", Some(in_order)), ("one runs backwards", reversed.as_ref())];
         if self.sides.can_afford(2) {

@@ -174,11 +174,11 @@ impl Leftovers {
             let candidates = folded(sources.iter().map(|&source| sides.given_name(source)));
             let place = match reason {
                 Reason::InLayer => "part of a layer that loads",
-                Reason::FurtherMember => "a further member of a list that loads",
+                Reason::FurtherMember => "an extra entry of a list that loads",
                 Reason::AmongLayers => "among the layers that load",
             };
             let question = format!(
-                "the model has no place for {}, which is {place}; are its outputs right without it?",
+                "the model doesn't use {}, which is {place}; are its outputs right without it?",
                 Quoted(&candidates)
             );
             let answers = vec![Answer::new("they are", sides.answer_for(sources, Rules::drop))];

@@ -89,7 +89,7 @@ fn doubt(family: &[usize], candidates: &[Vec<usize>], sides: &Sides<'_>) -> Doub
     let wanted = folded(family.iter().map(|&wanted| sides.wanted[wanted].name));
     let candidates = names(&candidates.concat());
     let question = format!(
-        "{} has no tensor, and what is left of its shape is {}; which is it?",
+        "{} has no tensor, and the unused tensors of its shape are {}; which is it?",
         Quoted(&wanted),
         Quoted(&candidates)
     );

@@ -71,7 +71,7 @@ fn doubt(missing: usize, tables: &[&Link], sides: &Sides<'_>) -> Doubt {
     let candidates: Vec<&str> = tables.iter().map(|table| sides.given_name(table.sources[0])).collect();
     let answer = |table: &&str| Answer::new(format!("if it is tied to `{table}`"), Rules::new().tie(name, *table));
     Doubt {
-        question: format!("`{name}` has no tensor, and has the shape of a table; is it tied?"),
+        question: format!("`{name}` has no tensor, and has the shape of an embedding; is it tied?"),
         wanted: vec![name.into()],
         answers: candidates.iter().map(answer).collect(),
         candidates: candidates.into_iter().map(Into::into).collect(),

@@ -267,10 +267,13 @@ fn doubt(family: &[&Link], sides: &Sides<'_>) -> Doubt {
         ]
     } else {
         vec![
-            Answer::new("the other way from the model's", sides.answer_for(&sources, Rules::transpose)),
-            Answer::new("the same way as the model's", stating(sides.target.convention.unwrap_or(Convention::PyTorch))),
+            Answer::new("transposed relative to the model's", sides.answer_for(&sources, Rules::transpose)),
+            Answer::new(
+                "the same layout as the model's",
+                stating(sides.target.convention.unwrap_or(Convention::PyTorch)),
+            ),
         ]
     };
-    let question = format!("{} is square, and nothing shows its layout; which way round is it?", Quoted(&candidates));
+    let question = format!("{} is square, and nothing shows its layout; is it transposed?", Quoted(&candidates));
     Doubt { question, wanted, candidates, answers }
 }

@@ -45,11 +45,15 @@ impl Report {
             + self.wrong_dtypes.len()
             + self.unsettled.len();
         let (fitting, total) = (self.applied.len(), Count(total, "parameter"));
-        match self.is_ok() {
-            true => write!(f, "the checkpoint fits the model: it sets {fitting} of {total}")?,
-            false => {
-                write!(f, "the checkpoint doesn't fit the model, so nothing is loaded: {fitting} of {total} match")?
-            }
+        if self.is_ok() {
+            write!(f, "the checkpoint fits the model: it sets {fitting} of {total}")?;
+        } else if self.applied.len() == total.0 && !self.unused.is_empty() && !self.options.allow_unused {
+            let unused = Count(self.unused.len(), "tensor");
+            write!(f, "nothing was loaded: the checkpoint has {unused} that the model doesn't use")?;
+        } else if self.applied.len() == total.0 {
+            write!(f, "nothing was loaded: the checkpoint's names and shapes match the model, but there is a problem")?;
+        } else {
+            write!(f, "nothing was loaded: the checkpoint doesn't fit the model; {fitting} of {total} match")?;
         }
         self.write_grounds(f)?;
         self.write_doubts(f, wording)?;
@@ -82,7 +86,9 @@ impl Report {
 
         let convert = match self.wrong_dtypes.iter().all(|mismatch| can_cast(mismatch.found, mismatch.expected)) {
             true => format!("`{cast_to_module}` converts them"),
-            false => format!("`{cast_to_module}` converts like to like, and a `cast` rule anything"),
+            false => format!(
+                "`{cast_to_module}` converts between floats or between integers, and a `cast` rule between any types"
+            ),
         };
         section(f, "wrong type", &convert, types(&self.wrong_dtypes, ", but the model has"), no_hint)?;
         section(
@@ -94,17 +100,17 @@ impl Report {
         )?;
         let reorder = format!("a `rotary` rule reorders them, or `{keep_rotary_rows}` if the model does");
         section(f, "rotary rows in the other order", &reorder, plain(&self.wrong_rotary_rows), no_hint)?;
-        section(f, "norms off by one", "an `add` rule makes up for it", plain(&self.offset_norms), no_hint)?;
+        section(f, "norms off by one", "an `add` rule corrects it", plain(&self.offset_norms), no_hint)?;
         if self.proposal.doubts.is_empty() {
             section(
                 f,
                 "unknown meaning",
-                "an `as_is` rule takes them as they are",
+                "an `as_is` rule accepts them unchanged",
                 plain(&self.unknown_meanings),
                 no_hint,
             )?;
         }
-        let decode = "the rule `dequantize` makes weights of them";
+        let decode = "a `dequantize` rule converts them to floats";
         section(f, "quantized codes without their scales", decode, plain(&self.still_quantized), no_hint)?;
         section(f, "name clash", "several parameters have one path", plain(&self.name_clashes), no_hint)?;
         if self.is_ok() {
@@ -113,10 +119,10 @@ impl Report {
             section(f, "changed type", &keep_types, types(&self.retyped, " in place of"), no_hint)?;
             section(f, "now quantized", "as the checkpoint has them", plain(&self.quantized), no_hint)?;
             section(f, "no longer quantized", "the checkpoint has floats", plain(&self.dequantized), no_hint)?;
-            section(f, "dropped", "bookkeeping that the model has no use for", plain(&self.dropped), no_hint)?;
+            section(f, "dropped", "bookkeeping that the model doesn't use", plain(&self.dropped), no_hint)?;
         }
         write_rules(f, "these rules were inferred and applied", &self.inferred, wording)?;
-        let outcome = if self.proposal.unmatched.is_empty() { "make it fit" } else { "get part of the way" };
+        let outcome = if self.proposal.unmatched.is_empty() { "make it fit" } else { "fix part of it" };
         let title = match self.options.infer_rules {
             true => format!("once that is answered, these rules {outcome}"),
             false => format!("these rules {outcome}; `apply` them, or load {}", self.again(wording)),
@@ -131,7 +137,7 @@ impl Report {
         }
         let count = |wanted| self.grounds.iter().filter(|&&ground| ground == wanted).count();
         let [same, known, inferred] = [Ground::Same, Ground::Known, Ground::Inferred].map(count);
-        write!(f, " ({same} by the same name, {known} known from what is declared, {inferred} inferred)")
+        write!(f, " ({same} by the same name, {known} known from the config or format, {inferred} inferred)")
     }
 
     fn write_doubts(&self, f: &mut Formatter<'_>, wording: &Wording) -> fmt::Result {

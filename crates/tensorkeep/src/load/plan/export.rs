@@ -52,7 +52,8 @@ pub fn to_pytorch(record: &Checkpoint, slots: &[Slot]) -> Result<Checkpoint> {
     checkpoint.contents.convention = Some(Convention::PyTorch);
     for (name, parts) in parts_by_name {
         let parts: Option<Vec<_>> = parts.into_iter().collect();
-        match &parts.ok_or_else(|| unsupported!("the model lacks a part that PyTorch's layer has").at_tensor(name))?[..]
+        match &parts
+            .ok_or_else(|| unsupported!("the model lacks a parameter that PyTorch's layer has").at_tensor(name))?[..]
         {
             [whole] => checkpoint.insert(name, whole.clone())?,
             parts => checkpoint.insert(name, Tensor::join(parts, 0)?)?,

@@ -140,8 +140,10 @@ impl Numbers {
     fn placement(&self, route: &Route<'_>, place: usize) -> Result<Placement> {
         let slot = &route.slots[place];
         let refusal = || {
-            unsupported!("LoRA's factors can follow only a linear layer or an embedding that is cut from one matrix")
-                .at_tensor(&slot.path)
+            unsupported!(
+                "LoRA factors can be mapped only for a linear layer or an embedding that comes from a single matrix"
+            )
+            .at_tensor(&slot.path)
         };
         let input_axis = match slot.orientation {
             Some(Orientation::OutIn) => 1,

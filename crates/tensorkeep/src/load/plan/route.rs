@@ -90,7 +90,7 @@ impl<'a> Route<'a> {
         for tensor in self.original.tensors() {
             let new = values(tensor).unwrap_or_else(|| tensor.clone());
             if new.shape != tensor.shape {
-                let misfit = invalid!("it is {:?}, and what stands for it {:?}", tensor.shape, new.shape);
+                let misfit = invalid!("it is {:?}, but its replacement is {:?}", tensor.shape, new.shape);
                 return Err(misfit.at_tensor(tensor.name()));
             }
             replaced.push(with_values(tensor, new))?;
@@ -101,7 +101,9 @@ impl<'a> Route<'a> {
         #[cfg(feature = "std")]
         rules.0.retain(|rule| !matches!(rule, Rule::Add { .. }));
         if let Some(rule) = rules.0.iter().find(|rule| rule.computes()) {
-            return Err(invalid!("the rule `{rule}` computes new weights, so nothing else can go their way"));
+            return Err(invalid!(
+                "the rule `{rule}` computes new weights, so other tensors can't be mapped through it"
+            ));
         }
 
         let found = Lookup::new(&replaced.apply(&rules)?, self.slots).tensors;

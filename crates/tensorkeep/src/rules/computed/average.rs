@@ -89,7 +89,7 @@ fn shares(weights: &[f64], count: usize) -> Result<Vec<f64>> {
     }
     let (total, size): (f64, f64) = (weights.iter().sum(), weights.iter().map(|weight| weight.abs()).sum());
     if !size.is_normal() {
-        return Err(invalid!("the weights must be finite, and one must be other than 0"));
+        return Err(invalid!("the weights must be finite, and not all zero"));
     }
     // Decimal weights that cancel leave a trace.
     let divisor = if total > size * 1e-9 { total } else { 1.0 };
@@ -98,12 +98,12 @@ fn shares(weights: &[f64], count: usize) -> Result<Vec<f64>> {
 
 pub(super) fn check_alike(first: &Checkpoint, other: &Checkpoint) -> Result<()> {
     if let Some(layer) = other.quantized_layers().first() {
-        let refusal = invalid!("it is quantized ({}), and a mean of codes means nothing", layer.scheme);
+        let refusal = invalid!("it is quantized ({}), and codes can't be averaged", layer.scheme);
         let refusal = if layer.is_known { refusal.with_remedy(Remedy::Dequantize) } else { refusal };
         return Err(refusal.at_tensor(&layer.weight));
     }
     if let Some(scale) = other.stray_scales().first() {
-        return Err(invalid!("it is quantized, and a mean of scales means nothing").at_tensor(scale));
+        return Err(invalid!("it is quantized, and scales can't be averaged").at_tensor(scale));
     }
     if let (Some(wanted), Some(found)) = (first.convention(), other.convention())
         && wanted != found
@@ -138,5 +138,5 @@ pub(super) fn check_alike(first: &Checkpoint, other: &Checkpoint) -> Result<()> 
         0usize => String::new(),
         count => format!(", and {count} more"),
     };
-    Err(invalid!("its tensors are not those of the first checkpoint: {}{more}", Quoted(&listed)))
+    Err(invalid!("its tensors differ from the first checkpoint's: {}{more}", Quoted(&listed)))
 }

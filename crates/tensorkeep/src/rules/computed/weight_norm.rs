@@ -64,7 +64,7 @@ fn kept_axis(lengths: &Tensor, direction: &Tensor) -> Result<Option<usize>> {
         [] => Ok(None),
         [axis] if has_same_rank && lengths.shape()[axis] == direction.shape()[axis] => Ok(Some(axis)),
         _ => {
-            let misfit = invalid!("{:?} can't be the lengths of {:?}", lengths.shape(), direction.shape());
+            let misfit = invalid!("{:?} can't be the norms of {:?}", lengths.shape(), direction.shape());
             Err(misfit.at_tensor(lengths.name()))
         }
     }

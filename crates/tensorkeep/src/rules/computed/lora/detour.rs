@@ -65,7 +65,7 @@ impl Detour {
                 (None, sources) => {
                     let own = sources.first().map_or(name.as_str(), |source| source.name());
                     if result.insert(own.into(), values).is_some() {
-                        return Err(invalid!("two of the adapter's layers would both go into `{own}`"));
+                        return Err(invalid!("two of the adapter's layers would both be merged into `{own}`"));
                     }
                 }
             }

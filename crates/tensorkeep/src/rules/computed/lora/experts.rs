@@ -78,7 +78,8 @@ impl<'a> Unpacker<'a> {
         let (mut found, mut is_transposed) = (Vec::new(), None);
         for &(layer, parameter) in layers {
             let count = layer.experts.unwrap_or(1);
-            let factors = layer.plain_factors().ok_or_else(|| invalid!("experts can take only plain LoRA"))?;
+            let factors =
+                layer.plain_factors().ok_or_else(|| invalid!("only plain LoRA can be merged into experts"))?;
             let stored = self.stored(module, parameter, count).ok_or_else(missing)?;
             let (given, [rows, columns]) = (factors.shape(), stored.shape());
             let is_reversed = given != [rows, columns];
@@ -93,7 +94,7 @@ impl<'a> Unpacker<'a> {
         }
         let is_transposed =
             is_transposed.or_else(|| self.is_square_transposed(module, &found[0].2)).ok_or_else(|| {
-                invalid!("its experts are square, and nothing shows which way round this version of PEFT took them")
+                invalid!("its experts are square, and it is unknown whether this version of PEFT transposed them")
             })?;
 
         let mut unpacked = Vec::new();

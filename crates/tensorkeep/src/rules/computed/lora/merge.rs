@@ -114,7 +114,7 @@ impl<'a> Merger<'a> {
         for layer in &layers {
             let weight = merger.merge_layer(layer).map_err(|error| error.at_tensor(&layer.key))?;
             if !merged_into.insert(weight.clone()) {
-                return Err(invalid!("two of the adapter's layers would both go into `{weight}`"));
+                return Err(invalid!("two of the adapter's layers would both be merged into `{weight}`"));
             }
         }
 
@@ -125,7 +125,7 @@ impl<'a> Merger<'a> {
             (placed, changed) = changed.into_iter().partition(|(name, _)| is_placed(name));
             for (name, values) in detour.back(placed)? {
                 if changed.insert(name.clone(), values).is_some() {
-                    return Err(invalid!("two of the adapter's layers would both go into `{name}`"));
+                    return Err(invalid!("two of the adapter's layers would both be merged into `{name}`"));
                 }
             }
         }

@@ -76,7 +76,7 @@ impl Pairs {
             if let Some(source) = sources.iter().find(|source| may_differ(source, placed)) {
                 return Err(invalid!(
                     "it seems to be the base's `{}`, whose rows or values another program may have changed; merge \
-                     into the model that the adapter was trained on, or give rules that lead to it",
+                     into the model that the adapter was trained on, or pass rules that convert the base to that model",
                     source.name()
                 )
                 .at_tensor(path));

@@ -65,5 +65,5 @@ impl Unmerged {
 }
 
 fn only_merged(name: &str) -> Error {
-    unsupported!("it is no factor of a plain LoRA layer").with_remedy(Remedy::Merge).at_tensor(name)
+    unsupported!("it is not a factor of a plain LoRA layer").with_remedy(Remedy::Merge).at_tensor(name)
 }

@@ -18,7 +18,7 @@ const BAND_BYTES: u64 = 8 << 20;
 
 pub(super) fn gptq(layer: &Layer<'_>, settings: &Settings) -> Result<Tensor> {
     if settings.are_missing() {
-        let question = "whether GPTQ stored its zeros less one (`gptq`) or as they are (`gptq_v2`)";
+        let question = "whether GPTQ stored its zero points minus one (`gptq`) or as they are (`gptq_v2`)";
         return Err(Settings::ask(question, r#"checkpoint_format = "gptq""#));
     }
     if settings.is("quant_method", "awq") {
@@ -134,7 +134,7 @@ impl Turned {
     ) -> Result<Tensor> {
         let groups = self.scales.shape()[1];
         let group_len = group_len(inputs, groups, settings)
-            .ok_or_else(|| invalid!("its {inputs} inputs don't make {groups} groups of the size in the settings"))?;
+            .ok_or_else(|| invalid!("its {inputs} inputs don't divide into {groups} groups of the configured size"))?;
         let band_count = self.codes.byte_len().div_ceil(BAND_BYTES) as usize;
         let band_len = self.outputs().div_ceil(band_count).next_multiple_of(8);
 

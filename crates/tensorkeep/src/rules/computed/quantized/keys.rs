@@ -164,12 +164,12 @@ fn is_among(word: &str, words: &str) -> bool {
 }
 
 fn unknown_value(key: &str, value: &str) -> Error {
-    unsupported!("it is quantized with the {key} `{value}`, which can't be dequantized here")
+    unsupported!("it is quantized with the {key} `{value}`, which can't be dequantized")
 }
 
 fn unknown_key(key: &str) -> Error {
     unsupported!(
-        "it is quantized with the setting `{key}`, which is unknown here and may change what its codes mean; \
+        "it is quantized with the setting `{key}`, which is unknown and may change what its codes mean; \
          dequantize it with the library that wrote it"
     )
 }

@@ -122,7 +122,7 @@ fn weight(
         _ if let Some(marker) = marker => comfy::weight(layer, marker, settings)?,
         (Scheme::Other(UNKNOWN), _) => return Err(left_over()),
         (Scheme::Other(name), _) => {
-            return Err(unsupported!("it is quantized with {name}, which can't be dequantized here"));
+            return Err(unsupported!("it is quantized with {name}, which can't be dequantized"));
         }
         (Scheme::PackedInts, Some(shape)) => packed::compressed_tensors(layer, shape, settings)?,
         (Scheme::Bitsandbytes4, Some(state)) => {

@@ -51,7 +51,7 @@ pub(super) fn scale(codes: Tensor, layer: &Layer<'_>, zeros: Option<Tensor>, set
 
 /// The rows and columns that share a scale.
 fn group(layer: &Layer<'_>, weight: &[usize], scales: &[usize], settings: &Settings) -> Result<[usize; 2]> {
-    let misfit = || invalid!("scales of {scales:?} fit a weight of {weight:?} in no way that the settings allow");
+    let misfit = || invalid!("scales of {scales:?} don't fit a weight of {weight:?} under these settings");
     let &[ref matrices @ .., rows, columns] = weight else { return Err(misfit()) };
     let grid = scales.strip_prefix(matrices).ok_or_else(misfit)?;
 

@@ -20,7 +20,7 @@ pub(crate) struct Stated(Map<String, Value>);
 
 impl Stated {
     pub(in crate::rules) fn from_json(json: &str) -> Result<Self> {
-        serde_json::from_str(json).map_err(|error| invalid!("the settings are no JSON object: {error}"))
+        serde_json::from_str(json).map_err(|error| invalid!("the settings are not a JSON object: {error}"))
     }
 }
 
@@ -129,7 +129,7 @@ impl Settings {
     /// The error for a layer that can't be read without a setting, of which `example` is a likely value.
     pub(super) fn ask(question: &str, example: &str) -> Error {
         invalid!(
-            "its tensors don't tell {question}, and no settings do; put the model's `config.json` beside it, or give \
+            "neither its tensors nor any settings say {question}; put the model's `config.json` beside it, or give \
              the rule its settings, as in `{{ dequantize = {{ {example} }} }}`"
         )
     }

@@ -23,7 +23,7 @@ pub(super) fn check_classes(checkpoint: &Checkpoint) -> Result<()> {
     });
     let classes: Vec<String> = pickled.map(String::from).chain(described).collect();
     match classes.iter().find(|class| !AFFINE_CLASSES.contains(&class.as_str())) {
-        Some(class) => Err(unsupported!("it is quantized with torchao's `{class}`, which can't be dequantized here")),
+        Some(class) => Err(unsupported!("it is quantized with torchao's `{class}`, which can't be dequantized")),
         None if classes.is_empty() => {
             Err(unsupported!("it is quantized with torchao, and its class is lost; use the file that torchao wrote"))
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value as Json;
-use tensorkeep_core::base::Warning;
+use tensorkeep_core::{base::Warning, tensor::Tensor};
 use tensorkeep_formats::Contents;
 
 use super::{
@@ -52,7 +52,11 @@ const PERIODS: [(&str, &str); 9] = [
 /// Settings that count the first layers, which differ from the rest.
 const LEADING: [&str; 2] = ["first_k_dense_replace", "num_dense_layers"];
 /// Settings that hold only for the very layers that the model has.
-const RIGID: [&str; 6] = [
+const RIGID: [&str; 10] = [
+    "loop_layer_index_end",
+    "n_layers_per_attn_res_block",
+    "use_mid_position_embeddings",
+    "use_repmixer_blocks",
     "attention_types",
     "depths",
     "hybrid_override_pattern",
@@ -60,6 +64,8 @@ const RIGID: [&str; 6] = [
     "out_features",
     "scale_attn_by_inverse_layer_idx",
 ];
+/// The ends of the names of tensors that have columns for each layer.
+const SPANNING: [&str; 1] = ["contact_head.regression.weight"];
 /// Pieces of the names of lists that have no entry for each layer, whatever their length.
 const OTHER_LISTS: [&str; 8] =
     ["architectures", "token", "image_", "patch_size", "time_step", "_section", "_ignore_", "conv_"];
@@ -103,7 +109,13 @@ pub(super) fn follow(comparison: &Comparison<'_>, settings: &mut Settings<'_>) -
             && !settings.keys().iter().any(|key| key.ends_with(PREDICTING))
             && has_special_last(described, list)
         {
-            mismatch(format!("the last of `{list}` is unlike the others, and must stay the last"))?;
+            mismatch(format!("the last of `{list}` differs from the others, and must stay the last"))?;
+        }
+        if is_changed
+            && is_of_layers(list)
+            && let Some(name) = unchanged_spanning(comparison)
+        {
+            mismatch(format!("layers were dropped or moved, and `{name}` has columns for each of them"))?;
         }
         for key in keys {
             match bound.insert(key.clone(), (list, origins.len())) {
@@ -117,6 +129,18 @@ pub(super) fn follow(comparison: &Comparison<'_>, settings: &mut Settings<'_>) -
         removed.extend((0..before.unwrap_or(0)).filter(|was| !kept.contains(was)).map(|was| format!("{list}{was}.")));
     }
     Ok(removed)
+}
+
+fn unchanged_spanning<'a>(comparison: &Comparison<'a>) -> Option<&'a str> {
+    let unchanged =
+        comparison.entries.iter().filter(|entry| entry.before().is_some_and(|old| old.shape() == entry.now.shape()));
+    unchanged.map(|entry| entry.now.name()).find(|name| SPANNING.iter().any(|end| name.ends_with(end)))
+}
+
+/// Whether any tensor is in another layer than it was.
+pub(super) fn are_moved(comparison: &Comparison<'_>) -> bool {
+    let layer = |tensor: &Tensor| numbers(tensor.name()).next();
+    comparison.entries.iter().any(|entry| entry.sources.first().is_some_and(|old| layer(old) != layer(entry.now)))
 }
 
 /// `before` is the list's length in the described weights, if rules have changed it.
@@ -169,7 +193,7 @@ fn follow_list(
 fn follow_each_layer(section: &str, counted: usize, origins: &Origins, settings: &mut Settings<'_>) -> Verdict {
     let moves_by = |kind: &dyn Fn(usize) -> usize| origins.iter().any(|(&is, &was)| kind(is) != kind(was));
     let has = |settings: &Settings<'_>, name: &str| settings.get(&format!("{section}{name}")).is_array();
-    let refusal = |key: &str| mismatch(format!("layers were dropped or moved, and `{key}` depends on their places"));
+    let refusal = |key: &str| mismatch(format!("layers were dropped or moved, and `{key}` depends on their positions"));
 
     for key in settings.keys() {
         let Some(name) = key.strip_prefix(section).filter(|name| !name.contains('.') && !settings.is_stated(&key))
@@ -179,7 +203,7 @@ fn follow_each_layer(section: &str, counted: usize, origins: &Origins, settings:
         let value = settings.get(&key);
         let is_broken = match (value.as_array(), as_number(value)) {
             _ if RIGID.contains(&name) => match value {
-                Json::Bool(is_on) => *is_on && moves_by(&|number| number),
+                Json::Bool(is_on) => *is_on && (name.starts_with("use_") || moves_by(&|number| number)),
                 other => !other.is_null() && *other != 0,
             },
             (Some(places), _) if KINDS.iter().chain(&TAPS).any(|end| name.ends_with(end)) => {
@@ -196,8 +220,11 @@ fn follow_each_layer(section: &str, counted: usize, origins: &Origins, settings:
             (Some(each), _) if counted > 4 || ["layer", "_types", "pattern"].iter().any(|word| name.contains(word)) => {
                 let picked: Option<Vec<Json>> = origins.values().map(|&was| each.get(was).cloned()).collect();
                 let Some(picked) = picked else { return refusal(&key) };
+                // A hybrid model needs a layer of ordinary attention.
+                let is_only_linear = |kinds: &[Json]| kinds.iter().all(|kind| kind == "linear_attention");
+                let loses_attention = is_only_linear(&picked) && !is_only_linear(each);
                 settings.follow(&key, picked)?;
-                false
+                loses_attention
             }
             (Some(_), _) => true,
             (_, Some(leading)) if LEADING.contains(&name) => moves_by(&|number| usize::from(number < leading)),

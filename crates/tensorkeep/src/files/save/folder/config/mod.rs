@@ -41,18 +41,20 @@ pub(in crate::files::save) struct Updated {
     pub(in crate::files::save) content: Window,
     /// The keys that were changed to match the tensors.
     pub(in crate::files::save) followed: Vec<String>,
+    pub(in crate::files::save) moves_layers: bool,
     pub(in crate::files::save) mismatch: Option<Warning>,
 }
 
 /// The configuration in `file`, for the weights as they are now. `moves_weights` says that they get their usual name.
 pub(in crate::files::save) fn updated(file: Window, weights: &Checkpoint, moves_weights: bool) -> Result<Updated> {
     let (mut outdated, stated) = (weights.model.outdated, &weights.model.edits[..]);
-    let (mut edits, mut mismatch) = (Vec::new(), None);
+    let (mut edits, mut mismatch, mut moves_layers) = (Vec::new(), None, false);
     if let Some(config) = weights.model.config().filter(|config| config.declared != Declared::Nothing) {
         let comparison = Comparison::new(weights, weights.model.described.as_ref());
         let mut settings = Settings::new(config, stated);
         mismatch = follow(&comparison, &mut settings).err();
         outdated.tied_head |= heads::is_untied(&comparison);
+        moves_layers = layers::are_moved(&comparison);
         edits = settings.followed;
     }
     let followed = edits.iter().map(|edit| edit.key.clone()).collect();
@@ -63,7 +65,7 @@ pub(in crate::files::save) fn updated(file: Window, weights: &Checkpoint, moves_
         edits.push(Edit { key: Config::WEIGHTS_KEY.into(), old: old.clone(), new: None });
     }
     if outdated == Outdated::default() && edits.is_empty() && stated.is_empty() {
-        return Ok(Updated { content: file, followed, mismatch });
+        return Ok(Updated { content: file, followed, moves_layers, mismatch });
     }
     let parsed = parsed?;
     let config = parsed.as_object().ok_or_else(|| unsupported!("it is not a JSON object").in_file(file.name()))?;
@@ -79,7 +81,7 @@ pub(in crate::files::save) fn updated(file: Window, weights: &Checkpoint, moves_
             None => text.remove(&path, last),
         }
     }
-    Ok(Updated { content: Window::memory(text.0), followed, mismatch })
+    Ok(Updated { content: Window::memory(text.0), followed, moves_layers, mismatch })
 }
 
 /// Checks weights that come alone against the configuration in the folder that they go to, which is not theirs to change.
