@@ -1,5 +1,6 @@
 """A framework's tensors as the library's, with no copy where they lie in this process's memory."""
 
+import functools
 import math
 import sys
 from collections.abc import Hashable, Mapping
@@ -67,7 +68,7 @@ def check_memory(tensor: Any) -> None:
         raise TypeError(f"its layout is {tensor.layout}; use `tensor.to_dense()`")
     if not tensor.numel() or not (tensor.is_cpu or tensor.is_cuda):
         return
-    end = (tensor.storage_offset() + _reach(tensor.shape, tensor.stride())) * tensor.element_size()
+    end = tensor.storage_offset() * tensor.element_size() + _bytes_spanned(tensor)
     # FSDP, for one, frees a tensor's storage and leaves its shape.
     if not address(tensor) or end > tensor.untyped_storage().nbytes():
         raise TypeError("it has no memory: its storage has been freed, or it is inside a `torch.func` transform")
@@ -121,10 +122,13 @@ def describe_named(tensors: Mapping[str, Any]) -> list[tuple[str, _native.Tensor
     return result
 
 
+_torch_code = functools.cache(_dtypes.code)
+
+
 def _torch(tensor: Any) -> _native.Tensor:
     check_torch(tensor)
     check_memory(tensor)
-    tensor, code = tensor.detach(), _dtypes.code(tensor.dtype)
+    tensor, code = tensor.detach(), _torch_code(tensor.dtype)
     shape, is_packed = _dtypes.own_shape(code, list(tensor.shape)), code == "F4"
     if tensor.is_meta:
         return _native.Tensor.placeholder(code, shape)
@@ -134,9 +138,12 @@ def _torch(tensor: Any) -> _native.Tensor:
         return _native.Tensor.on_demand(
             lambda: _torch(tensor.resolve_conj().resolve_neg().contiguous().cpu()), code, shape
         )
-    size = _reach(tensor.shape, tensor.stride()) * tensor.element_size()
-    memory = _memory.at_address(tensor.data_ptr(), size, tensor)
-    return _native.Tensor.over(memory, code, shape, None if is_packed else list(tensor.stride()))
+    memory = _memory.at_address(tensor.data_ptr(), _bytes_spanned(tensor), tensor)
+    return _native.Tensor.over(memory, code, shape, None if tensor.is_contiguous() else list(tensor.stride()))
+
+
+def _bytes_spanned(tensor: Any) -> int:
+    return int(tensor.nbytes if tensor.is_contiguous() else _reach(tensor.shape, tensor.stride()) * tensor.itemsize)
 
 
 def _later(like: Any, make: Any) -> _native.Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tensorkeep import _checkpoint, _members, _native, _objects
+from tensorkeep import _checkpoint, _members, _memory, _native, _objects
 from tensorkeep._reading import Destination, Framework, Reading
 from tensorkeep._rules import Rules
 
@@ -41,16 +41,20 @@ def load(
     checkpoint = opened._native
     checkpoint.prepare_load()
     is_flat = rules is not None or isinstance(source, _checkpoint.Checkpoint)
-    if not is_flat and (objects := checkpoint.objects()):
+    with _memory.collector_paused():
+        if is_flat or not (objects := checkpoint.objects()):
+            return _read_flat(checkpoint.tensors(), destination)
         state = _objects.rebuild(*objects, destination)
-        if weights_only:
-            _members.refuse_inert(state, "", "to get its attributes without its code, leave out `weights_only=True`")
-        return state
-    tensors = checkpoint.tensors()
+    if weights_only:
+        _members.refuse_inert(state, "", "to get its attributes without its code, leave out `weights_only=True`")
+    return state
+
+
+def _read_flat(tensors: list[_native.Tensor], destination: Destination) -> dict[str, Any]:
     firsts = first_of_copies(tensors)
     reading = Reading()
     wanted = {first: destination.cast(tensors[first]) for first in firsts}
-    reading.map(list(wanted.values()), device)
+    reading.map(list(wanted.values()), destination.device)
     read = {first: destination.start(reading, tensor) for first, tensor in wanted.items()}
     reading.finish()
     read = {first: destination.hand_over(array) for first, array in read.items()}

@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import gc
 import mmap
+from collections.abc import Iterator
 from typing import Any
 
 HUGE_PAGE = 2 << 20
@@ -31,3 +33,15 @@ def in_huge_pages(size: int) -> memoryview | None:
     with contextlib.suppress(OSError):
         pages.madvise(advice, 0, whole_pages * HUGE_PAGE)
     return memoryview(pages)[:size]
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes many objects and no garbage. Python would otherwise search them all again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Hashable
 from typing import Any
 
-from tensorkeep import _arrays, _generators, _makers, _members, _native, _objects
+from tensorkeep import _arrays, _generators, _makers, _members, _memory, _native, _objects
 from tensorkeep._checkpoint import Checkpoint, Tensor
 from tensorkeep._errors import UnstorableError
 from tensorkeep._inert import Inert
@@ -116,6 +116,7 @@ class Pickled(pickle.Pickler):
         return _arrays.is_numpy(value) or _arrays.is_jax(value) or isinstance(value, Tensor | _native.Tensor)
 
 
+@_memory.collector_paused()
 def pickled(state: object, nested: bool, is_file: bool = True) -> Pickled:
     """In a `nested` state that has PyTorch's tensors, NumPy's arrays stay arrays. Otherwise they are tensors too.
 

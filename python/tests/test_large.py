@@ -86,3 +86,23 @@ def test_the_limits_leave_room_for_any_number_of_ranks():
     # Enough for what is kept of all the ranks, and for parsing two or three.
     limits = {"index_bytes": 1_500_000, "repeated_bytes": 100_000}
     assert tensorkeep.load("ranks", limits=limits)["19"].tolist() == list(range(32))
+
+
+def test_tensors_keep_their_strides_and_storages_whichever_way_they_are_read():
+    base = torch.arange(12.0)
+    state = {
+        "plain": torch.ones(3, 1, 2),
+        "odd_stride": torch.ones(6).as_strided((3, 1, 2), (2, 77, 1)),
+        "whole": base,
+        "view": base[4:],
+        "trained": torch.ones(2, requires_grad=True),
+        "parameter": torch.nn.Parameter(torch.ones(2)),
+    }
+    torch.save(state, "a.pt")
+    loaded, expected = tensorkeep.load("a.pt"), torch.load("a.pt")
+    for one in (loaded, expected):
+        one["whole"] += 1
+    assert_close(loaded, expected, check_stride=True)
+    assert [(type(one), one.requires_grad) for one in loaded.values()] == [
+        (type(one), one.requires_grad) for one in expected.values()
+    ]

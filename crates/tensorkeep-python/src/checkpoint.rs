@@ -176,7 +176,7 @@ impl Checkpoint {
     fn objects<'py>(&self, py: Python<'py>) -> PyResult<Option<(usize, Bound<'py, PyList>)>> {
         let checkpoint = self.0.clone();
         let found = waiting::abandonable(py, move || checkpoint.objects())?.or_raise()?;
-        found.map(|found| Ok((found.root, objects::list(py, found.list)?))).transpose()
+        found.map(|found| Ok((found.root, objects::list(py, found)?))).transpose()
     }
 
     fn metadata(&self) -> BTreeMap<String, String> {

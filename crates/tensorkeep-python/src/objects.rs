@@ -1,11 +1,16 @@
 //! Values and a pickle's objects, as Python data.
 
+use std::mem;
+
 use pyo3::{
     IntoPyObjectExt,
     prelude::*,
     types::{PyBytes, PyDict, PyInt, PyList},
 };
-use tensorkeep::{Value, adapter::Object};
+use tensorkeep::{
+    Value,
+    adapter::{Object, Objects},
+};
 
 use crate::tensor::Tensor;
 
@@ -33,9 +38,11 @@ pub(crate) fn value<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, 
 }
 
 /// A plain value is itself, and any other object a tuple that starts with its kind. `_objects.py` reads them.
-pub(crate) fn list(py: Python<'_>, objects: Vec<Object>) -> PyResult<Bound<'_, PyList>> {
+///
+/// Most of a state dict's objects only serve to rebuild plain tensors. Those are given as stored, and the rest as `None`.
+pub(crate) fn list(py: Python<'_>, objects: Objects) -> PyResult<Bound<'_, PyList>> {
     let list = PyList::empty(py);
-    for object in objects {
+    for object in needed(objects) {
         match object {
             Object::Plain(plain) => list.append(value(py, &plain)?),
             Object::BigInt(digits) => list.append(py.get_type::<PyInt>().call1((digits,))?),
@@ -62,4 +69,27 @@ pub(crate) fn list(py: Python<'_>, objects: Vec<Object>) -> PyResult<Bound<'_, P
         }?;
     }
     Ok(list)
+}
+
+/// The objects with each plain tensor in place of its call, and nothing in place of those that the root doesn't reach.
+fn needed(objects: Objects) -> Vec<Object> {
+    let (mut all, mut waiting) = (objects.list, vec![objects.root]);
+    let nothing = || Object::Plain(Value::Null);
+    let mut needed: Vec<_> = all.iter().map(|_| None).collect();
+    while let Some(place) = waiting.pop() {
+        if needed[place].is_some() {
+            continue;
+        }
+        let mut object = mem::replace(&mut all[place], nothing());
+        if let Object::Call(call) = &mut object
+            && call.is_plain_tensor
+            && let Object::Stored { device, .. } = &mut all[call.args[0]]
+            && let Some(tensor) = call.tensor.take()
+        {
+            object = Object::Stored { tensor: tensor.into(), class: None, device: device.take() };
+        }
+        waiting.extend(object.references());
+        needed[place] = Some(object);
+    }
+    needed.into_iter().map(|object| object.unwrap_or_else(nothing)).collect()
 }

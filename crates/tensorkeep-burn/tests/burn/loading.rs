@@ -10,7 +10,9 @@ use burn::{
     nn::{BatchNorm, BatchNormConfig, Linear, LinearConfig},
     tensor::{DType as BurnDType, Device, Tensor},
 };
-use tensorkeep::{Cast, Convention, DType, DTypePolicy, Error, Format, ModuleRecord, OpenOptions, RecordError, Rules};
+use tensorkeep::{
+    Cast, Convention, DType, DTypePolicy, Error, Format, ModuleRecord, OpenOptions, RecordError, Rules, Source,
+};
 use tensorkeep_burn::Weights;
 
 use crate::support::*;

@@ -133,8 +133,7 @@ impl Findings {
         if !self.unexplained.is_empty() {
             let names = sources(&self.unexplained, |_| true);
             let question = "this GGUF's architecture is not in the table of architectures, so its converter may have \
-                            changed values in an \
-                            unknown way; add it to the table, or say that it didn't";
+                            changed values in an unknown way; add it to the table, or say that it didn't";
             proposal.doubts.push(doubt(question.into(), &names, vec![Answer::new("it didn't", as_is(given, &names)?)]));
         }
         Ok(())

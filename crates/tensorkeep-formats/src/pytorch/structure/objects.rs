@@ -1,10 +1,12 @@
 //! A pickled file's Python objects as plain data, for a program that can make them anew.
 
+use std::sync::Arc;
+
 use hashbrown::HashMap;
 use tensorkeep_core::{
-    base::{Budget, Result},
+    base::{Budget, Result, shape},
     io::Cursor,
-    tensor::{Storage, Tensor},
+    tensor::{Body, Storage, Tensor},
 };
 
 use super::{fresh_opening, package::Package};
@@ -33,6 +35,50 @@ impl Objects {
             Object::Stored { tensor, .. } => Some(&mut **tensor),
             _ => None,
         })
+    }
+
+    /// Sets [`Call::is_plain_tensor`] wherever it holds.
+    fn mark_plain_tensors(&mut self) {
+        let storage_of = |tensor: &Tensor| match &tensor.body {
+            Body::View(view) => Some(Arc::as_ptr(&view.storage)),
+            _ => None,
+        };
+        // A storage may stand several times in the pickle, and each of those may be referred to several times.
+        let mut uses: HashMap<_, usize> = HashMap::new();
+        for place in self.list.iter().flat_map(Object::references) {
+            if let Object::Stored { tensor, .. } = &self.list[place] {
+                *uses.entry(storage_of(tensor)).or_default() += 1;
+            }
+        }
+        let is_plain = |object: &Object| {
+            let Object::Call(call) = object else { return false };
+            let (Some(tensor), &[storage, _, _, strides, requires_grad, hooks]) = (&call.tensor, &call.args[..]) else {
+                return false;
+            };
+            let (Body::View(view), Object::Stored { tensor: storage, .. }) = (&tensor.body, &self.list[storage]) else {
+                return false;
+            };
+            let has_no_hooks = matches!(&self.list[hooks], Object::Call(hooks) if hooks.entries.is_empty());
+            call.function == "torch._utils._rebuild_tensor_v2"
+                && call.state.is_none()
+                && matches!(self.list[requires_grad], Object::Plain(Value::Bool(false)))
+                && has_no_hooks
+                && uses.get(&storage_of(storage)) == Some(&1)
+                && tensor.byte_len() == view.storage.len()
+                && self.is_tuple_of(strides, &shape::row_major(&tensor.shape, 1))
+        };
+        let marks: Vec<bool> = self.list.iter().map(is_plain).collect();
+        for (object, is_plain) in self.list.iter_mut().zip(marks) {
+            if let Object::Call(call) = object {
+                call.is_plain_tensor = is_plain;
+            }
+        }
+    }
+
+    fn is_tuple_of(&self, place: usize, numbers: &[u64]) -> bool {
+        let Object::Tuple(items) = &self.list[place] else { return false };
+        let is = |(&item, &number): (&usize, &u64)| matches!(self.list[item], Object::Plain(Value::Int(own)) if own == number.into());
+        items.len() == numbers.len() && items.iter().zip(numbers).all(is)
     }
 
     /// So that an error in reading a tensor says which it is.
@@ -78,6 +124,21 @@ pub enum Object {
     Call(Box<Call>),
 }
 
+impl Object {
+    /// The places of the objects that it refers to.
+    pub fn references(&self) -> Vec<usize> {
+        match self {
+            Self::Tuple(items) => items.clone(),
+            Self::Call(call) => {
+                let singles = [Some(call.callable), call.base, call.keywords, call.state].into_iter().flatten();
+                let entries = call.entries.iter().flat_map(|&(key, value)| [key, value]);
+                singles.chain(entries).chain(call.args.iter().chain(&call.items).copied()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
 /// How Python would make an object. None of it has been run.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -102,6 +163,9 @@ pub struct Call {
     pub state: Option<usize>,
     /// The tensor that it stands for, if it makes one.
     pub tensor: Option<Tensor>,
+    /// Whether that tensor's values are all there is to it: it is contiguous, needs no gradient, and is all of a storage
+    /// that nothing else uses.
+    pub is_plain_tensor: bool,
 }
 
 impl Contents {
@@ -126,6 +190,7 @@ impl Contents {
             let list = pickle.nodes().map(|(id, _)| describe(&mut rebuilder, id)).collect::<Result<_>>()?;
             let mut objects = Objects { list, root: pickle.root.index() };
             objects.name_as_in(&named);
+            objects.mark_plain_tensors();
             Ok(objects)
         };
         list().map(Some).map_err(|error| self.blame(error))
@@ -174,6 +239,7 @@ fn call(pickle: &Pickle, id: Id, tensor: Option<Tensor>, budget: &Budget) -> Res
         entries: object.contents.entries.iter().map(|(key, value)| (key.index(), value.index())).collect(),
         state: object.contents.state.map(Id::index),
         tensor,
+        is_plain_tensor: false,
     })
 }
 
