@@ -63,7 +63,7 @@ fn files_and_folders_are_mapped_and_keep_their_side_files() {
 #[test]
 fn every_fixture_reads_the_same() {
     for (name, expected) in fixtures::all() {
-        assert_eq!(fingerprints(&mapped(fixtures::path(&name))), *expected, "{name}");
+        assert_eq!(fingerprints(&mapped(fixtures::path(&name))), expected, "{name}");
     }
 }
 
