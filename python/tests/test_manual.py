@@ -18,7 +18,7 @@ from conftest import FIXTURES, ROOT
 import tensorkeep
 
 LLAMA = FIXTURES / "rotary/llama"
-# Places on the network become folders, and a model of 128 GB a small one.
+# URLs become folders, and a model of 128 GB a small one.
 STAND_INS = {"hf://": "hub/", "s3://": "buckets/", "8192": "8"}
 
 
@@ -88,7 +88,7 @@ def prepared(tmp_path_factory):
         "model-awq": FIXTURES / "quantized_models/compressed_tensors",
         "wav2vec2/model.safetensors": FIXTURES / "adapters/normalized.safetensors",
         "runs/checkpoint-9000": FIXTURES / "torch_distributed/two_ranks",
-        "spirals.pt": ROOT / "samples/spirals.pt",
+        "samples/spirals.pt": ROOT / "samples/spirals.pt",
         "model.pt": ROOT / "samples/spirals.pt",
         "model.onnx": FIXTURES / "onnx/exported_by_dynamo.onnx",
     }
@@ -101,9 +101,11 @@ def prepared(tmp_path_factory):
     tensorkeep.save(target.apply(tensorkeep.Rules().convention("*", "burn")), folder / "target.bpk")
     tensorkeep.save(llama().state_dict(), folder / "model.safetensors")
     bpe = {"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False}, "model": {"vocab": {}, "merges": []}}
-    (folder / "base/tokenizer.json").write_text(json.dumps(bpe))
+    for name in ("base", "hub/HuggingFaceTB/SmolLM2-135M"):
+        (folder / name / "tokenizer.json").write_text(json.dumps(bpe))
     write_training_files(folder)
     write_adapter(folder / "adapter")
+    write_adapter(folder / "other-adapter")
     return folder
 
 
@@ -112,7 +114,7 @@ def with_files(prepared, tmp_path, page):
     shutil.copytree(prepared, tmp_path, dirs_exist_ok=True)
     if page == "errors":
         (tmp_path / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
-    if page == "saving":
+    if page == "converting":
         # It describes another model than that page's `model.pt`.
         (tmp_path / "config.json").unlink()
     if page == "formats":
@@ -120,7 +122,7 @@ def with_files(prepared, tmp_path, page):
 
 
 def run(line):
-    words = shlex.split(line)
+    words = shlex.split(line, comments=True)
     if words[1] == "convert" and Path(words[3]).is_file():
         Path(words[3]).unlink()
     script = f'tensorkeep() {{ {shlex.quote(sys.executable)} -m tensorkeep "$@"; }}; {line}'

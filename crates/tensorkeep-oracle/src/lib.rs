@@ -10,12 +10,12 @@ macro_rules! pages {
 
 pages! {
     readme = "README.md",
+    adapters = "docs/adapters.md",
     burn = "docs/burn.md",
-    burn_training = "docs/burn-training.md",
     candle = "docs/candle.md",
-    computed = "docs/computed.md",
-    looking = "docs/looking.md",
-    model_folders = "docs/model-folders.md",
+    converting = "docs/converting.md",
+    formats = "docs/formats.md",
+    inspecting = "docs/inspecting.md",
     modules = "docs/modules.md",
     porting = "docs/porting.md",
     remote = "docs/remote.md",
