@@ -92,6 +92,6 @@ class _PooledReading(Reading):
         self._ranks = ranks
 
     def settle(self, reader: _native.Reader, whole_storages: bool) -> int:
-        for ranges in self._ranks.gather("read its share", reader.ranges):
+        for ranges in self._ranks.gather("read its shards", reader.ranges):
             reader.adopt(ranges)
-        return self._ranks.gather("check its share", lambda: reader.finish(whole_storages))[self._ranks.rank]
+        return self._ranks.gather("check its shards", lambda: reader.finish(whole_storages))[self._ranks.rank]

@@ -104,7 +104,7 @@ def _state(value: Inert, recipe: Recipe) -> Any:
     now = {name: member for name, member in vars(value).items() if name in old or name not in keywords}
     if value.__state__ is not None or old_parts is None:
         if now:
-            raise TypeError(f"a {value.__python_class__!r} has its state in `__state__`, and no place for attributes")
+            raise TypeError(f"a {value.__python_class__!r} has its state in `__state__`, and can't hold attributes")
         return value.__state__
     if now.keys() == old.keys() and all(now[name] is old[name] for name in now):
         return recipe.state

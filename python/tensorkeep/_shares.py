@@ -98,11 +98,11 @@ class SharedFolder:
             return self._own.files(shares, nestings or None)
 
         try:
-            offered = ranks.gather("describe its share", offer)
+            offered = ranks.gather("describe its shards", offer)
             duties = ranks.from_first("plan the save", plan)
             listed = ranks.gather("list its files", list_files)
             folder = ranks.from_first("start the step", lambda: self._lead.reserve(step, metric, listed))
-            written = ranks.gather("write its share", lambda: self._own.write(folder, shares, nestings or None))
+            written = ranks.gather("write its shards", lambda: self._own.write(folder, shares, nestings or None))
             self._failed_removals += ranks.from_first("commit the step", lambda: self._lead.commit(folder, written))
         except BaseException as error:
             # Without a connection, some rank may still be writing. The next checkpointer then clears up.

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 from namings import by_gguf, by_order
 from namings.pairs import Row
 
-# Each with the fewest exact fits that pass. Raise them, and the table in docs/inference.md, as inference improves.
+# Each with the fewest exact fits that pass. Raise them, and the table in docs/fitting.md, as inference improves.
 SOURCES = (
     ("transformers and GGUF", by_gguf.pairs, 36),
     ("torchvision, timm and transformers", by_order.pairs, 34),

@@ -45,10 +45,7 @@ pub(crate) fn tell_of(saved: &Saved, is_dry_run: bool) {
         terminal::say(format_args!("{verb} {} in the config, to match the weights", some_of(&saved.config_keys)));
     }
     if !saved.values_left_behind.is_empty() {
-        terminal::say(format_args!(
-            "{left} the values {}; `--values` carries them",
-            some_of(&saved.values_left_behind)
-        ));
+        terminal::say(format_args!("{left} the values {}; `--values` saves them", some_of(&saved.values_left_behind)));
     }
     if let Some(first) = saved.decoded.first() {
         let count = Count(saved.decoded.len(), "quantized or sparse tensor");

@@ -36,7 +36,7 @@ pub(crate) struct Args {
     #[arg(short, long)]
     force: bool,
 
-    /// Print what would become of each tensor, and write nothing
+    /// Print what would happen to each tensor, and write nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
 

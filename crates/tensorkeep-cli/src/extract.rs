@@ -30,7 +30,7 @@ pub(crate) struct Args {
     /// The model before it was tuned. The rules apply to both
     base: PathBuf,
 
-    /// The same model afterwards
+    /// The same model after fine-tuning
     tuned: PathBuf,
 
     /// The adapter's folder
@@ -79,7 +79,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
     account::tell_of(&saved, false);
     let worst = layers.iter().map(|layer| layer.error).fold(0.0, f64::max);
     terminal::say(format_args!(
-        "wrote {} ({}): {}, which miss up to {:.1}% of their change, and {} stored whole",
+        "wrote {} ({}): {}, with a relative error of up to {:.1}%, and {} stored in full",
         Escaped(display_name(&args.output)),
         BinaryBytes(saved.bytes),
         Count(layers.len(), "layer"),

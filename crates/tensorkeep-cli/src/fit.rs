@@ -40,7 +40,7 @@ pub(crate) struct Args {
     /// Any checkpoint with the wanted names and shapes, or the output of `inspect --json`
     target: PathBuf,
 
-    /// TARGET holds the same weights, perhaps cast or quantized, and their values decide
+    /// TARGET holds the same weights, perhaps cast or quantized, so match the tensors by value
     #[arg(long)]
     by_values: bool,
 

@@ -21,7 +21,7 @@ const LIMITS: [(&str, Field); 6] = [
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading")]
 pub(crate) struct Reading {
-    /// Change a limit that a refusal named, as in `index_bytes=4GiB`
+    /// Override a resource limit, as in `index_bytes=4GiB`
     #[arg(long = "limit", value_name = "NAME=N", value_parser = parse_limit)]
     limits: Vec<(Field, u64)>,
 
@@ -37,7 +37,7 @@ pub(crate) struct Reading {
     #[arg(long)]
     hub_cache: bool,
 
-    /// Go ahead with a kind of result that a refusal named
+    /// Allow a kind of result that is refused by default
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = kinds())]
     allow: Vec<Allow>,
 }

@@ -53,7 +53,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
 
-    /// Threads to read with [default: one a core]
+    /// Threads to read with [default: one per core]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<NonZeroUsize>,
 }
@@ -70,7 +70,7 @@ enum Command {
     Edit(Box<edit::Args>),
     /// Write the weighted mean of several checkpoints, or of adapters
     Average(Box<average::Args>),
-    /// Write the LoRA adapter that is nearest to the difference of two checkpoints
+    /// Write the LoRA adapter that best approximates the difference of two checkpoints
     Extract(Box<extract::Args>),
     /// Print the rules that give a checkpoint the names and shapes of another
     Fit(Box<fit::Args>),
@@ -83,9 +83,9 @@ enum Command {
     /// Read every byte against every checksum
     #[command(after_help = verify::VERIFY_EXAMPLES)]
     Verify(verify::VerifyArgs),
-    /// Save the whole tensors of a damaged file
+    /// Save the intact tensors of a damaged file
     Salvage(verify::SalvageArgs),
-    /// Print a script of completions for a shell
+    /// Print a shell completion script
     #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions { shell: Shell },
 }

@@ -32,7 +32,7 @@ pub(crate) struct RuleFlags {
     #[arg(long, value_name = "N", requires = "lora", value_delimiter = ',', allow_negative_numbers = true)]
     lora_strength: Vec<f64>,
 
-    /// Rules that make, of IN, the model that the adapters were trained on; the result keeps IN's names
+    /// Rules that convert IN to the model that the adapters were trained on; the result keeps IN's names
     #[arg(long, value_name = "FILE", requires = "lora")]
     lora_rules: Option<PathBuf>,
 

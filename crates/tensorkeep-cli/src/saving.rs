@@ -16,11 +16,11 @@ pub(crate) struct Saving {
     #[arg(short, long)]
     force: bool,
 
-    /// Also carry the values that are not tensors, such as training arguments, which may hold paths and tokens
+    /// Also save the values that are not tensors, such as training arguments, which may hold paths and tokens
     #[arg(long)]
     values: bool,
 
-    /// Carry no values at all: not a Burn record's scalars, nor those of a .pt that would stay nested
+    /// Save no non-tensor values, not even a Burn record's scalars or those of a .pt that would stay nested
     #[arg(long, conflicts_with = "values")]
     no_values: bool,
 }

@@ -57,11 +57,11 @@ impl Selection {
 // Which part of a checkpoint is the model.
 #[derive(clap::Args)]
 pub(crate) struct Scope {
-    /// Keep the tensors under PATH, such as `state_dict`, and take it off their names
+    /// Keep the tensors under PATH, such as `state_dict`, and strip it from their names
     #[arg(long, value_name = "PATH")]
     subtree: Option<String>,
 
-    /// Take PREFIX off the names that start with it
+    /// Strip PREFIX from the names that start with it
     #[arg(long, value_name = "PREFIX")]
     strip_prefix: Vec<String>,
 }

@@ -11,7 +11,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "PATH=JSON", value_parser = parse_setting)]
     set: Vec<Setting>,
 
-    /// Remove all that lies at or under a dotted path: values, tensors, or a key of the metadata or the configuration
+    /// Remove everything at or under a dotted path: values, tensors, or a key of the metadata or the config
     #[arg(long, value_name = "PATH")]
     unset: Vec<String>,
 }

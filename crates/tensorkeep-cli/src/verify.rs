@@ -26,7 +26,7 @@ Examples:
   tensorkeep verify model.pt
   tensorkeep verify hf://openai-community/gpt2 --json
 
-It exits with 0 if the checkpoint is sound, and with 1 if it is damaged.";
+It exits with 0 if the checkpoint is intact, and with 1 if it is damaged.";
 
 #[derive(clap::Args)]
 pub(crate) struct VerifyArgs {
@@ -67,9 +67,9 @@ pub(crate) fn verify(args: &VerifyArgs) -> Outcome {
     let (checked, unchecked) = (verification.checked.len(), verification.unchecked.len());
     let verdict = match (verification.is_sound(), checked, unchecked) {
         (false, ..) => {
-            format!("damaged: {} lost, and {} whole", Count(verification.damaged.len(), "tensor"), checked + unchecked)
+            format!("damaged: {} lost, and {} intact", Count(verification.damaged.len(), "tensor"), checked + unchecked)
         }
-        (true, _, 0) => format!("sound: {} checked", Count(checked, "tensor")),
+        (true, _, 0) => format!("intact: {} checked", Count(checked, "tensor")),
         (true, 0, _) => {
             "every tensor could be read, but the file has no checksums, so changed values would not show".into()
         }

@@ -195,7 +195,7 @@ impl<'a> Settings<'a> {
 pub(crate) fn count(key: &str, value: Option<&Json>) -> Result<usize> {
     let number = number(key, value)?;
     if number.fract() != 0.0 || number > f64::from(u32::MAX) {
-        return Err(invalid!("its `{key}` is {number}, and must be a whole number of 32 bits"));
+        return Err(invalid!("its `{key}` is {number}, and must be a 32-bit integer"));
     }
     Ok(number as usize)
 }

@@ -1,4 +1,4 @@
-//! The section `to_gguf` of the table of architectures. docs/architectures.md explains its keys.
+//! The section `to_gguf` of the table of architectures. docs/fitting.md explains its keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 

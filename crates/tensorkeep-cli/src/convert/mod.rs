@@ -37,7 +37,7 @@ pub(crate) struct Args {
     input: PathBuf,
 
     /// The file to write, whose extension picks the format: .safetensors, .bpk, .pt, .npz or .gguf. If it ends with
-    /// `/`, a model's folder: the weights, with IN's configuration and tokenizer
+    /// `/`, a model's folder: the weights, with IN's config and tokenizer
     #[arg(value_name = "OUT")]
     output: PathBuf,
 
@@ -45,7 +45,7 @@ pub(crate) struct Args {
     #[arg(long, value_enum)]
     format: Option<Written>,
 
-    /// The type of a .gguf: Q4_K_M, Q5_K_M, Q6_K, Q8_0, Q4_0, F16, BF16 or F32. By default it has the weights' floats
+    /// The type of a .gguf: Q4_K_M, Q5_K_M, Q6_K, Q8_0, Q4_0, F16, BF16 or F32. The default is the weights' own
     #[arg(long, value_name = "TYPE")]
     quantize: Option<Quantization>,
 
@@ -66,11 +66,11 @@ pub(crate) struct Args {
     #[arg(long)]
     dedupe: bool,
 
-    /// Print what would become of each tensor, and write nothing
+    /// Print what would happen to each tensor, and write nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
 
-    /// Print one JSON object that says what became of each tensor, with every warning
+    /// Print one JSON object that says what happened to each tensor, with every warning
     #[arg(long)]
     json: bool,
 

@@ -81,7 +81,7 @@ fn blame(path: &Path, error: Error) -> Error {
 
 #[derive(clap::Args)]
 pub(crate) struct Html {
-    /// Write a page that opens from disk, with a grid of layers and plots of each tensor
+    /// Write a self-contained HTML report, with a grid of layers and plots of each tensor
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }

@@ -36,7 +36,7 @@ pub(crate) struct Args {
     #[arg(value_name = "IN")]
     input: PathBuf,
 
-    /// A tensor's name, and perhaps an index as in NumPy: `fc.weight[1:3, -1]`
+    /// A tensor's name, with an optional NumPy-style index: `fc.weight[1:3, -1]`
     #[arg(value_name = "NAME[INDEX]")]
     tensor: String,
 

@@ -5,7 +5,7 @@ use alloc::{string::String, vec::Vec};
 use serde::Deserialize;
 use tensorkeep_core::base::RotaryOrder;
 
-/// One row of `architectures.toml`. docs/architectures.md explains the keys.
+/// One row of `architectures.toml`. docs/fitting.md explains the keys.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Architecture {

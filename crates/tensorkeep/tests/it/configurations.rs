@@ -114,11 +114,11 @@ fn layers_stay_where_something_else_is_built_on_their_number() {
         ("n_layers_per_attn_res_block", json!(3)),
         ("layer_types", json!([linear, linear, linear, linear, linear, "full_attention"])),
     ] {
-        assert_says(converted(llama(&json!({key: value})), &without_layers("5"), &[]), key);
+        assert_says(converted(&llama(&json!({key: value})), &without_layers("5"), &[]), key);
     }
     let tensors = ["model.layers.0.weight", "model.layers.1.weight", "contact_head.regression.weight"];
     let esm = model(&tensors.map(|name| (name, &[1, 4][..])), &json!({"model_type": "esm", "num_hidden_layers": 2}));
-    assert_says(converted(esm, &without_layers("1"), &[]), "contact_head");
+    assert_says(converted(&esm, &without_layers("1"), &[]), "contact_head");
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn a_key_that_is_set_must_agree_with_the_weights() {
         assert_says(converted(&source, &Rules::new(), &[(key, "2")]), key);
     }
     assert_says(converted(&source, &Rules::new(), &[("hidden_act", "gelu")]), "needs quotes");
-    assert_says(converted(&source, &Rules::new(), &[("text_config.a", "1")]), "no place");
+    assert_says(converted(&source, &Rules::new(), &[("text_config.a", "1")]), "no parent object");
 }
 
 #[test]

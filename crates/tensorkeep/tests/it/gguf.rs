@@ -104,11 +104,11 @@ fn other_block_types_are_listed_and_named_when_read() {
 fn an_unknown_type_costs_only_its_tensor() {
     let whole = fixtures::open("gguf/metadata.gguf");
     for (unknown, type_at, other) in [("Q4_0", 20, "F32"), ("F32", 12, "Q4_0")] {
-        let checkpoint = Checkpoint::from_bytes(patched(unknown, type_at, &[42])).unwrap();
+        let checkpoint = Checkpoint::from_bytes(patched(unknown, type_at, &[250])).unwrap();
         let tensor = checkpoint.tensor(unknown).unwrap();
         assert_eq!(tensor.shape(), whole.tensor(unknown).unwrap().shape());
-        assert_says(tensor.read(), "GGUF type 42");
-        assert_says(checkpoint.to_bytes(Format::Safetensors), "GGUF type 42");
+        assert_says(tensor.read(), "GGUF type 250");
+        assert_says(checkpoint.to_bytes(Format::Safetensors), "GGUF type 250");
         assert_eq!(checkpoint.tensor(other).unwrap().read().unwrap(), whole.tensor(other).unwrap().read().unwrap());
     }
 }

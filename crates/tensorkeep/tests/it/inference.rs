@@ -193,7 +193,7 @@ fn allow_unused_answers_for_leftovers() {
     let mut fresh = vec![Linear::lazy()];
     let record = || ModuleRecord::from(&file).infer_rules(true);
     let message = fresh.load_from(record()).unwrap_err().to_string();
-    assert!(message.contains("no place for `net.0.weight_scale`"), "{message}");
+    assert!(message.contains("doesn't use `net.0.weight_scale`"), "{message}");
     assert_eq!(fresh.load_from(record().allow_unused(true)).unwrap().unused, ["0.weight_scale"]);
 }
 

@@ -110,7 +110,7 @@ fn what_cant_be_merged_is_an_error() {
     assert_says(merged(&base, &Checkpoint::from_bytes(factors).unwrap()), "needs its `adapter_config.json`");
 
     for (setting, words) in [
-        (r#""peft_type": "IA3""#, "kind IA3"),
+        (r#""peft_type": "IA3""#, "is IA3"),
         (r#""init_lora_weights": "pissa""#, "`pissa`, which also changes the base"),
         (r#""trainable_token_indices": [1]"#, "trainable tokens"),
         (r#""rank_pattern": {"conv": 8}"#, "its rank is 2, but"),
@@ -188,7 +188,7 @@ fn the_mean_of_adapters_has_the_mean_of_their_updates() {
     let in_turn = Rules::new().lora(&adapters[0]).lora_at(&adapters[1], -0.25).lora_at(&adapters[2], 0.25);
     assert_close(&merged(&base, &mean).unwrap(), &base.apply(&in_turn).unwrap(), |_| 2e-6);
 
-    assert_says(Checkpoint::average(&[fixture("dora"), fixture("dora")]), "is no adapter");
+    assert_says(Checkpoint::average(&[fixture("dora"), fixture("dora")]), "can't be averaged into an adapter");
     assert_says(Checkpoint::average(&[base, fixture("dora")]), "another input is not");
 }
 
@@ -292,6 +292,6 @@ fn an_average_lists_what_differs() {
     assert_says(Checkpoint::average(&[first.clone(), other]), "`w is [2], not [3]`, `half is missing`, `new is extra`");
 
     assert_says(Checkpoint::weighted_average(&[first.clone(), first.clone()], &[1.0]), "2 checkpoints, but 1 weights");
-    assert_says(Checkpoint::weighted_average(&[first.clone(), first], &[0.0, 0.0]), "other than 0");
+    assert_says(Checkpoint::weighted_average(&[first.clone(), first], &[0.0, 0.0]), "not all zero");
     assert_says(Checkpoint::average(&[fixtures::open("quantized_models/mlx")]), "codes can't be averaged");
 }

@@ -39,7 +39,7 @@ fn the_rule_moves_the_rows_of_each_head() {
 fn heads_that_do_not_fit_are_an_error() {
     let apply = |rotary| checkpoint(&[("q", ramp(&[12, 2], 0.0))]).apply(&Rules::new().rotary("q", rotary));
     assert_says(apply(Rotary::to_pairs(8)), "axis 0 of [12, 2] can't be divided into those heads of 8 rows");
-    assert_says(apply(Rotary::to_pairs(4).heads(4)), "doesn't hold");
+    assert_says(apply(Rotary::to_pairs(4).heads(4)), "can't be divided");
     assert_says(apply(Rotary::to_pairs(4).axis(2)), "no axis 2");
     for rotary in [Rotary::to_pairs(0), Rotary::to_pairs(3), Rotary::to_pairs(4).rotated(6)] {
         assert_says(apply(rotary), "an even number");

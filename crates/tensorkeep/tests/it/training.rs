@@ -64,7 +64,7 @@ fn parts_come_back_with_ids_and_any_serde_state() {
     assert_eq!(trainer, step.state("trainer").unwrap());
     assert_says(step.tensors("modle"), "the nearest names are `model`");
     assert_says(checkpointer.save(4, Parts::new().state("../x", &1)), "made of letters");
-    assert_says(checkpointer.save(4, Parts::new().state("a", &1).state("A", &1)), "its own");
+    assert_says(checkpointer.save(4, Parts::new().state("a", &1).state("A", &1)), "must be unique");
 
     let opened = Checkpoint::open(&folder).unwrap();
     assert_eq!((opened.format(), opened.contains("model.bias")), (Some(Format::Training), true));

@@ -1,4 +1,4 @@
-//! One model from the files of the processes, or *ranks*, that trained it together. See docs/ranks.md.
+//! One model from the files of the processes, or *ranks*, that trained it together. See docs/training.md.
 //!
 //! Nothing is read to join them: each tensor is described as tiles that lie in the ranks' files.
 

@@ -1,4 +1,4 @@
-//! Shards, and the JSON index that says which of them holds each tensor. See docs/saving.md.
+//! Shards, and the JSON index that says which of them holds each tensor. See docs/converting.md.
 
 #[cfg(feature = "save")]
 mod divide;

@@ -48,7 +48,7 @@ pub(super) fn check_folder(names: &[String]) -> Result<()> {
 pub(super) fn check_apart_from_adapter(weights: &Checkpoint, names: &[String]) -> Result<()> {
     if weights.merged_adapters().next().is_some() && names.iter().any(|name| name == ADAPTER_CONFIG) {
         return Err(invalid!(
-            "the merged model would lie beside an adapter, and be loaded with it; choose another folder"
+            "the merged model would be next to an adapter, and be loaded with it; choose another folder"
         ));
     }
     Ok(())

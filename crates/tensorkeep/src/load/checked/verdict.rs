@@ -73,7 +73,7 @@ impl Verdict {
             write!(f, "record a run that uses these layers, on more than one token, or answer with a rule")?;
             return self.undecided.iter().try_for_each(|doubt| write!(f, "\ndoubt: {}", doubt.worded(wording)));
         }
-        write!(f, "nothing was loaded: the model's outputs are not those of the trace, in {runs}\n{comparison}")?;
+        write!(f, "nothing was loaded: the model's outputs don't match the trace, in {runs}\n{comparison}")?;
         write_rules(f, "\nthese rules came closest", &self.rules, wording)
     }
 }

@@ -1,4 +1,4 @@
-//! The adapter that is nearest to the difference of two checkpoints.
+//! The adapter that best approximates the difference of two checkpoints.
 
 use hashbrown::HashSet;
 use serde_json::Map;

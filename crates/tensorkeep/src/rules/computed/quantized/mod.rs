@@ -1,4 +1,4 @@
-//! Models that are published as codes with scales. docs/quantized.md has the layouts.
+//! Models that are published as codes with scales. docs/quantization.md has the layouts.
 
 mod bitsandbytes;
 mod casts;

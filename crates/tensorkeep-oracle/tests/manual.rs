@@ -1,4 +1,4 @@
-//! The README's failed load is a real one.
+//! The manual's failed load is a real one.
 
 use burn::{
     module::Module,
@@ -14,11 +14,11 @@ struct Mlp {
 }
 
 #[test]
-fn the_readme_shows_the_real_report_and_its_fix_works() {
+fn the_manual_shows_the_real_report_and_its_fix_works() {
     let sample = ModuleRecord::load(concat!(env!("CARGO_MANIFEST_DIR"), "/../../samples/spirals.pt")).unwrap();
     let layer = |(inputs, outputs)| LinearConfig::new(inputs, outputs).init(&Device::default());
     let mut model = Mlp { fc: [(2, 24), (24, 24), (24, 2)].map(layer).into() };
     let report = model.load_weights_from(&sample).unwrap_err();
-    assert!(include_str!("../../../README.md").contains(&format!("```text\n{report}\n```")), "{report}");
+    assert!(include_str!("../../../docs/burn.md").contains(&format!("```text\n{report}\n```")), "{report}");
     assert_eq!(model.load_weights_from(sample.infer_rules(true)).unwrap().applied.len(), 6);
 }
