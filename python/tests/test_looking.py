@@ -216,3 +216,10 @@ def test_the_page_of_two_traces_leads_with_the_first_difference(shown):
     assert comparison._repr_html_().startswith("<iframe")
     page = shown(comparison.page())
     assert page.text("#detail h2") == "2" and "first value that differs" in page.text("#findings")
+
+
+def test_a_batch_norm_that_settles_has_no_jump():
+    for epoch, variance in enumerate([1, 6, 11, 12, 12.5, 13, 13.2]):
+        torch.save({"norm.running_var": torch.full((4,), float(variance))}, f"epoch-{epoch}.pt")
+    tracked = tensorkeep.track([f"epoch-{epoch}.pt" for epoch in range(7)])
+    assert [tensor.since for tensor in tracked.tensors] == [None]

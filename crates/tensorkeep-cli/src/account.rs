@@ -25,13 +25,18 @@ pub(crate) fn summary(result: &Checkpoint) -> String {
 
 /// Tells of all that a save did beside writing the tensors as they are.
 pub(crate) fn tell_of(saved: &Saved, is_dry_run: bool) {
-    let (copied, left, removed) = if is_dry_run {
-        ("would copy", "would leave behind", "would remove")
-    } else {
-        ("copied", "left behind", "removed")
-    };
+    tell(saved, is_dry_run, if is_dry_run { "would copy" } else { "copied" });
+}
+
+/// Like [`tell_of`], for a save whose side files no input had.
+pub(crate) fn tell_of_generated(saved: &Saved, is_dry_run: bool) {
+    tell(saved, is_dry_run, if is_dry_run { "would generate" } else { "generated" });
+}
+
+fn tell(saved: &Saved, is_dry_run: bool, made: &str) {
+    let (left, removed) = if is_dry_run { ("would leave behind", "would remove") } else { ("left behind", "removed") };
     let sections = [
-        (copied, &saved.side_files, ""),
+        (made, &saved.side_files, ""),
         (left, &saved.left_behind, "; `--include GLOB` copies others"),
         (removed, &saved.removed, ", of the old model"),
     ];

@@ -15,6 +15,7 @@ pub(crate) fn error_text(error: &Error) -> String {
         ErrorKind::Refused(warning) if warning.needs().is_none() => {
             format!("{text} (with `--strict` or `edit`, a warning is an error)")
         }
+        ErrorKind::Truncated { .. } => format!("{text}, or save what is intact with `tensorkeep salvage`"),
         _ => text,
     }
 }

@@ -76,7 +76,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
             writeln!(out, "{:>5.1}%  {}", 100.0 * layer.error, Escaped(&layer.name))?;
         }
     }
-    account::tell_of(&saved, false);
+    account::tell_of_generated(&saved, false);
     let worst = layers.iter().map(|layer| layer.error).fold(0.0, f64::max);
     terminal::say(format_args!(
         "wrote {} ({}): {}, with a relative error of up to {:.1}%, and {} stored in full",

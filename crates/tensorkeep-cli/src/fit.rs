@@ -101,7 +101,8 @@ fn explain(proposal: &Proposal) -> Result<()> {
         }
     }
     if proposal.doubts.iter().any(|doubt| !doubt.answers.is_empty()) {
-        terminal::say("Put the lines of your answers in a rules file, and run `fit` again with `--rules FILE`.");
+        terminal::say("Save your answers in a file like this, and run `fit` again with `--rules FILE`:");
+        terminal::say_unwrapped("version = 1\nrules = [\n    # the lines of your answers\n]");
     }
     Ok(())
 }

@@ -114,7 +114,7 @@ fn write_section(
         let worst = tensors[line.first];
         write!(out, "  {}  {}", sparkline(worst), Escaped(&line.text))?;
         if line.count > 1 {
-            write!(out, "; the first of {} is {}", line.count, Escaped(&worst.name))?;
+            write!(out, "; the worst of {} is {}", line.count, Escaped(&worst.name))?;
         }
         writeln!(out, "{}", Escaped(figures(worst, &track.inputs)))?;
     }

@@ -169,7 +169,7 @@ impl Format {
     fn writer(self) -> Result<Writer> {
         self.entry()
             .writer
-            .ok_or_else(|| unsupported!("this build of tensorkeep can't write the format {self} as one file"))
+            .ok_or_else(|| unsupported!("tensorkeep can't write the format {self} as one file; convert it to another"))
     }
 }
 

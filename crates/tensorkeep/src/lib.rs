@@ -97,7 +97,7 @@ pub use crate::{
 };
 pub use crate::{
     checkpoint::{Change, Changes, Checkpoint},
-    files::{OpenOptions, SaveOptions, Saved},
+    files::{ConvertedTensor, OpenOptions, SaveOptions, Saved},
     load::{
         LayerKind,
         infer::{Answer, Doubt, Proposal},

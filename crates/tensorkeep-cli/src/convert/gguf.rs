@@ -1,10 +1,10 @@
-//! Telling of the tensors of a GGUF that was written.
+//! Telling of the tensors of a GGUF that was written, or that became a folder.
 
 use std::io::{self, Write};
 
 use indexmap::IndexMap;
 use tensorkeep::{
-    GgufTensor,
+    GgufTensor, Saved,
     text::{Escaped, fold},
 };
 
@@ -12,13 +12,25 @@ use crate::terminal::{self, Count};
 
 const WORST: usize = 5;
 
+/// Whether the tensors that were written are others than the input's.
+pub(super) fn is_involved(saved: &Saved) -> bool {
+    written(saved).next().is_some()
+}
+
+/// The name and the type of each.
+fn written(saved: &Saved) -> impl Iterator<Item = (&String, String)> {
+    let to_gguf = saved.gguf_tensors.iter().map(|tensor| (&tensor.name, tensor.stored_as.to_string()));
+    to_gguf.chain(saved.converted.iter().map(|tensor| (&tensor.name, tensor.dtype.to_string())))
+}
+
 /// Such as `272 tensors (166 Q5_0, 61 F32, 16 Q4_K)`.
-pub(super) fn summary(tensors: &[GgufTensor]) -> String {
-    let mut counts: IndexMap<&str, usize, std::hash::RandomState> = IndexMap::default();
-    tensors.iter().for_each(|tensor| *counts.entry(&tensor.stored_as).or_default() += 1);
+pub(super) fn summary(saved: &Saved) -> Option<String> {
+    let mut counts: IndexMap<String, usize, std::hash::RandomState> = IndexMap::default();
+    written(saved).for_each(|(_, kind)| *counts.entry(kind).or_default() += 1);
+    let total = Count(counts.values().sum(), "tensor");
     counts.sort_by(|_, first, _, second| second.cmp(first));
     let counts: Vec<String> = counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-    format!("{} ({})", Count(tensors.len(), "tensor"), counts.join(", "))
+    is_involved(saved).then(|| format!("{total} ({})", counts.join(", ")))
 }
 
 pub(super) fn tell_of_errors(tensors: &[GgufTensor]) {
@@ -32,8 +44,8 @@ pub(super) fn tell_of_errors(tensors: &[GgufTensor]) {
 }
 
 /// A line for each tensor, with repeated layers folded.
-pub(super) fn write_plan(out: &mut impl Write, tensors: &[GgufTensor]) -> io::Result<()> {
-    let lines = fold(tensors.iter().map(|tensor| (&tensor.name, format!(": {}", tensor.stored_as))));
+pub(super) fn write_plan(out: &mut impl Write, saved: &Saved) -> io::Result<()> {
+    let lines = fold(written(saved).map(|(name, kind)| (name, format!(": {kind}"))));
     lines.iter().try_for_each(|line| writeln!(out, "{}", Escaped(&line.text)))?;
     out.flush()
 }

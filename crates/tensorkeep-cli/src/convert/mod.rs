@@ -145,13 +145,14 @@ pub(crate) fn run(args: &Args) -> Outcome {
         *weights = result;
     }
     let saved = save(args, &model, makes_folder)?;
-    account::tell_of(&saved, args.dry_run);
+    let tell = if saved.converted.is_empty() { account::tell_of } else { account::tell_of_generated };
+    tell(&saved, args.dry_run);
     account::tell_of_values(&saved);
     done.iter().for_each(|line| terminal::say(Escaped(line)));
     let (verb, path) = (if args.dry_run { "would write" } else { "wrote" }, Escaped(display_name(&args.output)));
     let path = args.part.map_or(path.to_string(), |(rank, of)| format!("part {rank}/{of} of {path}"));
     gguf::tell_of_errors(&saved.gguf_tensors);
-    let summary = if saved.gguf_tensors.is_empty() { summary(&model) } else { gguf::summary(&saved.gguf_tensors) };
+    let summary = gguf::summary(&saved).unwrap_or_else(|| summary(&model));
     terminal::say(format_args!("{verb} {path} ({}): {summary}", BinaryBytes(saved.bytes)));
     if args.json {
         terminal::print_json(&report::Report::new(&args.output, args.dry_run, &model, &saved))?;
@@ -178,8 +179,8 @@ fn save(args: &Args, model: &ModelFolder, makes_folder: bool) -> Outcome<Saved> 
     };
     if args.dry_run && !args.json {
         let mut out = terminal::stdout();
-        if !saved.gguf_tensors.is_empty() {
-            gguf::write_plan(&mut out, &saved.gguf_tensors)?;
+        if gguf::is_involved(&saved) {
+            gguf::write_plan(&mut out, &saved)?;
             return Ok(saved);
         }
         for (name, weights) in model.components() {

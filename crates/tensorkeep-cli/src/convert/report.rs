@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::Serialize;
-use tensorkeep::{Checkpoint, DType, GgufTensor, ModelFolder, Saved, Warning, text::display_name};
+use tensorkeep::{Checkpoint, ConvertedTensor, DType, GgufTensor, ModelFolder, Saved, Warning, text::display_name};
 
 use crate::{account, advice};
 
@@ -53,15 +53,27 @@ struct Entry<'a> {
     changes: Vec<&'static str>,
 }
 
+impl<'a> From<&'a ConvertedTensor> for Entry<'a> {
+    fn from(tensor: &'a ConvertedTensor) -> Self {
+        let ConvertedTensor { name, dtype, shape, .. } = tensor;
+        Self { component: "", name, dtype: *dtype, shape, sources: &[], changes: vec!["computed"] }
+    }
+}
+
 impl<'a> Report<'a> {
     pub(super) fn new(output: &Path, dry_run: bool, model: &'a ModelFolder, saved: &'a Saved) -> Self {
         let changes = || model.components().map(|(_, weights)| weights.changes());
         let warnings = model.components().flat_map(|(_, weights)| weights.warnings()).chain(&saved.warnings);
+        let tensors = if saved.converted.is_empty() {
+            model.components().flat_map(|(name, weights)| entries(name, weights)).collect()
+        } else {
+            saved.converted.iter().map(Entry::from).collect()
+        };
         Self {
             output: display_name(output),
             dry_run,
             bytes: saved.bytes,
-            tensors: model.components().flat_map(|(name, weights)| entries(name, weights)).collect(),
+            tensors,
             dropped: changes().flat_map(|changes| &changes.dropped).collect(),
             idle_rules: changes().flat_map(|changes| &changes.idle_rules).collect(),
             values: &saved.values,

@@ -66,6 +66,11 @@ pub(crate) fn run(args: &Args) -> Outcome {
         Some(parts) if !checkpoint.contains(&args.tensor) => parts,
         _ => (&*args.tensor, ""),
     };
+    if !checkpoint.contains(name) && checkpoint.value(name).is_ok() {
+        return Err(
+            Error::custom(format!("`{name}` is not a tensor; `tensorkeep inspect --json` prints its value")).into()
+        );
+    }
     let tensor = checkpoint.tensor(name)?;
     let picks = Picks::parse(index, tensor.shape()).map_err(|reason| Error::custom(reason).at_tensor(name))?;
     let (dtype, shape) = (tensor.dtype(), picks.shape());

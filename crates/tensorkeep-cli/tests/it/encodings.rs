@@ -56,4 +56,11 @@ fn quantizing_lists_the_worst_tensors_and_reports_them_all() {
     let worst = report["gguf_tensors"].as_array().unwrap().iter().max_by_key(error).unwrap();
     let first_listed = run.stderr.lines().nth(1).unwrap();
     assert!(first_listed.ends_with(&format!("Q4_0  {}", worst["name"].as_str().unwrap())), "{}", run.stderr);
+
+    let run = folder.run("convert out.gguf back/ --json").succeeds();
+    assert!(run.stderr.contains("generated: config.json"), "{}", run.stderr);
+    let names = |report: serde_json::Value| -> std::collections::BTreeSet<_> {
+        report["tensors"].as_array().unwrap().iter().map(|tensor| tensor["name"].to_string()).collect()
+    };
+    assert_eq!(names(run.json()), names(folder.run("inspect back/model.safetensors --json").succeeds().json()));
 }

@@ -69,6 +69,10 @@ impl TensorTrack {
             return Some(change / earlier);
         }
         let is_first = self.change(input - 1).is_none();
+        // A batch norm's statistics start from arbitrary values, and take a while to settle.
+        if is_first && [".running_", ".moving_"].iter().any(|word| self.name.contains(word)) {
+            return None;
+        }
         let norm = match self.norm(input - 1)? {
             0.0 if is_first => return None,
             0.0 => change,

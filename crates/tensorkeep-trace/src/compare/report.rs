@@ -26,7 +26,7 @@ const LEADING_ROWS: usize = 3;
 pub struct Comparison {
     /// Where they part, or `None` if they compute the same.
     pub first: Option<Difference>,
-    /// Each of the port's values that has a like in the reference, in call order.
+    /// Each of the port's values that has a counterpart in the reference, in call order.
     pub layers: Vec<LayerPair>,
     /// How many of the port's values have none.
     pub unpaired: usize,
@@ -117,7 +117,7 @@ impl Comparison {
                 Some(first) => write!(f, "{first}")?,
                 None => {
                     let largest = self.layers.iter().map(|pair| pair.error).fold(0.0, f64::max);
-                    let values = Count(self.layers.len(), "value");
+                    let values = Count(self.layers.len(), "activation");
                     write!(f, "the runs agree in {}: {values}, with errors up to {largest:.1e}", self.precision)?;
                 }
             }
@@ -193,9 +193,12 @@ impl fmt::Display for Difference {
         }
         if let Some((reference, error)) = self.reference.as_ref().zip(self.error) {
             let (reference, tolerance) = (Escaped(reference), self.tolerance);
-            write!(f, "\nit is off by {error:.1e} from `{reference}`, where rounding explains {tolerance:.1e}")?;
+            write!(
+                f,
+                "\nits relative error against the reference's `{reference}` is {error:.1e} (tolerance {tolerance:.1e})"
+            )?;
             if error <= tolerance {
-                write!(f, "; the values after it are off by more")?;
+                write!(f, "; later layers differ more")?;
             }
         }
         self.cause.iter().try_for_each(|cause| write!(f, "\ncause: {cause}"))

@@ -18,4 +18,4 @@ pub use open::OpenOptions;
 pub use salvage::Salvaged;
 #[cfg(all(test, feature = "save"))]
 pub(crate) use save::fault_tests;
-pub use save::{SaveOptions, Saved};
+pub use save::{ConvertedTensor, SaveOptions, Saved};

@@ -188,7 +188,10 @@ fn ask_of_rows(given: &Checkpoint, matrices: &[String], all: &[String]) -> Resul
         );
         return Ok(doubt(question, matrices, vec![Answer::new("they are in the model's order", keep)]));
     };
-    let question = format!("the rotary rows of {} are in {order}; which order does the model rotate?", Quoted(&shown));
+    let question = format!(
+        "the rotary rows of {} are in {order}; which order does the model use: pairs (interleaved) or halves (rotate-half)?",
+        Quoted(&shown)
+    );
     let answers = vec![
         Answer::new(format!("{order}"), keep),
         Answer::new(format!("{}", order.other()), other_order(given, all)?),

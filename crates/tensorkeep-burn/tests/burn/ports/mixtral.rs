@@ -130,7 +130,7 @@ fn loads_and_exports() {
 fn a_model_with_no_rotary_encoding_among_its_fields_declares_its_order() {
     let undeclared = ModuleRecord::from(Original::new("mixtral").checkpoint()).infer_rules(true);
     let report = refusal(Mixtral::new().load_weights_from(undeclared));
-    assert!(report.to_string().contains("which order does the model rotate?"), "{report}");
+    assert!(report.to_string().contains("which order does the model use"), "{report}");
 
     let in_pairs = Original { name: "mixtral", options: |record| record.infer_rules(true).rotary(RotaryOrder::Pairs) };
     in_pairs.assert_port(Mixtral::new, |model| model.forward(in_pairs.tokens(), |heads| rope().forward(heads)));

@@ -69,6 +69,9 @@ fn own_format(checkpoint: &Checkpoint, path: &Path, asked: Option<Format>) -> Re
     if path.extension().is_some_and(|extension| extension == "gz") {
         return Err(unsupported!("gzip can't be written; choose an output name without `.gz`"));
     }
+    if own == Format::Training {
+        return Err(unsupported!("a training step can't be edited; change the value after resuming, or convert it"));
+    }
     if own == Format::Sharded && !checkpoint.python_classes().is_empty() {
         return Err(unsupported!("its shards are pickled, and only safetensors shards can be written; convert it"));
     }

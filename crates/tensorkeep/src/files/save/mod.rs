@@ -29,7 +29,10 @@ use tensorkeep_core::{base::Result, io::Sink};
 use tensorkeep_formats::{Format, Written};
 
 use self::plan::{Plan, Target};
-pub use self::{options::SaveOptions, saved::Saved};
+pub use self::{
+    options::SaveOptions,
+    saved::{ConvertedTensor, Saved},
+};
 use crate::checkpoint::Checkpoint;
 
 impl Checkpoint {

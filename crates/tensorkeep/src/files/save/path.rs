@@ -65,7 +65,9 @@ impl SaveOptions {
             Destination::Folder(format) => {
                 #[cfg(feature = "gguf-models")]
                 if let Some((weights, warnings)) = super::gguf::as_transformers(model.first())? {
-                    let mut saved = folder::save(self, &weights.into(), format, path, &watch, run)?;
+                    let converted = weights.tensors().iter().map(Into::into).collect();
+                    let mut saved =
+                        Saved { converted, ..folder::save(self, &weights.into(), format, path, &watch, run)? };
                     saved.warnings.extend(warnings);
                     return Ok(saved);
                 }

@@ -2,7 +2,10 @@
 
 use alloc::{string::String, vec::Vec};
 
-use tensorkeep_core::base::Warning;
+use tensorkeep_core::{
+    base::{DType, Warning},
+    tensor::Tensor,
+};
 #[cfg(feature = "save")]
 use tensorkeep_formats::Written;
 
@@ -33,6 +36,26 @@ pub struct Saved {
     /// If it is a GGUF, each of its tensors with its type and its error.
     #[cfg(feature = "gguf-models")]
     pub gguf_tensors: Vec<crate::GgufTensor>,
+    /// If a GGUF became a model's folder, the tensors that it got there. Its side files were then generated.
+    pub converted: Vec<ConvertedTensor>,
+}
+
+/// A tensor that a save made from a GGUF's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConvertedTensor {
+    /// Its name in transformers.
+    pub name: String,
+    /// The type that it was written in.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: Vec<usize>,
+}
+
+impl From<&Tensor> for ConvertedTensor {
+    fn from(tensor: &Tensor) -> Self {
+        Self { name: tensor.name().into(), dtype: tensor.dtype(), shape: tensor.shape().into() }
+    }
 }
 
 impl Saved {

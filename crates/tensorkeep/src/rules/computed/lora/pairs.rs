@@ -75,8 +75,9 @@ impl Pairs {
             let (placed, sources) = (detour.placed.tensor(path)?, detour.sources(path));
             if let Some(source) = sources.iter().find(|source| may_differ(source, placed)) {
                 return Err(invalid!(
-                    "it seems to be the base's `{}`, whose rows or values another program may have changed; merge \
-                     into the model that the adapter was trained on, or pass rules that convert the base to that model",
+                    "it seems to be the base's `{}`, whose rows or values a converter may have changed; merge into \
+                     the model that the adapter was trained on (convert a GGUF to a folder first), or pass rules that \
+                     convert the base to that model",
                     source.name()
                 )
                 .at_tensor(path));
