@@ -23,7 +23,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: cargo test --locked --no-fail-fast
-      - run: python -m pip install --requirement python/tests/requirements.txt .
+      - run: python -m pip install --requirement python/tests/requirements.txt tzdata .
       # The tests that are left out need a POSIX shell, Chromium, or Linux's processes and signals.
       - run: >-
           python -m pytest python/tests/test_{drop_in,every_fixture,load,modules,objects,open,rules,save,state_dicts}.py

@@ -1,9 +1,11 @@
 """Mapped files, and files whose shape once made the work grow faster than their size."""
 
+import multiprocessing
 import sys
 from pathlib import Path
 
 import h5py
+import numpy
 import pytest
 import torch
 from torch.testing import assert_close
@@ -69,6 +71,26 @@ def test_hdf5_chunks_that_every_row_crosses():
     tensorkeep.save(opened, "out.safetensors")
     assert tensorkeep.load("out.safetensors")["x"].equal(values)
     assert opened["x"].torch().equal(values)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_workers_read_chunks_that_their_parent_spilled():
+    values = numpy.arange(12 << 20, dtype="float32").reshape(12, 1024, 1024)
+    with h5py.File("tall.h5", "w") as file:
+        file.create_dataset("x", data=values, chunks=(12, 64, 64), compression="lzf", shuffle=True)
+    lazy = tensorkeep.open("tall.h5")["x"]
+
+    def read(planes):
+        assert all(numpy.array_equal(lazy[plane].numpy(), values[plane]) for plane in planes)
+
+    read(range(3))
+    workers = [multiprocessing.get_context("fork").Process(target=read, args=(range(3, 12),)) for _ in range(3)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0, 0, 0]
 
 
 def test_the_limits_leave_room_for_any_number_of_ranks():

@@ -109,6 +109,8 @@ def test_shared_memory_and_flat_buffers_get_the_values(linear):
 
 @pytest.fixture
 def one_rank(tmp_path, monkeypatch):
+    if sys.platform == "win32":
+        pytest.skip("its loopback interface has no fixed name")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     torch.distributed.init_process_group("gloo", init_method=f"file://{tmp_path}/store", rank=0, world_size=1)
     yield

@@ -76,6 +76,11 @@ fn variables_come_before_a_profile() {
         setup.run("inspect s3://bucket/m", variables).succeeds();
         assert_eq!(setup.signers(), [signer]);
     }
+    let leftovers = [("AWS_ACCESS_KEY_ID", ""), ("AWS_REGION", " "), ("AWS_SESSION_TOKEN", "STALE")];
+    setup.run("inspect s3://bucket/m", &leftovers).succeeds();
+    assert!(!setup.server.state().log[0].head.contains("STALE"));
+    assert_eq!(setup.signers(), ["USUAL eu-west-1"]);
+
     setup.run("inspect s3://bucket/m", &[("AWS_PROFILE", "Work")]).succeeds();
     assert!(setup.server.state().log[0].head.contains("x-amz-security-token: to;ken=="));
     assert_eq!(setup.signers(), ["WORK us-east-1"]);
@@ -89,7 +94,7 @@ fn a_program_may_give_the_keys() {
 
     let config = "[default]\nendpoint_url = URL\ncredential_process = ./aws 'with space'\n\
         [profile sso]\nendpoint_url = URL\nsso_session = company\n\
-        [profile broken]\nendpoint_url = URL\ncredential_process = echo PRIVATE\n";
+        [profile broken]\nendpoint_url = URL\ncredential_process = /bin/echo PRIVATE\n";
     let setup = Setup::new(config, "");
     let program = r#"#!/bin/sh
 echo '{"Version": 1, "AccessKeyId": "ARGS'$#'", "SecretAccessKey": "s", "Expiration": "2020-01-01T00:00:00+00:00"}'"#;

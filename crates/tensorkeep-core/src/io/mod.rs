@@ -20,7 +20,7 @@ pub use source::{
     unless_only_the_cache_failed,
 };
 #[cfg(feature = "std")]
-pub use source::{FolderSource, MapPermit, MappedPages};
+pub use source::{FolderSource, MapPermit, MappedPages, Spill, Spilled};
 #[cfg(feature = "std")]
 pub(crate) use source::{Wanted, map_all};
 #[cfg(feature = "faults")]

@@ -6,8 +6,7 @@
 
 use std::{
     collections::VecDeque,
-    fs::File,
-    io::{self, Read, Seek, SeekFrom, Write},
+    io::{self, Read},
     sync::{
         Arc, Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -17,7 +16,7 @@ use std::{
 use flate2::bufread::DeflateDecoder;
 use tensorkeep_core::{
     base::{Error, Result, malformed},
-    io::{Cursor, Source, Window},
+    io::{Cursor, Source, Spill, Spilled, Window},
 };
 
 /// Enough for each thread, or each of several views of one storage, to carry on where it stopped.
@@ -35,8 +34,7 @@ pub(crate) struct Inflaters {
     streams: AtomicU64,
     /// The most recent first.
     paused: Mutex<VecDeque<Paused>>,
-    /// It has no name, so it is gone once the last tensor of the archive is.
-    spill_file: Mutex<Option<File>>,
+    spill: Mutex<Spill>,
 }
 
 struct Paused {
@@ -53,12 +51,12 @@ pub(crate) struct Inflated {
     number: u64,
     /// Bytes that were decoded only to reach others.
     wasted: AtomicU64,
-    spilled: OnceLock<Spilled>,
+    spilled: OnceLock<Unpacked>,
 }
 
-/// Where a stream's content lies in the temporary file.
-struct Spilled {
-    start: u64,
+/// A stream's content, in a temporary file.
+struct Unpacked {
+    bytes: Spilled,
     len: u64,
     /// What ended it early, if it is damaged.
     damage: Option<Error>,
@@ -99,34 +97,30 @@ impl Inflated {
     }
 
     fn read_spilled(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let mut spill_file = lock(&self.shared.spill_file);
-        let file = match &mut *spill_file {
-            Some(file) => file,
-            None => spill_file.insert(tempfile::tempfile()?),
-        };
+        let mut spill = lock(&self.shared.spill);
         let spilled = match self.spilled.get() {
             Some(spilled) => spilled,
-            None => self.spill(file).map(|spilled| self.spilled.get_or_init(|| spilled))?,
+            None => self.unpack_to(&mut spill).map(|spilled| self.spilled.get_or_init(|| spilled))?,
         };
+        drop(spill);
         if offset + buffer.len() as u64 > spilled.len {
             return Err(spilled.damage.clone().unwrap_or_else(|| translate(io::ErrorKind::UnexpectedEof.into())));
         }
-        file.seek(SeekFrom::Start(spilled.start + offset))?;
-        Ok(file.read_exact(buffer)?)
+        Ok(spilled.bytes.read_at(offset, buffer)?)
     }
 
-    /// Unpacks the stream to the end of `file`, as far as it is sound.
-    fn spill(&self, file: &mut File) -> Result<Spilled> {
-        let mut spilled = Spilled { start: file.seek(SeekFrom::End(0))?, len: 0, damage: None };
+    /// Unpacks the stream as far as it is intact.
+    fn unpack_to(&self, spill: &mut Spill) -> Result<Unpacked> {
+        let mut spilled = Unpacked { bytes: spill.put(&[])?, len: 0, damage: None };
         let (mut content, mut block) = (self.restart().take(self.len), vec![0; 64 << 10]);
         loop {
             match content.read(&mut block).map_err(translate) {
                 Ok(0) => return Ok(spilled),
                 Ok(len) => {
-                    file.write_all(&block[..len])?;
+                    spill.extend(&spilled.bytes, &block[..len])?;
                     spilled.len += len as u64;
                 }
-                Err(error) if error.is_damage() => return Ok(Spilled { damage: Some(error), ..spilled }),
+                Err(error) if error.is_damage() => return Ok(Unpacked { damage: Some(error), ..spilled }),
                 Err(error) => return Err(error),
             }
         }

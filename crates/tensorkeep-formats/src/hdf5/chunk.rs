@@ -29,9 +29,10 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
-    pub(super) fn new(stored: Window, skipped_filters: u32, unpacker: &Arc<Unpacker>) -> Self {
+    /// `used` of its bytes lie inside the dataset.
+    pub(super) fn new(stored: Window, skipped_filters: u32, used: usize, unpacker: &Arc<Unpacker>) -> Self {
         unpacker.cache.total_len.fetch_add(unpacker.len as u64, Relaxed);
-        Self { stored, skipped_filters, unpacker: unpacker.clone(), cached: Arc::default() }
+        Self { stored, skipped_filters, unpacker: unpacker.clone(), cached: Entry::new(used).into() }
     }
 }
 
@@ -43,7 +44,7 @@ impl Source for Chunk {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let Unpacker { filters, len, checksums, cache } = &*self.unpacker;
         let unpack = || filters.undo(self.stored.to_vec()?, self.skipped_filters, *len, *checksums);
-        cache.read(&self.cached, *len, unpack, offset, buffer)
+        cache.read(&self.cached, unpack, offset, buffer)
     }
 
     fn name(&self) -> Option<&str> {

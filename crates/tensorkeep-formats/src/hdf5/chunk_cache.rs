@@ -2,20 +2,19 @@
 
 use std::{
     collections::VecDeque,
-    fs::File,
-    io::{self, Read, Seek, SeekFrom, Write},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
-use tensorkeep_core::base::{Result, allocation};
+use tensorkeep_core::{
+    base::{Result, allocation},
+    io::{Spill, Spilled},
+};
 
 /// Rows that are read in order cross a whole band of chunks, again and again. This holds the usual band.
 const MEMORY_BYTES: u64 = 32 << 20;
-/// A temporary file goes once all of its chunks have been read, so a new one is begun after this many bytes.
-const SPILL_FILE_BYTES: u64 = 256 << 20;
 
 /// The unpacked chunks of one file.
 #[derive(Default)]
@@ -32,12 +31,21 @@ struct Kept {
     /// Those in memory with their cost, the oldest first.
     chunks: VecDeque<(Arc<Entry>, u64)>,
     bytes: u64,
-    spill_file: Weak<Mutex<File>>,
+    spill: Spill,
 }
 
 /// One chunk's state.
-#[derive(Default)]
-pub(super) struct Entry(Mutex<State>);
+pub(super) struct Entry {
+    /// How many of its bytes lie inside the dataset, which is not all of them at an edge.
+    used: usize,
+    state: Mutex<State>,
+}
+
+impl Entry {
+    pub(super) fn new(used: usize) -> Self {
+        Self { used, state: Mutex::default() }
+    }
+}
 
 #[derive(Default)]
 struct State {
@@ -49,21 +57,20 @@ struct State {
 #[derive(Clone)]
 enum Place {
     Memory(Arc<Vec<u8>>),
-    Spilled { file: Arc<Mutex<File>>, start: u64 },
+    Spilled(Spilled),
 }
 
 impl Cache {
-    /// Fills `buffer` from `offset` in a chunk of `len` bytes, which `unpack` gives if it isn't kept.
+    /// Fills `buffer` from `offset` in a chunk, which `unpack` gives if it isn't kept.
     pub(super) fn read(
         &self,
         entry: &Arc<Entry>,
-        len: usize,
         unpack: impl FnOnce() -> Result<Vec<u8>>,
         offset: u64,
         buffer: &mut [u8],
     ) -> Result<()> {
         // Held while unpacking, so that threads that want the same chunk unpack it once.
-        let mut state = locked(&entry.0);
+        let mut state = locked(&entry.state);
         let is_new = state.place.is_none();
         if is_new && state.unread > 0 {
             self.spills.store(true, Relaxed);
@@ -72,22 +79,18 @@ impl Cache {
             Some(place) => place.clone(),
             None => Place::Memory(unpack()?.into()),
         };
-        let unread = if state.unread == 0 { len } else { state.unread };
+        let unread = if state.unread == 0 { entry.used } else { state.unread };
         state.unread = unread.saturating_sub(buffer.len());
-        let is_done_with = state.unread == 0 && matches!(place, Place::Spilled { .. });
+        let is_done_with = state.unread == 0 && matches!(place, Place::Spilled(_));
         state.place = (!is_done_with).then(|| place.clone());
         drop(state);
 
-        if is_new {
-            self.keep(entry, len);
+        if let (true, Place::Memory(bytes)) = (is_new, &place) {
+            self.keep(entry, bytes.capacity());
         }
         match place {
             Place::Memory(bytes) => buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]),
-            Place::Spilled { file, start } => {
-                let mut file = locked(&file);
-                file.seek(SeekFrom::Start(start + offset))?;
-                file.read_exact(buffer)?;
-            }
+            Place::Spilled(spilled) => spilled.read_at(offset, buffer)?,
         }
         Ok(())
     }
@@ -102,31 +105,16 @@ impl Cache {
             && let Some((oldest, cost)) = kept.chunks.pop_front()
         {
             kept.bytes -= cost;
-            let mut state = locked(&oldest.0);
+            let mut state = locked(&oldest.state);
             if let Some(Place::Memory(bytes)) = state.place.take()
                 && state.unread > 0
                 && self.spills.load(Relaxed)
             {
                 // A chunk that can't be spilled is only unpacked again.
-                state.place = kept.spill(&bytes).ok();
+                state.place = kept.spill.put(&bytes).ok().map(Place::Spilled);
             }
         }
         kept.chunks.push_back((entry.clone(), cost));
-    }
-}
-
-impl Kept {
-    fn spill(&mut self, bytes: &[u8]) -> io::Result<Place> {
-        let file = match self.spill_file.upgrade() {
-            Some(file) => file,
-            None => Arc::new(Mutex::new(tempfile::tempfile()?)),
-        };
-        let mut writer = locked(&file);
-        let start = writer.seek(SeekFrom::End(0))?;
-        writer.write_all(bytes)?;
-        drop(writer);
-        self.spill_file = if start < SPILL_FILE_BYTES { Arc::downgrade(&file) } else { Weak::new() };
-        Ok(Place::Spilled { file, start })
     }
 }
 

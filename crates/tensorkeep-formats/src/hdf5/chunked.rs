@@ -80,7 +80,8 @@ impl<'a> Chunked<'a> {
                 return Err(damaged("chunk"));
             }
             self.file.opening.decompressed.spend(len)?;
-            bytes = Window::new(Chunk::new(bytes, place.skipped_filters, &self.unpacker));
+            let used = extent.iter().product::<usize>() * self.unwritten.dtype().width();
+            bytes = Window::new(Chunk::new(bytes, place.skipped_filters, used, &self.unpacker));
         }
         self.file.opening.index.spend(cost::STORAGE + size_of::<(Chunk, Entry)>() as u64)?;
         let dtype = self.unwritten.dtype();

@@ -33,22 +33,25 @@ struct Printed {
 }
 
 impl CredentialProcess {
-    pub(super) fn of_shell(command: &str) -> Result<Self> {
-        let [shell, flag] = if cfg!(windows) { ["cmd", "/C"] } else { ["/bin/sh", "-c"] };
-        Self::new(&[shell, flag, command], "the AWS profile's `credential_process`".into())
+    pub(super) fn of_command_line(line: &str) -> Result<Self> {
+        let title = "the AWS profile's `credential_process`";
+        // On Windows a backslash is part of a path.
+        let words = shlex::split(&if cfg!(windows) { line.replace('\\', r"\\") } else { line.into() });
+        let words =
+            words.filter(|words| !words.is_empty()).ok_or_else(|| invalid!("{title} is not a valid command"))?;
+        Self::new(words, title.into())
     }
 
     pub(super) fn of_aws_cli(profile: &str) -> Result<Self> {
         let words = ["aws", "configure", "export-credentials", "--format=process", &format!("--profile={profile}")];
         Self::new(
-            &words,
+            words.map(String::from).into(),
             format!("the AWS profile `{profile}` uses SSO or a role, and `aws configure export-credentials`"),
         )
     }
 
     /// It is run at once, so that a failure is an error of its own, and not that of a request.
-    fn new(words: &[&str], title: String) -> Result<Self> {
-        let words: Vec<String> = words.iter().map(|&word| word.into()).collect();
+    fn new(words: Vec<String>, title: String) -> Result<Self> {
         Ok(Self { latest: Mutex::new(run(&words, &title)?), words, title })
     }
 

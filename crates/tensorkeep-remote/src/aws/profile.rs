@@ -1,6 +1,6 @@
 //! One profile of `~/.aws/config` and `~/.aws/credentials`.
 
-use std::{collections::HashMap, env, fs, io};
+use std::{collections::HashMap, env, fs};
 
 use configparser::ini::Ini;
 use tensorkeep_core::base::{Error, Result, decode_text, invalid};
@@ -11,6 +11,8 @@ type Section = HashMap<String, Option<String>>;
 
 pub(super) struct Profile {
     pub(super) name: String,
+    /// Whether its keys are in the credentials file. Those in the config file come after a `credential_process`.
+    pub(super) has_saved_keys: bool,
     settings: Section,
     /// The section that its `services` names.
     services: Section,
@@ -25,6 +27,8 @@ impl Profile {
         let mut credentials = sections("AWS_SHARED_CREDENTIALS_FILE", "credentials")?;
 
         let unprefixed = config.remove("default").filter(|_| name == "default");
+        let has_saved_keys =
+            credentials.get(&name).is_some_and(|section| value(section, "aws_access_key_id").is_some());
         // The later ones win.
         let found = [unprefixed, config.remove(&format!("profile {name}")), credentials.remove(&name)];
         if asked_for.is_some() && found.iter().all(Option::is_none) {
@@ -32,7 +36,7 @@ impl Profile {
         }
         let settings: Section = found.into_iter().flatten().flatten().collect();
         let services = value(&settings, "services").and_then(|name| config.remove(&format!("services {name}")));
-        Ok(Self { name, settings, services: services.unwrap_or_default() })
+        Ok(Self { name, has_saved_keys, settings, services: services.unwrap_or_default() })
     }
 
     pub(super) fn get(&self, key: &str) -> Option<&str> {
@@ -55,10 +59,10 @@ fn value<'a>(section: &'a Section, key: &str) -> Option<&'a str> {
 /// Those of the file that `variable` names, or else of `~/.aws/NAME`.
 fn sections(variable: &str, name: &str) -> Result<HashMap<String, Section>> {
     let file = path(&[variable]).unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".aws").join(name));
-    let bytes = match fs::read(&file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(HashMap::new()),
-        bytes => bytes.map_err(|error| Error::from(error).in_file(file.to_str()))?,
-    };
+    if !file.is_file() {
+        return Ok(HashMap::new());
+    }
+    let bytes = fs::read(&file).map_err(|error| Error::from(error).in_file(file.to_str()))?;
     let mut parser = Ini::new_cs();
     parser.set_multiline(true);
     // A command or a URL may have a `#` or a `;`.

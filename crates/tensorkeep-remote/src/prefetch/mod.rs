@@ -5,7 +5,6 @@
 //! reading ahead runs on from one shard into the next.
 
 mod plan;
-mod spill;
 mod walk;
 
 use std::{

@@ -12,10 +12,9 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{
-    Fetch,
-    spill::{Spill, Spilled},
-};
+use tensorkeep_core::io::{Spill, Spilled};
+
+use super::Fetch;
 use crate::{fork::PerProcess, runtime::Task};
 
 const SEGMENT_BYTES: u64 = 4 << 20;
@@ -46,7 +45,7 @@ pub(super) struct Plan {
     held: u64,
     /// When each [`Spilling`](super::Spilling) that still lives began.
     rereadings: BTreeSet<u64>,
-    spill: Option<Spill>,
+    spill: Spill,
     /// The numbers of the segments that were put on disk.
     spilled: Vec<u64>,
     /// Gives segments their numbers, and events their times.
@@ -285,10 +284,7 @@ impl Plan {
     fn copy_to_disk(&mut self, number: u64) -> Option<Spilled> {
         let State::Held(Data::Fetched(task)) = &self.segments[&number].state else { return None };
         let bytes = task.wait_at_most(Duration::ZERO)?.ok()?;
-        if self.spill.is_none() {
-            self.spill = Spill::new().ok();
-        }
-        self.spill.as_ref()?.put(bytes).ok()
+        self.spill.put(bytes).ok()
     }
 
     fn will_be_reread(&self, number: u64) -> bool {
@@ -306,7 +302,7 @@ impl Plan {
     pub(super) fn end_rereading(&mut self, since: u64) {
         self.rereadings.remove(&since);
         // A file only grows, so what is spilled from now on goes to a new one.
-        self.spill = None;
+        self.spill = Spill::default();
         for number in std::mem::take(&mut self.spilled) {
             if self.will_be_reread(number) {
                 self.spilled.push(number);

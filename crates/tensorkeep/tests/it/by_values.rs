@@ -152,3 +152,26 @@ fn experts_that_are_too_many_to_compare_in_pairs_are_all_matched() {
     let proposal = base.fit_by_values(&base.apply(&Rules::new().add_prefix("model.")).unwrap()).unwrap();
     assert_eq!(proposal.unmatched, [""; 0]);
 }
+
+#[test]
+fn scales_that_lie_close_together_each_find_their_own() {
+    let mut base = Checkpoint::new();
+    for number in 0..1000 {
+        let scale = TensorData::from_vec(vec![1.0 + (number * 617 % 1000) as f32 / 1e5], []).unwrap();
+        base.insert(&format!("experts.{number}.scale"), scale).unwrap();
+    }
+    for rules in [Rules::new(), Rules::new().cast(DType::BF16)] {
+        let proposal = base.fit_by_values(&base.apply(&rules).unwrap()).unwrap();
+        assert!(proposal.unmatched.is_empty() && proposal.rules.is_empty(), "{}", proposal.rules);
+    }
+}
+
+#[test]
+fn many_fused_layers_are_found_with_their_rotary_order() {
+    let names: Vec<_> = (0..150).flat_map(|layer| ["q", "k"].map(|part| format!("h.{layer}.{part}.weight"))).collect();
+    let mut tensors: Vec<_> = names.iter().map(|name| (name.as_str(), &[32, 8][..])).collect();
+    let base = noise(&tensors);
+    tensors.reverse();
+    let fused = Rules::new().rotary("*", Rotary::to_pairs(16)).join([r"\.q\.", r"\.k\."], 0, ".qk.");
+    assert_learns(&base, &fused, &noise(&tensors));
+}

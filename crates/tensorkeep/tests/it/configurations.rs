@@ -114,7 +114,8 @@ fn layers_stay_where_something_else_is_built_on_their_number() {
         ("n_layers_per_attn_res_block", json!(3)),
         ("layer_types", json!([linear, linear, linear, linear, linear, "full_attention"])),
     ] {
-        assert_says(converted(&llama(&json!({key: value})), &without_layers("5"), &[]), key);
+        let source = llama(&json!({key: value}));
+        assert_says(converted(&source, &without_layers("5"), &[]), key);
     }
     let tensors = ["model.layers.0.weight", "model.layers.1.weight", "contact_head.regression.weight"];
     let esm = model(&tensors.map(|name| (name, &[1, 4][..])), &json!({"model_type": "esm", "num_hidden_layers": 2}));

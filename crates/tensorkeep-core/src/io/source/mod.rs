@@ -14,6 +14,8 @@ mod map;
 #[cfg(feature = "std")]
 mod mappable;
 #[cfg(feature = "std")]
+mod spill;
+#[cfg(feature = "std")]
 mod supplied;
 mod window;
 
@@ -27,6 +29,8 @@ pub use folder::{Folder, LocalFolder, MemoryFolder, UnconfirmedCommit, stays_ins
 pub use map::{MapPermit, MappedPages};
 #[cfg(feature = "std")]
 pub(crate) use map::{Wanted, map_all};
+#[cfg(feature = "std")]
+pub use spill::{Spill, Spilled};
 #[cfg(feature = "std")]
 pub use supplied::FolderSource;
 #[cfg(feature = "std")]

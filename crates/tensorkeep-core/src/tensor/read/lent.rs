@@ -24,9 +24,9 @@ impl Tensor {
         let Some(window) = self.stored_plainly().filter(|window| window.len() > 0) else { return false };
         #[cfg(feature = "std")]
         if let Ok(Some((_, start))) = window.mappable() {
-            return !start.is_multiple_of(self.alignment() as u64);
+            return !start.is_multiple_of(self.map_alignment());
         }
-        window.as_bytes().is_some_and(|bytes| !bytes.as_ptr().addr().is_multiple_of(self.alignment()))
+        window.as_bytes().is_some_and(|bytes| !bytes.as_ptr().addr().is_multiple_of(self.dtype.component().width()))
     }
 
     /// Whether it is stored plainly in a file that was opened with `mmap`.
@@ -36,8 +36,10 @@ impl Tensor {
         self.stored_plainly().is_some_and(|window| window.map_permit().is_some())
     }
 
-    pub(super) fn alignment(&self) -> usize {
-        self.dtype.component().width()
+    /// PyTorch wants a complex number aligned as a whole.
+    #[cfg(feature = "std")]
+    fn map_alignment(&self) -> u64 {
+        self.dtype.width() as u64
     }
 }
 
@@ -47,7 +49,7 @@ pub(super) fn map(tensors: &[&Tensor]) -> Result<Vec<Option<MappedPages>>> {
     let mut wanted = Vec::new();
     for (place, tensor) in tensors.iter().enumerate() {
         if let Some(window) = tensor.stored_plainly().filter(|window| window.map_permit().is_some()) {
-            wanted.push(Wanted { place, window, alignment: tensor.alignment() as u64 });
+            wanted.push(Wanted { place, window, alignment: tensor.map_alignment() });
         }
     }
     let mut pages: Vec<_> = tensors.iter().map(|_| None).collect();

@@ -5,7 +5,7 @@ use std::{mem, sync::LazyLock};
 use hashbrown::{HashMap, HashSet};
 use regex::Regex;
 use tensorkeep_core::{
-    base::{IndexMap, Result, Warning, malformed},
+    base::{IndexMap, Result, Warning, allocation, malformed},
     tensor::{Body, Content, Tensor},
 };
 
@@ -117,7 +117,9 @@ impl Gathered {
         let (index_before, repeated_before) = (index.spent(), repeated.spent());
         let file = listing.open(name)?;
         let most = listing.folder.require(name)?.len().saturating_mul(REFUNDED_A_BYTE);
-        let kept: u64 = file.tensors().iter().map(|tensor| cost::tensor(tensor) + cost::STORAGE).sum();
+        let tensors = file.tensors().iter().map(|tensor| cost::tensor(tensor) + cost::STORAGE);
+        let classes = file.origin.python_classes.iter().map(|class| 2 * allocation(class.len() as u64));
+        let kept: u64 = tensors.chain(classes).sum();
         index.refund((index.spent() - index_before).saturating_sub(kept).min(most));
         repeated.refund((repeated.spent() - repeated_before).min(most));
         self.add(file)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tensorkeep_core::{
-    base::{Axes, Error, Result, malformed, unsupported},
+    base::{Axes, Error, Result, malformed, shape::MAX_RANK, unsupported},
     tensor::Tensor,
 };
 
@@ -157,7 +157,7 @@ pub(super) fn sizes(value: &Value) -> Option<Axes<usize>> {
 }
 
 fn sizes_at(value: &Value, path: &str) -> Result<Axes<usize>> {
-    value.get(path).and_then(sizes).ok_or_else(unknown_layout)
+    value.get(path).and_then(sizes).filter(|sizes| sizes.len() <= MAX_RANK).ok_or_else(unknown_layout)
 }
 
 fn unknown_layout() -> Error {

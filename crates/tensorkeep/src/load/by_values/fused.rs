@@ -1,6 +1,6 @@
 //! Finding the tensors of one side that lie end to end in a tensor of the other.
 
-use alloc::{borrow::Cow, vec, vec::Vec};
+use alloc::{vec, vec::Vec};
 
 use hashbrown::HashSet;
 
@@ -96,8 +96,10 @@ impl<'a> Search<'a> {
         for part_axes in axis_orders(&(0..shape.len()).collect::<Vec<_>>(), &fits) {
             let axis = part_axes[fused.axis];
             let stretch = &whole.lines[fused.axis].sums[start..start + shape[axis]];
-            let candidates =
-                if effort == Effort::Plain { peers.alike(axis, stretch, keys) } else { Cow::from(&peers.places) };
+            let candidates = match effort {
+                Effort::Plain => peers.alike(axis, stretch, keys),
+                Effort::Rotary => peers.alike_in_any_order(axis, stretch, keys),
+            };
             for &place in candidates.iter().filter(|&&place| self.is_free(fused.side.other(), place)) {
                 // This line says nothing of the order of the other axes, so the plainest is taken and checked later.
                 if shape.len() <= 2 || found.iter().all(|part| part.place != place) {

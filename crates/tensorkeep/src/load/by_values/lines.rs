@@ -99,6 +99,19 @@ impl LinePair<'_> {
     }
 }
 
+impl Line {
+    /// Whether its first sums are like these.
+    pub(super) fn starts_like(&self, start: &[f32]) -> bool {
+        LinePair { source: start, target: &self.sums, measure: self }.passes_glance(start.len(), |row| row)
+    }
+}
+
+/// The first sums of the line, after each reordering that it allows. The inverse of each is among them too.
+pub(super) fn reordered_starts(sums: &[f32]) -> impl Iterator<Item = Vec<f32>> {
+    let start = |rotary| (0..sums.len().min(GLANCE)).map(|row| sums[source_row(rotary, row)]).collect();
+    rotaries(sums.len()).into_iter().map(start)
+}
+
 /// The reorderings that a line of `len` allows, those of whole heads first.
 fn rotaries(len: usize) -> Vec<Rotary> {
     let sizes: Vec<usize> = (4..=len.min(LARGEST_HEAD)).filter(|&size| len.is_multiple_of(size)).collect();

@@ -8,24 +8,31 @@ use core::cell::OnceCell;
 
 use tensorkeep_core::base::IndexMap;
 
-use super::{lines::GLANCE, profile::Profile};
+use super::{
+    lines::{GLANCE, reordered_starts},
+    profile::Profile,
+};
 
 /// Up to this many tensors are simply all compared.
-const FEW: usize = 512;
+const FEW: usize = 128;
 /// With this many keys a line, about one in ten thousand copies that were quantized to two bits is missed.
 const KEYS: usize = 32;
 /// These are enough to find a copy with an error of up to [`CLOSE`], as a cast leaves, and all its rivals.
 const FIRST_KEYS: usize = 4;
 const CLOSE: f64 = 0.01;
+/// Thousands of tensors can be all zeros. Of those that would do equally well, only a name can choose.
+const NEAREST: usize = 64;
 /// Fewer sums have too few orders to tell lines apart.
 const SHORTEST_LINE: usize = 6;
 
 pub(super) struct Peers<'a> {
     profiles: &'a [Profile<'a>],
     /// Those of this shape, in order.
-    pub(super) places: Vec<usize>,
+    places: Vec<usize>,
     /// For each axis, a table for each key.
     indexes: Vec<[OnceCell<Table>; KEYS]>,
+    /// The places, in the order of the sums of all their values.
+    by_total: OnceCell<Vec<usize>>,
 }
 
 /// The places, in the order of one of their keys.
@@ -47,6 +54,7 @@ impl<'a> Peers<'a> {
             profiles,
             places,
             indexes: shape.iter().map(|_| Default::default()).collect(),
+            by_total: OnceCell::new(),
         };
         by_shape.into_iter().map(peers).collect()
     }
@@ -69,6 +77,36 @@ impl<'a> Peers<'a> {
         places.sort_unstable();
         places.dedup();
         places.into()
+    }
+
+    /// Like [`alike`](Self::alike), for a line whose rotary rows may be in the other order.
+    pub(super) fn alike_in_any_order(&self, axis: usize, sums: &[f32], keys: usize) -> Cow<'_, [usize]> {
+        if self.places.len() <= FEW {
+            return Cow::from(&self.places);
+        }
+        let mut places = self.alike(axis, sums, keys).into_owned();
+        for start in reordered_starts(sums) {
+            let starts_so = |&&place: &&usize| self.profiles[place].lines[axis].starts_like(&start);
+            places.extend(self.alike(axis, &start, keys).iter().filter(starts_so));
+        }
+        places.sort_unstable();
+        places.dedup();
+        places.into()
+    }
+
+    /// For a constant tensor, such as a scalar, whose lines say nothing: the places whose values add up most like its own.
+    pub(super) fn nearest(&self, wanted: &Profile<'_>) -> &[usize] {
+        if self.places.len() <= FEW {
+            return &self.places;
+        }
+        let total = |place: usize| self.profiles[place].total;
+        let by_total = self.by_total.get_or_init(|| {
+            let mut places = self.places.clone();
+            places.sort_by(|&a, &b| total(a).total_cmp(&total(b)));
+            places
+        });
+        let middle = by_total.partition_point(|&place| total(place) < wanted.total);
+        &by_total[middle.saturating_sub(NEAREST)..by_total.len().min(middle + NEAREST)]
     }
 
     fn table(&self, axis: usize, number: usize) -> Table {

@@ -27,6 +27,8 @@ pub(super) struct Profile<'a> {
     pub(super) tensor: &'a Tensor,
     /// For each axis, the sum of the values at each of its indexes.
     pub(super) lines: Vec<Line>,
+    /// The sum of all its values.
+    pub(super) total: f64,
     /// The square of the distance from another tensor that counts as an error of 1.
     pub(super) scale: f64,
     /// Whether all its values are alike, as in a bias that was never trained. Then they identify nothing.
@@ -138,7 +140,13 @@ impl<'a> Sums<'a> {
             Line { sums: sums.iter().map(|&sum| sum as f32).collect(), mean: mean as f32, scale: spread.max(scale) }
         };
         let is_constant = spread <= 1e-12 * self.squares;
-        Profile { tensor: self.tensor, lines: self.lines.into_iter().map(line).collect(), scale, is_constant }
+        Profile {
+            tensor: self.tensor,
+            lines: self.lines.into_iter().map(line).collect(),
+            total: self.total,
+            scale,
+            is_constant,
+        }
     }
 }
 

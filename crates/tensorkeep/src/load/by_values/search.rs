@@ -8,7 +8,6 @@ use super::{
     lines::Effort,
     link::{Link, Pair},
     profile::Profile,
-    wholes::MOST_RIVALS,
 };
 
 /// The two sides, and what has been found so far.
@@ -105,11 +104,11 @@ impl<'a> Search<'a> {
         self.link_biases();
     }
 
-    /// The target's rivals that have this source, including any that a list of [`MOST_RIVALS`] had no room for.
+    /// The target's rivals that have this source, though a constant's list has only the nearest of its rivals.
     fn rivals_from(&self, source: usize, target: usize) -> Vec<Pair> {
         let listed = &self.rivals[target];
         let mut pairs: Vec<Pair> = listed.iter().filter(|pair| pair.source == source).cloned().collect();
-        if pairs.is_empty() && listed.len() >= MOST_RIVALS {
+        if pairs.is_empty() && !listed.is_empty() && self.targets[target].is_constant {
             pairs = self.pairs_between(source, target);
             pairs.retain(|pair| listed.iter().all(|other| pair.rivals(other)));
         }

@@ -14,8 +14,6 @@ use super::{
 
 /// The error that rounding alone can give one copy of a vector and not another.
 const ROUNDING: f64 = 0.02;
-/// Thousands of tensors can be all zeros. Once this many would do equally well, only a name can choose.
-pub(super) const MOST_RIVALS: usize = 64;
 
 impl Search<'_> {
     /// Links each target to the one source that is clearly its like, or else notes its rivals.
@@ -60,15 +58,10 @@ impl Search<'_> {
         let mut pairs = Vec::new();
         for peers in sources {
             for axes in orders(peers.first(), wanted) {
-                let mut perfect = 0;
-                for &source in &*candidates(peers, &axes, wanted, effort, keys) {
-                    let Some(pair) = self.compare(source, target, &axes, &long_axes, effort) else { continue };
-                    perfect += usize::from(wanted.is_constant || pair.error == 0.0);
-                    pairs.push(pair);
-                    if perfect == MOST_RIVALS {
-                        break;
-                    }
-                }
+                let sources = candidates(peers, &axes, wanted, effort, keys);
+                pairs.extend(
+                    sources.iter().filter_map(|&source| self.compare(source, target, &axes, &long_axes, effort)),
+                );
             }
         }
         pairs.sort_by_key(|pair| pair.source);
@@ -134,6 +127,8 @@ fn candidates<'a>(
     let mut longest_first: Vec<_> = lines.collect();
     longest_first.sort_by_key(|(_, sums)| core::cmp::Reverse(sums.len()));
     match (effort, &longest_first[..]) {
+        (_, []) => Cow::from(peers.nearest(wanted)),
+        _ if wanted.is_constant => Cow::from(peers.nearest(wanted)),
         (Effort::Plain, [(axis, sums), ..]) => peers.alike(*axis, sums, keys),
         // One axis at most is reordered, so one of any two is not.
         (Effort::Rotary, [(axis, sums), (other_axis, other_sums), ..]) => {
@@ -142,7 +137,7 @@ fn candidates<'a>(
             places.dedup();
             places.into()
         }
-        _ => Cow::from(&peers.places),
+        (Effort::Rotary, [(axis, sums)]) => peers.alike_in_any_order(*axis, sums, keys),
     }
 }
 
