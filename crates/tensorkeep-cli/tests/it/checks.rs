@@ -32,7 +32,7 @@ fn stats_show_in_both_listings() {
 #[test]
 fn verify_says_when_there_is_nothing_to_check() {
     let folder = Folder::new();
-    assert_eq!(folder.run("verify spirals.pt").succeeds().stdout, "sound: 6 tensors checked\n");
+    assert_eq!(folder.run("verify spirals.pt").succeeds().stdout, "intact: 6 tensors checked\n");
     fs::copy(repository("samples/spirals-legacy.pt"), folder.path("legacy.pt")).unwrap();
     assert!(folder.run("verify legacy.pt").succeeds().stdout.contains("has no checksums"));
     folder.run("verify absent.pt").fails_with("absent.pt");

@@ -6,10 +6,10 @@ use tensorkeep::{Checkpoint, ParamId, Tensor, TensorData};
 use crate::support::{Folder, repository};
 
 #[test]
-fn the_readme_shows_the_real_listing() {
+fn the_tour_shows_the_real_listing() {
     let listing = Folder::new().run("inspect spirals.pt").succeeds().stdout;
-    let readme = std::fs::read_to_string(repository("README.md")).unwrap();
-    assert!(readme.contains(&listing), "{listing}");
+    let tour = std::fs::read_to_string(repository("docs/tour.md")).unwrap();
+    assert!(tour.contains(&listing), "{listing}");
 }
 
 #[test]

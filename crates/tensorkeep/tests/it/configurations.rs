@@ -233,8 +233,8 @@ fn an_adapters_tokenizer_replaces_the_whole_of_the_bases() {
     let merged =
         Checkpoint::open(&base).unwrap().apply(&Rules::new().lora(&Checkpoint::open(&adapter).unwrap())).unwrap();
 
-    assert_says(merged.save(&adapter), "beside an adapter");
-    assert_says(merged.save(adapter.path().join("model.safetensors")), "beside an adapter");
+    assert_says(merged.save(&adapter), "next to an adapter");
+    assert_says(merged.save(adapter.path().join("model.safetensors")), "next to an adapter");
     let out = TempDir::new().unwrap();
     for place in [&out, &base] {
         merged.save(place).unwrap();

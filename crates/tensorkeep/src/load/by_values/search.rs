@@ -50,6 +50,12 @@ impl<'a> Search<'a> {
         self.links.push(link);
     }
 
+    /// Whether the values can't be said to prefer `best`. A cast may round a constant to what is exactly another's.
+    pub(super) fn is_rival(&self, pair: &Pair, best: &Pair) -> bool {
+        let (source, target) = (&self.sources[pair.source], &self.targets[pair.target]);
+        pair.rivals(best) || (target.is_constant && source.tensor.dtype != target.tensor.dtype)
+    }
+
     /// A bias goes where its weight goes. Its own values may be zeros, which every split and order would suit.
     fn link_biases(&mut self) {
         let (source_places, target_places) = (places(self.sources), places(self.targets));
@@ -110,7 +116,7 @@ impl<'a> Search<'a> {
         let mut pairs: Vec<Pair> = listed.iter().filter(|pair| pair.source == source).cloned().collect();
         if pairs.is_empty() && !listed.is_empty() && self.targets[target].is_constant {
             pairs = self.pairs_between(source, target);
-            pairs.retain(|pair| listed.iter().all(|other| pair.rivals(other)));
+            pairs.retain(|pair| listed.iter().all(|other| self.is_rival(pair, other)));
         }
         pairs
     }

@@ -41,7 +41,7 @@ impl Search<'_> {
             let is_vector = |pair: &Pair| pair.axes.len() < 2;
             pairs.retain(|pair| !is_vector(pair) || pair.error <= 2.0 * least_errors[pair.source] + ROUNDING);
             let Some(best) = pairs.iter().min_by(|a, b| a.error.total_cmp(&b.error)).cloned() else { continue };
-            pairs.retain(|pair| pair.rivals(&best));
+            pairs.retain(|pair| self.is_rival(pair, &best));
             let target = best.target;
             if pairs.len() == 1 && !self.targets[target].is_constant {
                 self.add(Link::Whole(best));
