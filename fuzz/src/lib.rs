@@ -45,10 +45,12 @@ pub fn exercise(opened: Result<Checkpoint>) {
 /// Whatever we agree to write must open again, with the same tensors.
 fn convert(checkpoint: &Checkpoint, format: Format) {
     let Some(bytes) = shown(checkpoint.to_bytes(format)) else { return };
-    let copy = Checkpoint::from_bytes(bytes).and_then(|copy| copy.read_all());
-    let copy = copy.unwrap_or_else(|error| panic!("the {format} that we wrote can't be read: {error}"));
-    let original = checkpoint.read_all().expect("a checkpoint that was saved can be read");
-    assert!(copy == original, "the {format} that we wrote holds other tensors");
+    let copy = Checkpoint::from_bytes(bytes).unwrap_or_else(|error| panic!("the {format} that we wrote: {error}"));
+    match checkpoint.read_all() {
+        Ok(original) => assert!(copy.read_all().unwrap() == original, "the {format} that we wrote holds other tensors"),
+        // A .pt that stays nested keeps even the tensors that can't be decoded.
+        Err(error) => assert!(format == Format::PyTorchZip, "an unreadable checkpoint was saved as {format}: {error}"),
+    }
 }
 
 /// The value, if there is one. An error is put into words, since that handles the file's text too.

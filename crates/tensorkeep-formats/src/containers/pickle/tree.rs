@@ -3,7 +3,7 @@
 
 use hashbrown::HashMap;
 use tensorkeep_core::{
-    base::{Budget, Result, allocation},
+    base::{Budget, Result, allocation, unsupported},
     io::{Cursor, Window},
 };
 
@@ -217,6 +217,10 @@ impl Recorder<'_> {
             b'2' | b'g' | b'h' | b'j' => self.stack.extend(top),
             // POP, POP_MARK, APPEND, APPENDS, ADDITEMS, SETITEM, SETITEMS, BUILD
             b'0' | b'1' | b'a' | b'e' | 0x90 | b's' | b'u' | b'b' => {
+                // The machine puts an array of its own making in place of joblib's wrapper, whose bytes follow it.
+                if top.is_some_and(|top| top.0 >= self.tree.nodes.len()) {
+                    return Err(unsupported!("its pickle has a joblib array, so its structure can't be kept"));
+                }
                 let operands = self.stack.split_off(stack.len());
                 self.change(top, opcode, operands);
             }
