@@ -144,12 +144,17 @@ def compare_first_loads(folder: Path, rounds: int) -> None:
     report({f"first load: {name}": measured for name, measured in runs.items()})
 
 
-def compare(contenders: dict[str, Timed], rounds: int, settle: Timed = lambda: None) -> None:
-    """They take turns, so that a busy spell of the machine falls on all alike."""
+def compare(contenders: dict[str, Timed], rounds: int, settle: Timed = lambda: None, warm: bool = False) -> None:
+    """They take turns, so that a busy spell of the machine falls on all alike.
+
+    A `warm` run follows one that doesn't count, and that pays for the state in which the last contender left free memory.
+    """
     runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, work in contenders.items():
             with contextlib.suppress(ModuleNotFoundError):
+                if warm:
+                    measure(work)
                 runs[name].append(measure(work))
             settle()
     report(runs)
@@ -180,7 +185,7 @@ def main() -> None:
         if "first" in arguments.only:
             compare_first_loads(folder, arguments.rounds)
         if "load" in arguments.only:
-            compare(loads(folder), arguments.rounds)
+            compare(loads(folder), arguments.rounds, warm=True)
         if "save" in arguments.only:
             with tensorkeep.Checkpointer(folder / "run") as checkpointer:
                 compare(saves(folder, state, checkpointer), arguments.rounds, settle=checkpointer.wait)

@@ -128,3 +128,9 @@ def test_tensors_keep_their_strides_and_storages_whichever_way_they_are_read():
     assert [(type(one), one.requires_grad) for one in loaded.values()] == [
         (type(one), one.requires_grad) for one in expected.values()
     ]
+
+
+def test_a_plain_tensor_is_not_rebuilt_from_its_storage(monkeypatch):
+    torch.save({"a": torch.ones(2, 3)}, "a.pt")
+    monkeypatch.delattr(torch._utils, "_rebuild_tensor_v2")
+    assert_close(tensorkeep.load("a.pt"), {"a": torch.ones(2, 3)})

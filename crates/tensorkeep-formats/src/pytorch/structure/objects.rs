@@ -1,6 +1,6 @@
 //! A pickled file's Python objects as plain data, for a program that can make them anew.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use hashbrown::HashMap;
 use tensorkeep_core::{
@@ -45,9 +45,12 @@ impl Objects {
         };
         // A storage may stand several times in the pickle, and each of those may be referred to several times.
         let mut uses: HashMap<_, usize> = HashMap::new();
-        for place in self.list.iter().flat_map(Object::references) {
+        let (mut waiting, mut is_reached) = (vec![self.root], vec![false; self.list.len()]);
+        while let Some(place) = waiting.pop() {
             if let Object::Stored { tensor, .. } = &self.list[place] {
                 *uses.entry(storage_of(tensor)).or_default() += 1;
+            } else if !mem::replace(&mut is_reached[place], true) {
+                waiting.extend(self.list[place].references());
             }
         }
         let is_plain = |object: &Object| {
