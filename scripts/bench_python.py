@@ -147,7 +147,7 @@ def compare_first_loads(folder: Path, rounds: int) -> None:
 def compare(contenders: dict[str, Timed], rounds: int, settle: Timed = lambda: None, warm: bool = False) -> None:
     """They take turns, so that a busy spell of the machine falls on all alike.
 
-    A `warm` run follows one that doesn't count, and that pays for the state in which the last contender left free memory.
+    A `warm` run follows one that doesn't count, which pays for how the last contender left free memory.
     """
     runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in contenders}
     for _ in range(rounds):

@@ -60,7 +60,8 @@ class Checkpointer:
         self.wait()
         background = background and _exiting.will_clean_up()
         # A loss is usually a tensor that still has its graph.
-        metric = None if metric is None else float(getattr(metric, "item", lambda: metric)())
+        if metric is not None:
+            metric = float(metric.item() if hasattr(metric, "item") else metric)
 
         def prepare() -> dict[str, Part]:
             states = {name: _restoring.state_of(part) for name, part in parts.items()}
