@@ -134,7 +134,7 @@ pub enum ErrorKind {
     },
 
     /// Two tensors have one name.
-    #[error("two tensors have this name")]
+    #[error("two tensors have the same name")]
     DuplicateName,
 
     /// Rules gave two tensors one name.

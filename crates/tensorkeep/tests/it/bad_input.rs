@@ -79,7 +79,7 @@ fn two_tensors_cannot_share_a_name() {
     let entry = |start| format!(r#""a.b":{{"dtype":"U8","shape":[1],"data_offsets":[{start},{}]}}"#, start + 1);
     let repeated = safetensors_file(&format!("{{{},{}}}", entry(0), entry(1)), &[0; 2]);
     for file in [torch::zip_file(&nested, &[0]), repeated] {
-        assert_says(Checkpoint::from_bytes(file), "tensor `a.b`: two tensors have this name");
+        assert_says(Checkpoint::from_bytes(file), "tensor `a.b`: two tensors have the same name");
     }
 }
 
