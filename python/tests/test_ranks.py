@@ -151,7 +151,7 @@ def meet_trouble():
         checkpointer.wait()
         if rank == 0:
             flip_last_byte("run/step-00000002/model.rank-1.safetensors")
-        with pytest.warns(tensorkeep.CheckpointWarning, match="passed over.*step-00000002"):
+        with pytest.warns(tensorkeep.CheckpointWarning, match="skipped.*step-00000002"):
             saved = checkpointer.resume(sampler=(sampler := Holder()), **parts)
         assert sampler.state["seen"].tolist() == [rank, 1]
         assert saved["ema"][0].placements == (Shard(1),) and saved["ema"][0].to_local().equal(columns.to_local())
