@@ -3,7 +3,7 @@
 use std::fs;
 
 use safetensors::{Dtype, SafeTensors, tensor::TensorView};
-use tensorkeep::{Allow, Checkpoint, Convention, DType, ErrorKind, Format, SaveOptions, Tensor, Warning};
+use tensorkeep::{Checkpoint, Convention, DType, ErrorKind, Format, SaveOptions, Tensor, Warning};
 
 use crate::support::{
     Probe, WRITABLE, all_allowed, assert_says,
@@ -165,9 +165,9 @@ fn permissions_are_those_of_any_new_file_or_of_the_one_replaced() {
     let (path, ordinary) = (folder.path().join("model.bpk"), folder.path().join("ordinary"));
     let mode = |path: &std::path::Path| path.metadata().unwrap().permissions().mode() & 0o777;
     fs::write(&ordinary, "").unwrap();
-    Checkpoint::new().allow(Allow::Empty).save(&path).unwrap();
+    Checkpoint::new().allow(tensorkeep::Allow::Empty).save(&path).unwrap();
     assert_eq!(mode(&path), mode(&ordinary));
     fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
-    Checkpoint::new().allow(Allow::Empty).save(&path).unwrap();
+    Checkpoint::new().allow(tensorkeep::Allow::Empty).save(&path).unwrap();
     assert_eq!(mode(&path), 0o640);
 }
