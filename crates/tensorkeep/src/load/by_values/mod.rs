@@ -12,7 +12,7 @@ mod search;
 mod wholes;
 mod writing;
 
-use alloc::{string::String, vec::Vec};
+use alloc::{string::String, vec, vec::Vec};
 
 use hashbrown::{HashMap, HashSet};
 use tensorkeep_core::{
@@ -21,7 +21,7 @@ use tensorkeep_core::{
 };
 
 use self::{
-    profile::{Profile, TOLERANCE, error, finite, profiles},
+    profile::{TOLERANCE, error, finite, profiles},
     search::Search,
 };
 use crate::{checkpoint::Checkpoint, load::infer::Proposal};
@@ -70,33 +70,34 @@ impl Checkpoint {
 impl Search<'_> {
     /// Gives up the links whose tensors in `result` don't have the target's values after all.
     fn keep_confirmed(&mut self, result: &Checkpoint) -> Result<()> {
-        let mut confirmed = Vec::new();
-        for link in core::mem::take(&mut self.links) {
-            let mut places: Vec<usize> = link.pairs().iter().map(|pair| pair.target).collect();
-            places.dedup();
-            let mut holds = true;
-            for wanted in places.into_iter().map(|place| &self.targets[place]) {
-                holds = holds && has_values_of(result.tensor(wanted.name())?, wanted)?;
-            }
-            if holds {
-                confirmed.push(link);
+        let mut unchecked: Vec<usize> = self.links.iter().flat_map(link::Link::pairs).map(|pair| pair.target).collect();
+        unchecked.dedup();
+        let (mut places, mut pairs) = (Vec::new(), Vec::new());
+        for place in unchecked {
+            let wanted = self.targets[place].tensor;
+            let made = result.tensor(wanted.name())?;
+            if made.shape() == wanted.shape() {
+                places.push(place);
+                pairs.push([made.clone().cast(DType::F32)?, wanted.clone().cast(DType::F32)?]);
             }
         }
-        self.links = confirmed;
+        let mut holds = vec![false; self.targets.len()];
+        for (place, squared_distance) in places.into_iter().zip(squared_distances(&pairs)?) {
+            holds[place] = error(squared_distance, self.targets[place].scale) <= TOLERANCE;
+        }
+        self.links.retain(|link| link.pairs().iter().all(|pair| holds[pair.target]));
         Ok(())
     }
 }
 
-fn has_values_of(made: &Tensor, wanted: &Profile<'_>) -> Result<bool> {
-    if made.shape() != wanted.shape() {
-        return Ok(false);
-    }
-    let mut squared_distance = 0.0;
-    let pair = [made.clone().cast(DType::F32)?, wanted.tensor.clone().cast(DType::F32)?];
-    read::side_by_side(&[pair.each_ref()], read::Coverage::ViewedBytes, |_, [ours, theirs]| {
-        let pairs = ours.as_chunks().0.iter().zip(theirs.as_chunks().0);
-        squared_distance += pairs.map(|(&ours, &theirs)| (finite(ours) - finite(theirs)).powi(2)).sum::<f64>();
+/// All in one stream, since starting one costs more than reading a small tensor.
+fn squared_distances(pairs: &[[Tensor; 2]]) -> Result<Vec<f64>> {
+    let rows: Vec<_> = pairs.iter().map(<[Tensor; 2]>::each_ref).collect();
+    let mut distances = vec![0.0; pairs.len()];
+    read::side_by_side(&rows, read::Coverage::ViewedBytes, |part, [ours, theirs]| {
+        let values = ours.as_chunks().0.iter().zip(theirs.as_chunks().0);
+        distances[part.index] += values.map(|(&ours, &theirs)| (finite(ours) - finite(theirs)).powi(2)).sum::<f64>();
         Result::<()>::Ok(())
     })?;
-    Ok(error(squared_distance, wanted.scale) <= TOLERANCE)
+    Ok(distances)
 }
