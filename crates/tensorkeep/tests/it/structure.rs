@@ -156,3 +156,9 @@ fn metadata_and_values_stay_where_the_file_has_them() {
         );
     }
 }
+
+#[test]
+fn a_joblib_array_in_a_pytorch_zip_is_an_error_to_keep() {
+    let file = crate::support::torch::zip(&[("model/data.pkl", &fixtures::bytes("joblib/plain.joblib"))], false);
+    assert_says(kept_as(&Checkpoint::from_bytes(file).unwrap(), "out.pt"), "joblib array");
+}
